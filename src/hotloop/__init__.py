@@ -1,0 +1,7 @@
+"""A JIT compiler for ordinary NumPy and plain Python loops."""
+
+from hotloop.errors import CompileError
+from hotloop.runtime.kernel import Kernel, jit, set_threads, settle
+
+__all__ = ["CompileError", "Kernel", "jit", "set_threads", "settle"]
+__version__ = "0.1.0"

@@ -1,0 +1,63 @@
+"""The calling convention of a kernel's body, which names nothing of CPython's.
+
+    status body(context*, words* parameters, words* results)
+    status task(context*, words* frame, number)
+
+Every value takes one 8-byte word. Each enum lists the words of one structure.
+"""
+
+from enum import IntEnum
+
+
+class Context(IntEnum):
+    """One for each thread that works on a call."""
+
+    SERVICES = 0
+    # Instructions left until the next poll.
+    FUEL = 1
+    # The caller's context, if this is a worker's.
+    PARENT = 2
+    STOP = 3
+    # The host keeps these two.
+    HOST_STATE = 4
+    NEXT_SIGNAL_CHECK = 5
+    # The values of the check that failed.
+    VALUES = 6
+
+
+MOST_FAILURE_VALUES = 64
+CONTEXT_WORDS = Context.VALUES + MOST_FAILURE_VALUES
+FIRST_FUEL, FUEL = 1 << 18, 1 << 21
+
+
+class Service(IntEnum):
+    THREADS = 0
+    # memory* allocate(bytes), or null
+    ALLOCATE = 1
+    # retain(memory*), release(memory*) and release_all(memory** slots, count)
+    RETAIN = 2
+    RELEASE = 3
+    RELEASE_ALL = 4
+    # status parallel(context*, task*, frame*, count)
+    PARALLEL = 5
+    # status poll(context*)
+    POLL = 6
+
+
+class Memory(IntEnum):
+    DATA = 0
+    # Zero for memory that the kernel does not own.
+    REFERENCES = 1
+    # The host's object for this memory, and whether that is a mere owner of its bytes.
+    OBJECT = 2
+    OBJECT_IS_FLAT = 3
+    CAPACITY = 4
+    BLOCK = 5
+
+
+class Status(IntEnum):
+    DONE = 0
+    INTERRUPTED = 1
+    OUT_OF_MEMORY = 2
+    # From here up a check has failed. The statuses after this one number the checks that raise.
+    RERUN = 3

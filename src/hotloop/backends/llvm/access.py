@@ -1,0 +1,300 @@
+"""Loads and stores, on one lane or many. A lane that is not running touches no array."""
+
+from collections.abc import Callable, Sequence
+
+from hotloop.backends.llvm import transposes
+from hotloop.backends.llvm.grouping import LONGEST_ROW, split_address
+from hotloop.backends.llvm.operations import Speller, concatenate
+from hotloop.backends.llvm.text import LIKELY, suffix, type_text
+from hotloop.backends.llvm.values import Slot, Value, Values, Vectors
+from hotloop.ir import ops
+from hotloop.ir.expr import TRUE, Expr, from_terms, postorder, select, substitute, terms_of
+from hotloop.ir.program import Load, Store, address_of, memory_of
+from hotloop.ir.symbolic import slope
+from hotloop.ir.types import BOOL, INT64, UNSIGNED, Type
+
+# Up to this stride, in elements, whole vectors are loaded and shuffled.
+_DENSE_STRIDE = 4
+
+
+def _stored(type: Type) -> Type:
+    return UNSIGNED[8] if type is BOOL else type
+
+
+class Access(Values):
+    def pointer(self, memory: Expr, address: Expr) -> str:
+        """Return a pointer, adding first the terms that change least often, so that those leave the loops."""
+        terms, offset = terms_of(address)
+        levels: dict[int, dict[Expr, int]] = {}
+        for atom, factor in terms.items():
+            self.get(atom)
+            levels.setdefault(sum(each <= self.known[atom][1].depth for each in self.loop_depths), {})[atom] = factor
+        pointer, key = self.data(memory), (memory, "data")
+        for level in sorted(levels):
+            part = from_terms(levels[level], 0)
+            distance, depth = self.scalar(part), self.known[key][1].depth
+            key = (key, part)  # type: ignore[assignment]
+            if not self.find(key):
+                with self.hoisted(max(depth, self.known[part][1].depth)):
+                    self.bind(key, self.code.at(pointer, distance))
+            pointer = self.known[key][0]
+        return self.code.at(pointer, INT64.normalize(offset))
+
+    def load(self, loads: Sequence[Load]) -> None:
+        """Emit loads that lie in one row."""
+        type, memory = loads[0].buffer.type, memory_of(loads[0].buffer)
+        offsets = [split_address(load)[1] for load in loads]
+        address = split_address(loads[0])[0] + min(offsets)
+        columns = [(offset - min(offsets)) // type.size for offset in offsets]
+        found: dict[int, Value]
+        if not self.lanes or self.lanes.varying.isdisjoint(address.variables):
+            found = {0: self.code.load(type_text(_stored(type)), self.pointer(memory, address))}
+        else:
+            found = dict(self._load_lanes(memory, address, _stored(type), columns))
+        for load, column in zip(loads, columns, strict=True):
+            self.bind(
+                load.result,
+                self._map(
+                    found[column], lambda speller, x: speller.convert(x, _stored(type), type) if type is BOOL else x
+                ),
+            )
+
+    def _map(self, value: Value, function: Callable[[Speller, str], str]) -> Value:
+        return (
+            function(self.scalars, value) if isinstance(value, str) else tuple(function(self.vectors, x) for x in value)
+        )
+
+    def _stride(self, address: Expr) -> Expr | None:
+        assert self.lanes
+        return slope(address, self.lanes.counter, self.lanes.varying)
+
+    def _starts(self, memory: Expr, address: Expr, stride: int) -> list[str]:
+        """Return where each vector's first lane points."""
+        assert self.lanes
+        start = self.pointer(memory, substitute(address, {self.lanes.counter: self.lanes.first}))
+        return [self.code.at(start, vector * self.width * stride) for vector in range(self.lanes.vectors)]
+
+    def _masks(self) -> Sequence[str | None]:
+        assert self.lanes
+        return self.mask or [None] * self.lanes.vectors
+
+    def _usually_contiguous(self, address: Expr, size: int) -> tuple[Expr, Expr] | None:
+        """Return a condition that all lanes share, and an address that is the same, and contiguous, where it holds."""
+        assert self.lanes
+        lanes, condition, replacements = self.lanes, TRUE, {}
+        for node in postorder((address,)):
+            if node.op is ops.WRAP and not lanes.varying.isdisjoint(node.variables):
+                position, extent = node.operands
+                if self._stride(position) is None or not lanes.varying.isdisjoint(extent.variables):
+                    return None
+                ends = (lanes.first, lanes.first + (lanes.width * lanes.vectors - 1))
+                first, last = (substitute(position, {lanes.counter: end}) < 0 for end in ends)
+                condition &= first.equals(last)
+                replacements[node] = position + select(first, extent, 0)
+        address = substitute(address, replacements)
+        stride = self._stride(address)
+        if stride is None or (stride.is_constant and stride.value != size):
+            return None
+        return condition & stride.equals(size), address
+
+    def _reversed(self, type: Type, vector: str) -> str:
+        return self.code.shuffle(type_text(type, self.width), vector, "poison", list(range(self.width))[::-1])
+
+    def _load_run(self, memory: Expr, address: Expr, type: Type, stride: int) -> Vectors:
+        vector, loaded = type_text(type, self.width), []
+        for start, mask in zip(self._starts(memory, address, stride), self._masks(), strict=True):
+            if stride < 0:
+                start, mask = self.code.at(start, (self.width - 1) * stride), mask and self._reversed(BOOL, mask)
+            if mask:
+                arguments = f"ptr {start}", f"{type_text(BOOL, self.width)} {mask}", f"{vector} zeroinitializer"
+                value = self.code.call(vector, f"llvm.masked.load.{suffix(type, self.width)}.p0", *arguments)
+            else:
+                value = self.code.load(vector, start)
+            loaded.append(self._reversed(type, value) if stride < 0 else value)
+        return tuple(loaded)
+
+    def _store_run(self, memory: Expr, address: Expr, type: Type, stride: int, values: Vectors) -> None:
+        vector = type_text(type, self.width)
+        for start, mask, value in zip(self._starts(memory, address, stride), self._masks(), values, strict=True):
+            if stride < 0:
+                start, mask = self.code.at(start, (self.width - 1) * stride), mask and self._reversed(BOOL, mask)
+                value = self._reversed(type, value)
+            if mask:
+                arguments = f"{vector} {value}", f"ptr {start}", f"{type_text(BOOL, self.width)} {mask}"
+                self.code.call("void", f"llvm.masked.store.{suffix(type, self.width)}.p0", *arguments)
+            else:
+                self.code.store(vector, value, start)
+
+    def _load_lanes(self, memory: Expr, address: Expr, type: Type, columns: list[int]) -> dict[int, Vectors]:
+        stride, size = self._stride(address), type.size
+        step = stride.value if stride is not None and stride.is_constant else None
+        if step in (size, -size):
+            return {0: self._load_run(memory, address, type, step)}
+        if step and not self.mask and step % size == 0 and max(columns) < step // size <= _DENSE_STRIDE:
+            return self._load_interleaved(memory, address, type, columns, step // size)
+        usual = self._usually_contiguous(address, size) if columns == [0] else None
+        if usual is None:
+            return self._gather(memory, address, type, columns)
+        result = Slot(self, type, True)
+        self._fork(
+            usual[0],
+            lambda: result.put(self._load_run(memory, usual[1], type, size)),
+            lambda: result.put(self._gather(memory, address, type, columns)[0]),
+        )
+        return {0: tuple(result.get())}
+
+    def _fork(self, condition: Expr, usual: Callable[[], None], otherwise: Callable[[], None]) -> None:
+        def side(emit: Callable[[], None]) -> None:
+            with self.scope():
+                emit()
+
+        self.code.either(
+            self.scalar(condition), lambda: side(usual), lambda: side(otherwise), LIKELY * (condition.op is ops.AND)
+        )
+
+    def _load_interleaved(
+        self, memory: Expr, address: Expr, type: Type, columns: list[int], step: int
+    ) -> dict[int, Vectors]:
+        code, width, vector = self.code, self.width, type_text(type, self.width)
+        span = (width - 1) * step + max(columns) + 1
+        # The last vector is moved back, so that nothing past the last element is read.
+        firsts = [min(first, span - width) for first in range(0, span, width)]
+        found: dict[int, list[str]] = {column: [] for column in columns}
+        for start in self._starts(memory, address, step * type.size):
+            pieces = [code.load(vector, start, first * type.size) for first in firsts]
+            for column in found:
+                result = pieces[0]
+                places = [lane * step + column for lane in range(width)]
+                for number in range(1, len(pieces)):
+                    earlier = places if number == 1 else range(width)
+                    picks = [
+                        width + place - firsts[number]
+                        if place // width == number
+                        else kept
+                        if place // width < number
+                        else -1
+                        for place, kept in zip(places, earlier, strict=True)
+                    ]
+                    result = code.shuffle(vector, result, pieces[number], picks)
+                found[column].append(result)
+        return {column: tuple(vectors) for column, vectors in found.items()}
+
+    def _safe_offsets(self, memory: Expr, address: Expr, spare: str) -> Vectors:
+        """Return each lane's offset from the memory's data. Lanes that are not running point at `spare`."""
+        offsets = self.spread(address)
+        if not self.mask:
+            return offsets
+        ends = [self.code.value(f"ptrtoint ptr {each} to i64") for each in (spare, self.data(memory))]
+        away = self.code.splat("i64", self.scalars.apply(ops.SUBTRACT, INT64, *ends), self.width)
+        return tuple(
+            self.vectors.choose(INT64, mask, offset, away) for mask, offset in zip(self.mask, offsets, strict=True)
+        )
+
+    def _gather(self, memory: Expr, address: Expr, type: Type, columns: list[int]) -> dict[int, Vectors]:
+        assert self.lanes
+        code, stride = self.code, self._stride(address)
+        if stride is not None and not self.mask:
+            places = [substitute(address, {self.lanes.counter: self.lanes.first})]
+            pointers, step = [self.pointer(memory, places[0])], self.scalar(stride)
+            for _ in range(self.width * self.lanes.vectors - 1):
+                pointers.append(code.at(pointers[-1], step))
+            rows = [pointers[start : start + self.width] for start in range(0, len(pointers), self.width)]
+            loaded = [transposes.load_columns(code, type, each, columns) for each in rows]
+        else:
+            spare = code.module.once(
+                "zeros", lambda: f"@zeros = internal constant [{LONGEST_ROW} x i8] zeroinitializer, align 64"
+            )
+            loaded = [
+                transposes.load_columns(
+                    code, type, transposes.lane_pointers(code, self.data(memory), each, self.width), columns
+                )
+                for each in self._safe_offsets(memory, address, spare)
+            ]
+        return {column: tuple(each[column] for each in loaded) for column in columns}
+
+    def store(self, stores: Sequence[Store]) -> None:
+        """Emit stores that lie in one row, or that all update one memory by the same op."""
+        first, type = stores[0], _stored(stores[0].buffer.type)
+        memory, address = memory_of(first.buffer), address_of(first.buffer, first.index)
+        if not self.lanes:
+            value = self.scalars.convert(self.scalar(first.value), first.value.type, type)
+            self._store_one(self.scalars, type, first.combine, value, self.pointer(memory, address))
+            return
+        values = [
+            tuple(self.vectors.convert(x, each.value.type, type) for x in self.spread(each.value)) for each in stores
+        ]
+        stride, size = self._stride(address), type.size
+        step = stride.value if stride is not None and stride.is_constant else None
+
+        def contiguous(start: Expr, step: int) -> None:
+            new = values[0]
+            if first.combine:
+                old = self._load_run(memory, start, type, step)
+                new = tuple(self.vectors.apply(first.combine, type, *pair) for pair in zip(old, new, strict=True))
+            self._store_run(memory, start, type, step, new)
+
+        offsets = [split_address(each)[1] for each in stores]
+        whole_rows = step == size * len(stores) and sorted(offsets) == [
+            min(offsets) + size * k for k in range(len(stores))
+        ]
+        if len(stores) == 1 and step in (size, -size):
+            contiguous(address, step)
+        elif whole_rows and not first.combine and not self.mask and len(stores) <= _DENSE_STRIDE:
+            ordered = [each for _, each in sorted(zip(offsets, values, strict=True))]
+            self._store_interleaved(memory, split_address(first)[0] + min(offsets), type, ordered)
+        elif len(stores) == 1 and (usual := self._usually_contiguous(address, size)):
+            self._fork(usual[0], lambda: contiguous(usual[1], size), lambda: self._scatter(stores, values))
+        else:
+            self._scatter(stores, values)
+
+    def _store_one(self, speller: Speller, type: Type, combine: ops.Op | None, value: str, pointer: str) -> None:
+        text = speller.text(type)
+        self.code.store(
+            text, speller.apply(combine, type, self.code.load(text, pointer), value) if combine else value, pointer
+        )
+
+    def _store_interleaved(self, memory: Expr, address: Expr, type: Type, columns: list[Vectors]) -> None:
+        code, width, count = self.code, self.width, len(columns)
+        for start, *vectors in zip(self._starts(memory, address, count * type.size), *columns, strict=True):
+            padded = [*vectors, *["poison"] * (count % 2)]
+            joined = concatenate(code, type_text(type), padded, width)
+            for first in range(0, count * width, width):
+                picks = [place % count * width + place // count for place in range(first, first + width)]
+                piece = code.shuffle(type_text(type, len(padded) * width), joined, "poison", picks)
+                code.store(type_text(type, width), piece, start, first * type.size)
+
+    def _scatter(self, stores: Sequence[Store], values: list[Vectors]) -> None:
+        """Do all the stores of one lane before those of the next, which is the order of the plain loop."""
+        assert self.lanes
+        code, type, memory = self.code, _stored(stores[0].buffer.type), memory_of(stores[0].buffer)
+        count, spare = self.width * self.lanes.vectors, code.slot(f"[{LONGEST_ROW} x i8]", 64)
+
+        def spilled(kind: Type, vectors: Vectors) -> str:
+            slot = code.slot(f"[{count} x {type_text(kind)}]", 64)
+            for number, vector in enumerate(vectors):
+                code.store(type_text(kind, self.width), vector, slot, number * self.width * kind.size)
+            return slot
+
+        rows: list[tuple[str, list[tuple[int, str]]]] = []
+        previous: tuple[Expr, int] | None = None
+        for store, vectors in zip(stores, values, strict=True):
+            base, offset = split_address(store)
+            if previous is None or previous[0] is not base or not 0 <= offset - previous[1] < LONGEST_ROW // 2:
+                previous = base, offset
+                rows.append((spilled(INT64, self._safe_offsets(memory, base + offset, spare)), []))
+            rows[-1][1].append((offset - previous[1], spilled(type, vectors)))
+        data, unrolled = self.data(memory), min(count, 2 if len(stores) > 2 else 4)
+        with code.repeat(0, count, unrolled) as group:
+            for lane in (code.value(f"add i64 {group}, {k}") for k in range(unrolled)):
+
+                def element(kind: Type, slot: str, lane: str = lane) -> str:
+                    return code.load(
+                        type_text(kind), code.value(f"getelementptr {type_text(kind)}, ptr {slot}, i64 {lane}")
+                    )
+
+                for offsets, members in rows:
+                    start = code.at(data, element(INT64, offsets))
+                    for distance, slot in members:
+                        self._store_one(
+                            self.scalars, type, stores[0].combine, element(type, slot), code.at(start, distance)
+                        )

@@ -1,0 +1,269 @@
+"""Emitting a lowered program: its statements, the ownership of its memory, its failures and its tasks."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from hotloop.backends.llvm.abi import MOST_FAILURE_VALUES, Context, Memory, Service, Status
+from hotloop.backends.llvm.grouping import group_accesses
+from hotloop.backends.llvm.loops import Loops
+from hotloop.backends.llvm.text import UNLIKELY, Code, Module, type_text
+from hotloop.backends.llvm.values import Slot
+from hotloop.ir.expr import Expr, Var, constant
+from hotloop.ir.program import Allocate, Block, Branch, Check, Load, Loop, Program, Statement, Store, expressions_in
+from hotloop.ir.schedule import Machine
+from hotloop.ir.summary import summarize
+from hotloop.ir.types import BOOL, MEMORY, Type
+from hotloop.lower.tasks import THREADS
+from hotloop.optimize.promote import escaping_memory
+
+_LARGEST_ON_STACK = 2048
+
+
+class _Shared(NamedTuple):
+    module: Module
+    machine: Machine
+    used: set[Var]
+    escaping: set[Expr]
+    checks: list[Check]
+
+
+def emit_program(module: Module, program: Program, machine: Machine) -> list[Check]:
+    """Define `body` in `module`. Return the checks, in the order of the statuses that follow RERUN."""
+    used = {variable for expr in expressions_in(program.body) for variable in expr.variables}
+    shared = _Shared(module, machine, used, escaping_memory(program.body), [])
+    emitter = _Emitter(shared, "body", "ptr %results")
+    emitter.receive([each for each in program.parameters if each is not THREADS])
+    if THREADS in used:
+        emitter.bind(THREADS, emitter.code.value(f"ptrtoint ptr {emitter.service(Service.THREADS)} to i64"))
+    results = [Slot(emitter, each.type, False) for each in program.body.yields]
+    emitter.block(program.body, results)
+    for position, slot in enumerate(results):
+        store_word(emitter.code, slot.type, str(slot.get()), "%results", position)
+    emitter.finish()
+    return shared.checks
+
+
+def store_word(code: Code, type: Type, value: str, words: str, position: int) -> None:
+    text = "i64" if type is BOOL else type_text(type)
+    code.store(text, code.value(f"zext i1 {value} to i64") if type is BOOL else value, words, 8 * position)
+
+
+def load_word(code: Code, type: Type, words: str, position: int) -> str:
+    if type is BOOL:
+        return code.value(f"trunc i8 {code.load('i8', words, 8 * position)} to i1")
+    return code.load(type_text(type), words, 8 * position)
+
+
+class _Emitter(Loops):
+    """One function. Each memory variable owns a reference, kept in a slot that an early exit can release."""
+
+    def __init__(self, shared: _Shared, name: str, last_parameter: str) -> None:
+        code = Code(shared.module, name, "i64", f"ptr %context, ptr %inputs, {last_parameter}", "internal")
+        super().__init__(code, shared.machine, shared.used)
+        self.shared = shared
+        self.owners: dict[Expr, int] = {}
+        # Where a failed check goes, inside an attempt.
+        self.fallback: str | None = None
+
+    def receive(self, variables: Sequence[Var]) -> None:
+        for position, variable in enumerate(variables):
+            if variable in self.used:
+                self.bind(variable, load_word(self.code, variable.type, "%inputs", position))
+
+    def finish(self) -> None:
+        code, count = self.code, len(self.owners)
+        code.store("i64", Status.DONE.value, self.status)
+        code.start("exit")
+        status = code.load("i64", self.status)
+        if count:
+            code.slots += [f"%owned = alloca [{count} x ptr]", f"store [{count} x ptr] zeroinitializer, ptr %owned"]
+            code.call("i64", self.service(Service.RELEASE_ALL), "ptr %owned", f"i64 {count}")
+        self.give_fuel()
+        code.do(f"ret i64 {status}")
+        code.finish()
+
+    def own(self, memory: Expr, record: str) -> None:
+        self.code.store("ptr", record, "%owned", 8 * self.owners.setdefault(memory, len(self.owners)))
+
+    def release(self, memory: Expr) -> None:
+        if memory in self.owners:
+            self.code.call("i64", self.service(Service.RELEASE), f"ptr {self.scalar(memory)}")
+            self.own(memory, "null")
+
+    def hand_over(self, memories: Sequence[Expr]) -> None:
+        for memory in memories:
+            if memory.type is MEMORY:
+                self.code.call("i64", self.service(Service.RETAIN), f"ptr {self.scalar(memory)}")
+
+    def block(
+        self, block: Block, results: Sequence[Slot], owned: Sequence[Var] = (), then: Callable[[], None] | None = None
+    ) -> None:
+        """Emit the statements, then `then`, and put the yields in `results`. Memory is released after its last use."""
+        last_use: dict[Expr, int] = {variable: -1 for variable in owned if variable.type is MEMORY}
+        for variable in last_use:
+            self.own(variable, self.scalar(variable))
+        for position, statement in enumerate(block.statements):
+            last_use.update((each, position) for each in statement.defines if each.type is MEMORY)
+            last_use.update((each, position) for each in summarize(statement).uses if each in last_use)
+        last_use.update((each, len(block.statements)) for each in block.yields if each in last_use)
+        dying: dict[int, list[Expr]] = {}
+        for memory, position in last_use.items():
+            dying.setdefault(max(position, 0) if block.statements else 0, []).append(memory)
+        groups = group_accesses(block.statements, self.lanes) if self.lanes else {}
+        grouped = {member for group in groups.values() for member in group}
+        for position, statement in enumerate(block.statements):
+            if statement in groups or statement not in grouped:
+                self.statement(statement, groups.get(statement) or [statement])  # type: ignore[arg-type]
+            for memory in dying.get(position, ()):
+                self.release(memory)
+        if then:
+            then()
+        for slot, value in [(slot, slot.value_of(expr)) for slot, expr in zip(results, block.yields, strict=True)]:
+            slot.put(value)
+        self.hand_over(block.yields)
+        for memory in dying.get(len(block.statements), ()):
+            self.release(memory)
+
+    def statement(self, statement: Statement, group: list[Load] | list[Store]) -> None:
+        match statement:
+            case Load():
+                self.load(group)  # type: ignore[arg-type]
+            case Store():
+                self.store(group)  # type: ignore[arg-type]
+            case Allocate():
+                self.allocate(statement)
+            case Check():
+                self.check(statement)
+            case Branch():
+                self.branch(statement)
+            case Loop():
+                (
+                    self.parallel_loop
+                    if statement.parallel
+                    else self.lane_loop
+                    if statement.lanes > 1
+                    else self.ordered_loop
+                )(statement)
+        if statement.blocks:
+            for variable in statement.defines:
+                if variable.type is MEMORY:
+                    self.own(variable, self.scalar(variable))
+
+    def allocate(self, allocate: Allocate) -> None:
+        code, memory, shape, size = self.code, allocate.memory, allocate.operands, allocate.buffer.type.size
+        fixed = size * math.prod(extent.value for extent in shape if extent.is_constant)
+        if (
+            all(extent.is_constant for extent in shape)
+            and 0 <= fixed <= _LARGEST_ON_STACK
+            and memory not in self.shared.escaping
+        ):
+            record, data = code.slot(f"[{len(Memory)} x i64]"), code.slot(f"[{max(fixed, 1)} x i8]", 64)
+            code.store("ptr", data, record, 8 * Memory.DATA)
+            self.bind(memory, record)
+            self.bind((memory, "data"), data)
+            return
+        total = str(min(fixed, 2**63 - 1))
+        for extent in (self.scalar(each) for each in shape if not each.is_constant):
+            # A size that overflows becomes one that no allocator grants.
+            wide = [code.value(f"zext i64 {each} to i128") for each in (total, extent)]
+            product = code.call(
+                "i128", "llvm.umin.i128", f"i128 {code.value(f'mul i128 {wide[0]}, {wide[1]}')}", f"i128 {2**62}"
+            )
+            total = code.value(f"trunc i128 {product} to i64")
+        record = code.call("ptr", self.service(Service.ALLOCATE), f"i64 {total}")
+        self.exit_on(
+            code.value(
+                f"select i1 {code.value(f'icmp eq ptr {record}, null')}, i64 {Status.OUT_OF_MEMORY.value}, i64 0"
+            )
+        )
+        self.bind(memory, record)
+        self.own(memory, record)
+
+    def check(self, check: Check) -> None:
+        code, failed = self.code, self.holds_anywhere(~check.condition)
+        if self.fallback:
+            code.branch(failed, self.fallback, UNLIKELY)
+            return
+        assert not self.lanes, "a loop on lanes may raise only inside an attempt"
+        with self.scope_if(failed, UNLIKELY):
+            for position, value in enumerate(check.values[:MOST_FAILURE_VALUES]):
+                store_word(code, value.type, self.scalar(value), "%context", Context.VALUES + position)
+            self.shared.checks.extend([check] * bool(check.failure))
+            self.exit_on(str(Status.RERUN + (len(self.shared.checks) if check.failure else 0)))
+
+    def branch(self, branch: Branch) -> None:
+        code, results = self.code, [self.slot_for(each) for each in branch.results]
+
+        def side(block: Block) -> None:
+            with self.scope():
+                self.block(block, results)
+
+        if branch.condition is None:
+            outer, after = self.fallback, code.new_label()
+            self.fallback = fallback = code.new_label()
+            side(branch.then)
+            self.fallback = outer
+            code.lines += [f"br label %{after}", f"{fallback}:"]
+            side(branch.otherwise)
+            code.start(after)
+        elif branch.condition.is_constant:
+            side(branch.then if branch.condition.value else branch.otherwise)
+        elif isinstance(condition := self.get(branch.condition), str):
+            code.either(condition, lambda: side(branch.then), lambda: side(branch.otherwise))
+        else:
+            self.divergent_branch(branch, branch.condition, results)
+        for variable, slot in zip(branch.results, results, strict=True):
+            self.bind(variable, slot.get())
+
+    def divergent_branch(self, branch: Branch, condition: Expr, results: list[Slot]) -> None:
+        """Run each side that some lane takes, under a mask."""
+        for slot in results:
+            slot.set(constant(0, slot.type))
+        for taken, block in ((condition, branch.then), (~condition, branch.otherwise)):
+            if block != Block():
+                mask = self.active(taken)
+
+                def blend(mask: tuple[str, ...] = mask, block: Block = block) -> None:
+                    for slot, value in zip(results, block.yields, strict=True):
+                        slot.blend(mask, value)
+
+                with self.scope_if(self.any_lane(mask)), self.under(mask):
+                    self.block(Block(block.statements), (), (), blend)
+
+    def parallel_loop(self, loop: Loop) -> None:
+        code, captured = (
+            self.code,
+            sorted(summarize(loop).uses, key=lambda variable: (variable is THREADS, variable.serial)),
+        )
+        task = _Emitter(self.shared, f"task{len(self.shared.module.parts)}", "i64 %number")
+        task.receive(captured)
+        task.bind(loop.counter, "%number")
+        task.fallback = "failed"
+        task.block(loop.body, ())
+        task.code.lines += ["br label %done", "failed:"]
+        task.exit_on(str(Status.RERUN.value))
+        task.code.start("done")
+        task.finish()
+
+        frame, status, count = code.slot(f"[{len(captured)} x i64]"), code.slot("i64"), self.scalar(loop.count)
+        for position, variable in enumerate(captured):
+            store_word(code, variable.type, self.scalar(variable), frame, position)
+        self.give_fuel()
+        function = f"@{task.code.name}"
+
+        def call(*arguments: str) -> None:
+            code.store("i64", code.call("i64", *arguments), status)
+
+        code.either(
+            code.value(f"icmp eq i64 {count}, 1"),
+            lambda: call(function, "ptr %context", f"ptr {frame}", "i64 0"),
+            lambda: call(
+                self.service(Service.PARALLEL), "ptr %context", f"ptr {function}", f"ptr {frame}", f"i64 {count}"
+            ),
+        )
+        self.take_fuel()
+        outcome = code.load("i64", status)
+        if self.fallback:
+            code.branch(code.value(f"icmp eq i64 {outcome}, {Status.RERUN.value}"), self.fallback, UNLIKELY)
+        self.exit_on(outcome)

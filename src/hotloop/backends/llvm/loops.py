@@ -1,0 +1,194 @@
+"""Emitting loops: in order, with their iterations on lanes, and inside lanes that leave at different times."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from hotloop.backends.llvm.abi import Context, Service
+from hotloop.backends.llvm.access import Access
+from hotloop.backends.llvm.operations import Speller
+from hotloop.backends.llvm.text import UNLIKELY, Code, type_text, vector_literal
+from hotloop.backends.llvm.values import Lanes, Slot, Vectors
+from hotloop.ir import ops
+from hotloop.ir.expr import TRUE, Expr, Var, cast, maximum, minimum
+from hotloop.ir.lanes import varying_variables
+from hotloop.ir.program import Block, Loop, identity
+from hotloop.ir.schedule import Machine
+from hotloop.ir.types import BOOL, INDEX, INT64, Type
+
+# A loop with a constant count up to this needs no poll of its own.
+_SHORT = 256
+
+
+class Loops(Access):
+    def __init__(self, code: Code, machine: Machine, used: set[Var]) -> None:
+        super().__init__(code, machine)
+        # Every variable that the program reads.
+        self.used = used
+        self.fuel, self.status = code.slot("i64"), code.slot("i64")
+        self.take_fuel()
+
+    def block(
+        self, block: Block, results: Sequence[Slot], owned: Sequence[Var] = (), then: Callable[[], None] | None = None
+    ) -> None:
+        raise NotImplementedError
+
+    def hand_over(self, memories: Sequence[Expr]) -> None:
+        raise NotImplementedError
+
+    def service(self, service: Service) -> str:
+        return self.code.load("ptr", self.code.load("ptr", "%context", 8 * Context.SERVICES), 8 * service)
+
+    def take_fuel(self) -> None:
+        self.code.store("i64", self.code.load("i64", "%context", 8 * Context.FUEL), self.fuel)
+
+    def give_fuel(self) -> None:
+        self.code.store("i64", self.code.load("i64", self.fuel), "%context", 8 * Context.FUEL)
+
+    def exit_on(self, status: str) -> None:
+        self.code.store("i64", status, self.status)
+        self.code.branch(self.code.value(f"icmp ne i64 {status}, 0"), "exit", UNLIKELY)
+
+    def burn_fuel(self, loop: Loop) -> None:
+        """Charge the body that was just emitted, and poll when the fuel is gone: that is where Ctrl-C is seen."""
+        if loop.count.is_constant and loop.count.value <= _SHORT and loop.proceed is TRUE and len(self.loop_depths) > 1:
+            return
+        code = self.code
+        left = code.value(f"sub i64 {code.load('i64', self.fuel)}, {len(code.lines)}")
+        code.store("i64", left, self.fuel)
+        with code.when(code.value(f"icmp slt i64 {left}, 0"), UNLIKELY):
+            self.exit_on(code.call("i64", self.service(Service.POLL), "ptr %context"))
+            self.take_fuel()
+
+    def slot_for(self, variable: Var) -> Slot:
+        return Slot(self, variable.type, self.lanes is not None and variable in self.lanes.varying)
+
+    def ordered_loop(self, loop: Loop) -> None:
+        code = self.code
+        diverges = self.lanes is not None and not self.lanes.varying.isdisjoint(
+            loop.count.variables | loop.proceed.variables
+        )
+        carried = [self.slot_for(carry.variable) for carry in loop.carries]
+        # Lanes that have left run on with values that nobody reads. Their results are set aside as they go.
+        kept = {
+            k: self.slot_for(each.result)
+            for k, each in enumerate(loop.carries)
+            if diverges and each.result in self.used
+        }
+        for position, carry in enumerate(loop.carries):
+            for slot in filter(None, (carried[position], kept.get(position))):
+                slot.set(carry.initial)
+        self.hand_over([carry.initial for carry in loop.carries])
+        running, counter, top = Slot(self, BOOL, diverges), code.slot("i64"), code.new_label()
+        code.store("i64", 0, counter)
+        if diverges:
+            running.put(self.active(loop.count > 0))
+        going = code.slot("i1")
+
+        def finish_iteration() -> None:
+            for position, slot in kept.items():
+                slot.blend(self.mask or (), loop.body.yields[position])
+            proceed = loop.proceed & (loop.counter + 1 < loop.count)
+            if diverges:
+                running.put(self.active(proceed))
+            code.store("i1", self.any_lane(running.get()) if diverges else self.scalar(proceed), going)
+
+        with self.scope_if(self.holds_anywhere(loop.count > 0)), self.scope(loop=True):
+            code.start(top)
+            self.bind(loop.counter, code.load("i64", counter))
+            for carry, slot in zip(loop.carries, carried, strict=True):
+                self.bind(carry.variable, slot.get())
+            with self.under(tuple(running.get()) if diverges else self.mask):
+                self.block(loop.body, carried, [carry.variable for carry in loop.carries], finish_iteration)
+            code.store("i64", code.value(f"add nuw nsw i64 {self.scalar(loop.counter)}, 1"), counter)
+            self.burn_fuel(loop)
+            code.branch(code.load("i1", going), top)
+        for position, carry in enumerate(loop.carries):
+            self.bind(carry.result, kept.get(position, carried[position]).get())
+
+    @contextmanager
+    def scope_if(self, condition: str, weights: str = "") -> Iterator[None]:
+        with self.scope(), self.code.when(condition, weights):
+            yield
+
+    def lane_loop(self, loop: Loop) -> None:
+        code, width, step = self.code, loop.lanes, loop.lanes * loop.vectors
+        first = Var("first", INDEX, loop.counter.low, loop.counter.high)
+        self.lanes = Lanes(width, loop.vectors, loop.counter, first, varying_variables(loop))
+        self.vectors = Speller(code, self.machine, width)
+        totals = [self.slot_for(carry.variable) for carry in loop.carries]
+        for carry, total in zip(loop.carries, totals, strict=True):
+            assert carry.combine
+            total.set(identity(carry.combine, carry.variable.type))
+        count = self.scalar(loop.count)
+        if loop.masked:
+            self._lane_pass(loop, "0", count, totals, masked=True)
+        else:
+            whole = self.scalar(maximum(loop.count, 0) // step * step)
+            self._lane_pass(loop, "0", whole, totals, masked=False)
+            self.lanes = self.lanes._replace(vectors=1)
+            self._lane_pass(loop, whole, count, totals, masked=True)
+        for carry, total in zip(loop.carries, totals, strict=True):
+            assert carry.combine
+            type = carry.variable.type
+            self.bind(
+                carry.result,
+                self.scalars.apply(
+                    carry.combine,
+                    type,
+                    self.scalar(carry.initial),
+                    self._across(carry.combine, type, tuple(total.get())),
+                ),
+            )
+        self.lanes, self.vectors = None, self.scalars
+
+    def _lane_pass(self, loop: Loop, start: str, stop: str, totals: list[Slot], *, masked: bool) -> None:
+        assert self.lanes
+        code, lanes, speller = self.code, self.lanes, self.vectors
+        ranges = [list(range(vector * lanes.width, (vector + 1) * lanes.width)) for vector in range(lanes.vectors)]
+
+        def add_to_totals() -> None:
+            # The first totals take this pass's terms and go to the back, so iteration k always meets total k % n.
+            for total, following in zip(totals, loop.body.yields, strict=True):
+                old, new = total.get(), self.spread(following)
+                if self.mask:
+                    new = tuple(speller.choose(total.type, *each) for each in zip(self.mask, new, old, strict=False))
+                total.put((*old[lanes.vectors :], *new))
+
+        with self.scope(loop=True), code.repeat(start, stop, lanes.width * lanes.vectors) as first:
+            self.bind(lanes.first, first)
+            everywhere = self.spread(lanes.first)[0]
+            self.bind(
+                loop.counter,
+                tuple(speller.binary("add", INT64, everywhere, vector_literal(each, INT64)) for each in ranges),
+            )
+            for carry, total in zip(loop.carries, totals, strict=True):
+                self.bind(carry.variable, total.get()[: lanes.vectors])
+            mask = None
+            if masked:
+                type = self.lane_integer()
+                left = self.spread(cast(minimum(loop.count - lanes.first, lanes.width * lanes.vectors), type))[0]
+                mask = tuple(speller.binary("icmp slt", type, vector_literal(each, type), left) for each in ranges)
+            with self.under(mask):
+                self.block(Block(loop.body.statements), (), (), add_to_totals)
+            if loop.masked or not masked:
+                self.burn_fuel(loop)
+
+    def _across(self, op: ops.Op, type: Type, vectors: Vectors) -> str:
+        """Combine all lanes by halves. That tree is the same for any split into vectors, and any rotation of them."""
+        code, width, parts = self.code, self.width, list(vectors)
+        while len(parts) > 1:
+            half = len(parts) // 2
+            parts = [
+                self.vectors.apply(op, type, a, b) for a, b in zip(parts[:half], parts[half:], strict=False)
+            ] + parts[2 * half :]
+        value = parts[0]
+        while width > 2:
+            halves = (
+                code.shuffle(type_text(type, width), value, "poison", list(range(k, k + width // 2)))
+                for k in (0, width // 2)
+            )
+            value = Speller(code, self.machine, width // 2).apply(op, type, *halves)
+            width //= 2
+        return self.scalars.apply(
+            op, type, *(code.value(f"extractelement {type_text(type, 2)} {value}, i32 {k}") for k in (0, 1))
+        )

@@ -1,0 +1,42 @@
+"""Source locations, and the error that points at them."""
+
+import linecache
+from typing import NamedTuple
+
+
+class Location(NamedTuple):
+    """A place in the user's source, with the call that led there."""
+
+    file: str
+    line: int
+    column: int = 0
+    caller: "Location | None" = None
+
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.file, self.line).rstrip()
+
+    def describe(self) -> str:
+        lines = [f'  File "{self.file}", line {self.line}']
+        if text := self.text:
+            # The parser counts columns in UTF-8 bytes.
+            column = len(text.encode()[: self.column].decode(errors="ignore"))
+            indent = len(text) - len(text.lstrip())
+            lines += [f"    {text.lstrip()}", "    " + " " * max(column - indent, 0) + "^"]
+        caller = self.caller
+        while caller:
+            lines.append(f'  called from "{caller.file}", line {caller.line}: {caller.text.strip()}')
+            caller = caller.caller
+        return "\n".join(lines)
+
+
+class CompileError(Exception):
+    """hotloop cannot give this function's exact behaviour, and says what to do instead."""
+
+    def __init__(self, problem: str, remedy: str, at: Location | None = None) -> None:
+        super().__init__(problem, remedy, at)
+        self.problem, self.remedy, self.at = problem, remedy, at
+
+    def __str__(self) -> str:
+        place = f"\n{self.at.describe()}" if self.at else ""
+        return f"{self.problem}{place}\nWay out: {self.remedy}"

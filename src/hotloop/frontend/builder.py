@@ -1,0 +1,176 @@
+"""The program under construction, and what is known at the point where it grows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from hotloop.errors import CompileError, Location
+from hotloop.ir import ops
+from hotloop.ir.expr import FALSE, TRUE, Expr, Var, constant, make, postorder, substitute, terms_of
+from hotloop.ir.program import Check, Failure, Load, Statement, Store
+from hotloop.ir.symbolic import Assumptions, Prover, facts_from, interval
+from hotloop.ir.types import BOOL, INDEX, SIGNED
+
+MOST_STATEMENTS = 200_000
+
+
+class Raises(Exception):
+    """The code that is being traced always raises here. The check that does so has been emitted."""
+
+
+class NeedsUnrolling(CompileError):
+    """Something must be known while compiling, which it might be if a loop around it were unrolled."""
+
+
+class Builder:
+    def __init__(self, at: Location, assumptions: Assumptions, equalities: dict[Var, Expr]) -> None:
+        self.at, self.assumptions = at, assumptions
+        # Inputs that are known to equal something else. The next trace starts from these.
+        self.equalities = equalities
+        self.statements: list[Statement] = []
+        self.facts: list[Expr] = []
+        # Stands for the innermost run-time branch or loop.
+        self.region = object()
+        self.loop_depth = 0
+        # Whether a loop around this point is short and fixed, so that asking to unroll it would work.
+        self.may_unroll = False
+        self.emitted = 0
+
+    def emit(self, statement: Statement) -> None:
+        self.emitted += 1
+        if self.emitted > MOST_STATEMENTS:
+            refuse(f"the function grows past {MOST_STATEMENTS:,} operations", "compile it in smaller parts")
+        self.statements.append(statement)
+
+    @contextmanager
+    def nested(self, condition: Expr = TRUE, *, loop: bool = False) -> Iterator[list[Statement]]:
+        """Collect the statements of a block that runs only where `condition` holds."""
+        saved = self.statements, self.facts, self.region, self.loop_depth
+        self.statements, self.facts, self.region = [], self.facts + facts_from(condition), object()
+        self.loop_depth += loop
+        try:
+            yield self.statements
+        finally:
+            self.statements, self.facts, self.region, self.loop_depth = saved
+
+    def load(self, buffer: Expr, index: Sequence[Expr]) -> Var:
+        result = Var("value", buffer.type)
+        self.emit(Load(self.at, result, buffer, tuple(index)))
+        return result
+
+    def store(self, buffer: Expr, index: Sequence[Expr], value: Expr, combine: ops.Op | None = None) -> None:
+        self.emit(Store(self.at, buffer, tuple(index), value, combine))
+
+    def check(self, condition: Expr, kind: type[BaseException], message: str, *values: Expr) -> None:
+        self.require(condition, Failure(kind, (message,)), values)
+
+    def require(self, condition: Expr, failure: Failure, values: Sequence[Expr] = ()) -> None:
+        if condition is not TRUE:
+            self.emit(Check(self.at, condition, failure, tuple(values)))
+        if condition is FALSE:
+            raise Raises
+
+    def fail(self, error: BaseException) -> NoReturn:
+        self.require(FALSE, Failure(type(error), error.args))
+        raise AssertionError
+
+    def refuse_unless(self, condition: Expr, problem: str, remedy: str) -> None:
+        """Raise CompileError at run time, for a case that only some values reach."""
+        self.require(condition, Failure(CompileError, (problem, remedy, self.at)))
+
+    def proves(self, condition: Expr) -> bool:
+        return Prover(self.facts).holds(condition)
+
+    def assumes(self, condition: Expr) -> bool:
+        """Whether `condition` holds, if need be by guarding the inputs."""
+        return Prover(self.facts, self.assumptions).holds(self.canonical(condition))
+
+    def canonical(self, expr: Expr) -> Expr:
+        return expr if expr.variables.isdisjoint(self.equalities) else substitute(expr, self.equalities)
+
+    def unify(self, a: Expr, b: Expr) -> bool:
+        """Whether two indices are equal. If only the inputs say so, one input becomes the other."""
+        gap = self.canonical(a - b)
+        if gap.is_constant:
+            return not gap.value
+        if not self.assumptions.knows(gap):
+            return self.assumes(gap.equals(0))
+        if self.assumptions.example(gap):
+            return self.assumptions.decide(gap.equals(0))
+        for atom, factor in reversed(terms_of(gap)[0].items()):
+            value = atom - gap * factor
+            if isinstance(atom, Var) and abs(factor) == 1 and atom not in value.variables:
+                for variable, other in self.equalities.items():
+                    self.equalities[variable] = substitute(other, {atom: value})
+                self.equalities[atom] = value
+                return True
+        return self.assumptions.decide(gap.equals(0))
+
+    def known(self, expr: Expr) -> Any:
+        """Return this call's value of `expr` if the inputs give it, else None. Nothing is guarded."""
+        return self.assumptions.example(expr) if self.assumptions.knows(expr) else None
+
+    def settle(self, condition: Expr) -> Expr:
+        """Return `condition`, as a guarded constant if the inputs decide it."""
+        return constant(self.assumptions.decide(condition), BOOL) if self.assumptions.knows(condition) else condition
+
+    def fix(self, expr: Expr, what: str) -> Any:
+        """Return the value of `expr`, and compile again for any other."""
+        value = self.known(expr)
+        if value is None:
+            raise NeedsUnrolling(
+                f"{what} must be known before the function runs, but it is computed on the way",
+                "use a constant, an argument or an array's shape",
+                self.at,
+            )
+        if expr.type is INDEX:
+            self.unify(expr, constant(value))
+        else:
+            self.assumptions.decide(expr.equals(value) if value == value else expr.differs(expr))
+        return value
+
+    def fits(self, wide: Expr) -> Expr:
+        """Return the condition that a wide integer fits half its width."""
+        half = SIGNED[wide.type.bits // 2]
+        low, high = interval(wide)
+        if (low < half.low or high > half.high) and self.loop_depth and self._fits_with_usual_inputs(wide):
+            return TRUE
+        return TRUE if half.low <= low and high <= half.high else make(ops.FITS, wide)
+
+    def _fits_with_usual_inputs(self, wide: Expr) -> bool:
+        """Guard that the inputs in `wide` are under 2**31, where that is so and is enough."""
+        inputs: set[Var] = set()
+        pending, seen = [wide], set[Expr]()
+        while pending:
+            for node in list(postorder((pending.pop(),), seen)):
+                seen.add(node)
+                if isinstance(node, Var) and node.type is INDEX:
+                    pending += [bound for bound in (node.low, node.high) if bound is not None]
+                    inputs |= node.variables & self.assumptions.inputs
+        limit = 2**31
+        usual = {each: (max(interval(each)[0], -limit), limit) for each in sorted(inputs, key=lambda x: x.serial)}
+        low, high = interval(wide, dict(usual))  # type: ignore[arg-type]
+        half = SIGNED[wide.type.bits // 2]
+        return half.low <= low and high <= half.high and all(self.assumes((x <= limit) & (x >= -limit)) for x in usual)
+
+
+_active: list[Builder] = []
+
+
+def current() -> Builder:
+    return _active[-1]
+
+
+@contextmanager
+def building(builder: Builder) -> Iterator[None]:
+    _active.append(builder)
+    try:
+        yield
+    finally:
+        _active.pop()
+
+
+def refuse(problem: str, remedy: str) -> NoReturn:
+    raise CompileError(problem, remedy, current().at)

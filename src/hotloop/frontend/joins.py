@@ -1,0 +1,206 @@
+"""Merging the values that arrive at one point by different paths."""
+
+from collections.abc import Callable, Hashable, Sequence
+from types import BuiltinFunctionType, EllipsisType, ModuleType, NoneType
+from typing import Any
+
+import numpy as np
+
+from hotloop.frontend.values import (
+    UNBOUND,
+    Array,
+    Container,
+    Dict,
+    List,
+    Mixed,
+    Outside,
+    Scalar,
+    Unusable,
+    Value,
+    array_buffer,
+    as_scalar,
+    is_number,
+    narrow,
+    number,
+)
+from hotloop.ir import ops
+from hotloop.ir.expr import FALSE, TRUE, Expr, any_of, cast, make, select
+from hotloop.ir.program import memory_of
+from hotloop.ir.types import Type
+
+
+class _Absent:
+    """A path on which nothing will read the value."""
+
+
+ABSENT: Any = _Absent()
+# Given a name and an expression for each path (None where it does not matter), returns the merged one.
+Slot = Callable[[str, list[Expr | None]], Expr]
+_PLAIN = (NoneType, str, type, ModuleType, BuiltinFunctionType, EllipsisType, np.dtype, np.ufunc, type(UNBOUND))
+
+
+class Variables(dict[str, Value]):
+    """A function's variables. One that is missing will not be read."""
+
+    # The variables before the branch that these are the outcome of.
+    before: dict[str, Value] = {}  # noqa: RUF012
+
+
+def join(values: Sequence[Value], slot: Slot, name: str = "joined") -> Value:
+    """Return one value that stands for each of `values`. `slot` is called in a fixed order."""
+    present = [value for value in values if value is not ABSENT]
+    if not present:
+        return ABSENT
+    first = present[0]
+    if isinstance(first, Variables):
+        merged = Variables()
+        for key in dict.fromkeys(key for value in present for key in value):
+            sides = [value if value is ABSENT else value.get(key, ABSENT) for value in values]
+            old = first.before.get(key, ABSENT)
+            merged[key] = old if all(side is old or side is ABSENT for side in sides) else join(sides, slot, key)
+        return merged
+    if len(present) == len(values) and all(value is first for value in values):
+        return first
+    return _join_kinds(values, slot, name)
+
+
+def _join_kinds(values: Sequence[Value], slot: Slot, name: str) -> Value:
+    groups: dict[Hashable, list[tuple[Expr, Value]]] = {}
+    for side, value in enumerate(values):
+        if value is ABSENT:
+            continue
+        for condition, each in value.alternatives if isinstance(value, Mixed) else [(TRUE, value)]:
+            if isinstance(each, Unusable):
+                return each
+            groups.setdefault(_kind(each), [(FALSE, ABSENT)] * len(values))[side] = condition, each
+    numbers = _join_numbers({kind: sides for kind, sides in groups.items() if isinstance(kind, type)}, slot, name)
+    merged = [
+        numbers[kind] if kind in numbers else _join_alike([v for _, v in groups[kind]], slot, name) for kind in groups
+    ]
+    if len(merged) == 1:
+        return merged[0]
+    for each in merged:
+        if isinstance(each, Unusable):
+            return each
+    conditions = [
+        slot(f"{name}_kind", [None if value is ABSENT else side[0] for value, side in zip(values, sides, strict=True)])
+        for sides in list(groups.values())[:-1]
+    ]
+    return Mixed(list(zip([*conditions, ~any_of(conditions)], merged, strict=True)))
+
+
+def _kind(value: Value) -> Hashable:
+    if is_number(value):
+        return as_scalar(value).kind
+    if isinstance(value, Array):
+        return "array", value.dtype, value.ndim
+    if isinstance(value, tuple | list) and not isinstance(value, Outside):
+        return "sequence", type(value), len(value)
+    if isinstance(value, dict):
+        return "dict", tuple(value)
+    return "object", value if isinstance(value, str) else id(value)
+
+
+def _join_alike(values: list[Value], slot: Slot, name: str) -> Value:
+    present = [value for value in values if value is not ABSENT]
+    first = present[0]
+    if isinstance(first, Array):
+        return _join_arrays(values, first, slot, name)
+    outside = isinstance(first, Outside) or getattr(first, "source", None) is not None
+    if isinstance(first, _PLAIN) or (outside and all(value is first for value in present)):
+        return first
+    if not isinstance(first, tuple | list | dict):
+        return Unusable(
+            f"`{name}` is an object that depends on a run-time condition or loop", "make it where it is used"
+        )
+    keys = list(first) if isinstance(first, dict) else range(len(first))
+    items = [join([value if value is ABSENT else value[key] for value in values], slot, name) for key in keys]
+    if isinstance(first, tuple):
+        return first._make(items) if hasattr(first, "_make") else tuple(items)
+    # The merged container is a copy, so a later change through either name would be lost.
+    for value in present:
+        if isinstance(value, Container):
+            value.region = None
+    return Dict(zip(keys, items, strict=True)) if isinstance(first, dict) else List(items)
+
+
+def _join_arrays(arrays: list[Value], first: Array, slot: Slot, name: str) -> Array:
+    def fields(array: Array) -> list[Expr]:
+        return [memory_of(array.buffer), array.offset, array.whole, array.writeable, *array.shape, *array.strides]
+
+    ndim = first.ndim
+    names = [name, f"{name}_offset", f"{name}_whole", f"{name}_writeable"] + ["extent"] * ndim + ["stride"] * ndim
+    sides = [[None] * len(names) if array is ABSENT else fields(array) for array in arrays]
+    memory, offset, whole, writeable, *rest = (
+        slot(label, list(each)) for label, *each in zip(names, *sides, strict=True)
+    )
+    buffer = array_buffer(first.dtype, memory, offset, rest[:ndim], rest[ndim:])
+    return Array.of(first.dtype, buffer, first.order, whole, writeable)
+
+
+def _survives(part: Expr, storage: Type) -> bool:
+    if storage.holds(part.type) or (part.op is ops.EXACT_CAST and part.operands[0].type is storage):
+        return True
+    return part.is_constant and cast(cast(part, storage), part.type) is part and cast(part, storage).value == part.value
+
+
+def _join_numbers(groups: dict[type, list[tuple[Expr, Value]]], slot: Slot, name: str) -> dict[Hashable, Value]:
+    """Merge each kind of number, keeping in one variable all the kinds that it can hold exactly.
+
+    In `s = 0` followed by `s += x[i]`, the int and the float then share a float variable. Adding a
+    float to either gives the same expression, and nothing is left that needs the tag.
+    """
+    scalars = {
+        kind: [None if value is ABSENT else as_scalar(narrow(as_scalar(value))) for _, value in sides]
+        for kind, sides in groups.items()
+    }
+    present = {kind: [each for each in sides if each is not None] for kind, sides in scalars.items()}
+    merged: dict[Hashable, Value] = {}
+    while present:
+        candidates = sorted(present.values(), key=lambda each: (each[0].is_python, each[0].expr.type.name))
+        storage, members = max(
+            (
+                (model.expr.type, [kind for kind, each in present.items() if _shares(each, model)])
+                for model, *_ in candidates
+            ),
+            key=lambda option: len(option[1]),
+        )
+        models = {kind: present.pop(kind)[0] for kind in members}
+        stored = []
+        for part in range(max(len(model.parts) for model in models.values())):
+            sides: list[Expr | None] = [None] * len(scalars[members[0]])
+            for kind in members:
+                for side, scalar in enumerate(scalars[kind]):
+                    if scalar is not None and part < len(scalar.parts):
+                        value, other = cast(scalar.parts[part], storage), sides[side]
+                        sides[side] = value if other is None else select(groups[kind][side][0], value, other)
+            stored.append(slot(name, sides))
+        for kind, model in models.items():
+            parts = [make(ops.EXACT_CAST, each, type=model.expr.type) for each in stored[: len(model.parts)]]
+            merged[kind] = number(kind, *parts)
+    return merged
+
+
+def _shares(scalars: list[Scalar], model: Scalar) -> bool:
+    return all(_survives(part, model.expr.type) for scalar in scalars for part in scalar.parts)
+
+
+def same_value(a: Value, b: Value) -> bool:
+    """Whether two values have the same structure and the same expressions."""
+    if a is b:
+        return True
+    if is_number(a) and is_number(b):
+        return as_scalar(a).kind is as_scalar(b).kind and as_scalar(a).parts == as_scalar(b).parts
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, Array):
+        return (a.dtype, a.offset, a.shape, a.strides) == (b.dtype, b.offset, b.shape, b.strides)
+    if isinstance(a, Mixed):
+        return same_value([value for _, value in a.alternatives], [value for _, value in b.alternatives])
+    if isinstance(a, dict):
+        return list(a) == list(b) and same_value(list(a.values()), list(b.values()))
+    if isinstance(a, Unusable):
+        return True
+    if isinstance(a, tuple | list):
+        return len(a) == len(b) and all(map(same_value, a, b))
+    return isinstance(a, str) and a == b

@@ -1,0 +1,83 @@
+"""Which variables of a function may still be read. Only those are merged and carried."""
+
+import ast
+import functools
+from collections.abc import Iterator
+
+from hotloop.frontend.source import Definition
+
+Names = frozenset[str]
+_NONE: Names = frozenset()
+_SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+
+def _read(*nodes: ast.AST | None) -> Names:
+    found = (each for node in nodes if node for each in ast.walk(node))
+    return frozenset(each.id for each in found if isinstance(each, ast.Name) and not isinstance(each.ctx, ast.Store))
+
+
+def _assigned(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+        yield node.id
+    elif isinstance(node, ast.alias):
+        yield node.asname or node.name.partition(".")[0]
+    elif isinstance(node, ast.FunctionDef) or (isinstance(node, ast.ExceptHandler) and node.name):
+        yield node.name or ""
+    if not isinstance(node, _SCOPES):
+        for child in ast.iter_child_nodes(node):
+            yield from _assigned(child)
+
+
+def assigned_in(*nodes: ast.AST) -> Names:
+    return frozenset(name for node in nodes for name in _assigned(node))
+
+
+class Liveness:
+    def __init__(self, definition: Definition) -> None:
+        body = definition.body if isinstance(definition.body, list) else [definition.body]
+        self.locals = assigned_in(*body)
+        inner = [each for node in body for each in ast.walk(node) if isinstance(each, _SCOPES)]
+        # An inner function may run at any time, so whatever it names stays alive.
+        self.captured = _read(*inner)
+        self.after: dict[ast.stmt, Names] = {}
+        self.at_top: dict[ast.stmt, Names] = {}
+        if isinstance(definition, ast.FunctionDef):
+            self._block(definition.body, _NONE, _NONE, _NONE)
+
+    def _block(self, statements: list[ast.stmt], live: Names, on_break: Names, on_continue: Names) -> Names:
+        for statement in reversed(statements):
+            self.after[statement] = live | self.captured
+            live = self._statement(statement, live, on_break, on_continue)
+        return live
+
+    def _statement(self, node: ast.stmt, live: Names, on_break: Names, on_continue: Names) -> Names:
+        match node:
+            case ast.Break():
+                return on_break
+            case ast.Continue():
+                return on_continue
+            case ast.Return() | ast.Raise():
+                return _read(node)
+            case ast.If():
+                sides = [self._block(side, live, on_break, on_continue) for side in (node.body, node.orelse)]
+                return _read(node.test).union(*sides)
+            case ast.For() | ast.While():
+                target = node.target if isinstance(node, ast.For) else None
+                top = self._block(node.orelse, live, on_break, on_continue) | _read(getattr(node, "test", target))
+                top |= self.at_top.get(node, _NONE)
+                while True:
+                    inside = self._block(node.body, top, live, top) - assigned_in(*filter(None, [target]))
+                    if inside <= top:
+                        self.at_top[node] = top | self.captured
+                        return top | _read(getattr(node, "iter", None))
+                    top |= inside
+            case ast.With():
+                return self._block(node.body, live, on_break, on_continue) | _read(*node.items)
+            case ast.Assign():
+                return live - assigned_in(*node.targets) | _read(node)
+        return live | _read(node) | assigned_in(node)
+
+
+@functools.lru_cache(maxsize=256)
+def liveness_of(definition: Definition) -> Liveness:
+    return Liveness(definition)

@@ -1,0 +1,1 @@
+"""NumPy's semantics on staged values, a file per family."""

@@ -1,0 +1,272 @@
+"""Subscripts: views for integers and slices, gathers and scatters for arrays and masks."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hotloop.frontend.builder import current
+from hotloop.frontend.control import branch, loop
+from hotloop.frontend.numpy import ufuncs
+from hotloop.frontend.numpy.reductions import count_nonzero
+from hotloop.frontend.numpy.stages import (
+    Index,
+    allocate,
+    apart_from,
+    as_array,
+    as_operand,
+    assign,
+    box,
+    broadcast_shapes,
+    broadcast_to,
+    convert,
+    may_overlap_itself,
+    reader,
+    require_writeable,
+    stored_form,
+    tabulate,
+)
+from hotloop.frontend.values import (
+    Array,
+    Axis,
+    Element,
+    Scalar,
+    Value,
+    as_index,
+    as_scalar,
+    is_integer,
+    is_number,
+    number,
+)
+from hotloop.ir import ops
+from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, all_of, cast, make, maximum, minimum, select
+from hotloop.ir.types import INDEX, INT64
+
+_INTP = np.dtype(np.intp)
+_BAD_INDEX = "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays are valid indices"  # fmt: skip
+COMBINING = {
+    np.add: ops.ADD, np.multiply: ops.MULTIPLY, np.minimum: ops.MINIMUM, np.maximum: ops.MAXIMUM,
+    np.bitwise_or: ops.OR, np.bitwise_and: ops.AND, np.bitwise_xor: ops.XOR,
+}  # fmt: skip
+
+
+def checked(position: Expr, extent: Expr, axis: int) -> Expr:
+    message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
+    current().check(make(ops.WITHIN, position, extent), IndexError, message, position, extent)
+    return position if current().proves(position >= 0) else make(ops.WRAP, position, extent)
+
+
+def trip_count(start: Expr, stop: Expr, step: Expr) -> Expr:
+    """Return the length of range(start, stop, step), or something below zero where that is empty."""
+    forward, backward = (stop - start - 1) // step + 1, (start - stop - 1) // -step + 1
+    if current().assumes(step > 0):
+        return forward
+    return backward if current().assumes(step < 0) else select(step > 0, forward, backward)
+
+
+def _slice(key: slice, extent: Expr) -> tuple[Expr, Expr, Expr]:
+    """Return the start, step and length of a slice. Clamping is left out wherever guards can replace it."""
+    builder = current()
+    step = ONE if key.step is None else as_index(key.step)
+    builder.check(step.differs(0), ValueError, "slice step cannot be zero")
+    low = ZERO if builder.assumes(step > 0) else -ONE if builder.assumes(step < 0) else select(step > 0, 0, -1)
+    high = extent + low
+
+    def bound(value: Value, default: Expr) -> Expr:
+        if value is None:
+            return default
+        position = as_index(value)
+        if builder.assumes(position >= 0):
+            return position if builder.assumes(position <= high) else minimum(position, high)
+        from_end = position + extent if builder.assumes(position + extent >= low) else maximum(position + extent, low)
+        return from_end if builder.assumes(position < 0) else select(position < 0, from_end, minimum(position, high))
+
+    forward = low.equals(0)
+    start, stop = bound(key.start, select(forward, low, high)), bound(key.stop, select(forward, high, low))
+    length = trip_count(start, stop, step)
+    return start, step, length if builder.assumes(length >= 0) else maximum(length, 0)
+
+
+class Selection(NamedTuple):
+    """A view, and the index arrays that pick along some of its axes. A mask is kept under its first axis."""
+
+    view: Array
+    pickers: dict[int, Value]
+    # The axes of the original array that the pickers index, for messages.
+    numbers: dict[int, int]
+    adjacent: bool
+    scalar: bool
+
+
+def _as_key(item: Value) -> Value:
+    if isinstance(item, list | tuple | range):
+        item = as_array(item, None if len(item) else _INTP)
+    if item is None or item is Ellipsis or isinstance(item, slice):
+        return item
+    if isinstance(item, Array) and item.dtype.kind in "iub" and item.ndim:
+        return item
+    if (isinstance(item, Array) or is_number(item)) and as_operand(item).dtype.kind == "b":
+        current().refuse_unless(~TRUE, "a single Boolean as an index is not supported", "use an `if`, or `int(...)`")
+    if not is_integer(item):
+        current().fail(IndexError(_BAD_INDEX))
+    return as_index(item)
+
+
+def _is_mask(item: Value) -> bool:
+    return isinstance(item, Array) and item.dtype.kind == "b"
+
+
+def select_from(array: Array, key: Value) -> Selection:
+    builder = current()
+    items = [_as_key(item) for item in (key if isinstance(key, tuple) else (key,))]
+    used = sum(item.ndim if _is_mask(item) else item is not None and item is not Ellipsis for item in items)
+    if used > array.ndim:
+        builder.fail(
+            IndexError(f"too many indices for array: array is {array.ndim}-dimensional, but {used} were indexed")
+        )
+    ellipses = sum(item is Ellipsis for item in items)
+    if ellipses > 1:
+        builder.fail(IndexError("an index can only have a single ellipsis ('...')"))
+    advanced = any(isinstance(item, Array) for item in items)
+    places = [k for k, item in enumerate(items) if isinstance(item, Array | Expr)]
+    axes: list[Axis] = []
+    pickers: dict[int, Value] = {}
+    numbers: dict[int, int] = {}
+    start = [ZERO] * array.ndim
+    axis = 0
+    for item in items if ellipses else [*items, Ellipsis]:
+        taken = array.ndim - used if item is Ellipsis else item.ndim if _is_mask(item) else int(item is not None)
+        old = array.axes[axis : axis + taken]
+        if item is None:
+            axes.append(Axis(ONE))
+        elif isinstance(item, slice):
+            start[axis], step, length = _slice(item, old[0].extent)
+            axes.append(old[0]._replace(extent=length, step=old[0].step * step))
+        elif isinstance(item, Expr) and not advanced:
+            start[axis] = checked(item, old[0].extent, axis)
+        else:
+            if _is_mask(item):
+                same = all_of(
+                    a.extent.equals(n) for a, n in zip(old, item.shape, strict=True) if not builder.unify(a.extent, n)
+                )
+                builder.check(same, IndexError, "boolean index did not match indexed array")
+            if item is not Ellipsis:
+                pickers[len(axes)], numbers[len(axes)] = item, axis
+            axes += old
+        axis += taken
+    adjacent = not places or places[-1] - places[0] < len(places)
+    return Selection(array.view(axes, array.position(start)), pickers, numbers, adjacent, not axes and not ellipses)
+
+
+def _picked(selection: Selection) -> tuple[tuple[Expr, ...], Callable[[Index], Index]]:
+    """Check the index arrays. Return the shape of what they pick, and a map from its indices to the view's."""
+    view, arrays = selection.view, {}
+    for axis, picker in selection.pickers.items():
+        if _is_mask(picker):
+            arrays.update(enumerate(nonzero(picker), axis))
+        elif isinstance(picker, Expr):
+            arrays[axis] = as_array(
+                Scalar(np.intp, (cast(checked(picker, view.shape[axis], selection.numbers[axis]), INT64),))
+            )
+        else:
+            # The checked positions go through an array, so no pass can use one before its check.
+            def position(index: Index, picker: Array = picker, axis: int = axis) -> Element:
+                return (
+                    cast(checked(cast(picker.read(index)[0], INDEX), view.shape[axis], selection.numbers[axis]), INT64),
+                )
+
+            arrays[axis] = tabulate(_INTP, picker.shape, position, picker.order)
+    inner = broadcast_shapes(*(each.shape for each in arrays.values()), failure=IndexError)
+    arrays = {axis: broadcast_to(each, inner) for axis, each in arrays.items()}
+    others = [axis for axis in range(view.ndim) if axis not in arrays]
+    place = min(arrays) if selection.adjacent else 0
+    shape = [view.shape[axis] for axis in others]
+
+    def locate(index: Index) -> Index:
+        picked, rest = index[place : place + len(inner)], iter([*index[:place], *index[place + len(inner) :]])
+        return [cast(arrays[k].read(picked)[0], INDEX) if k in arrays else next(rest) for k in range(view.ndim)]
+
+    return (*shape[:place], *inner, *shape[place:]), locate
+
+
+def get(array: Array, key: Value) -> Value:
+    selection = select_from(array, key)
+    if selection.scalar:
+        return number(array.dtype.type, *selection.view.read(()))
+    if not selection.pickers:
+        return selection.view
+    shape, locate = _picked(selection)
+    return tabulate(array.dtype, shape, lambda index: selection.view.read(locate(index)))
+
+
+def sole_mask(array: Array, key: Value) -> bool:
+    return _is_mask(key) and key.ndim == array.ndim
+
+
+def put(array: Array, key: Value, value: Value) -> None:
+    require_writeable(array)
+    selection = select_from(array, key)
+    view = selection.view
+    if not selection.pickers:
+        assign(view, value)
+        return
+    source = apart_from(array, stored_form(value, array.dtype))
+    if (
+        isinstance(source, Scalar)
+        and len(selection.pickers) == 1
+        and _is_mask(mask := next(iter(selection.pickers.values())))
+    ):
+        first, mask = min(selection.pickers), apart_from(array, mask)
+        with box(view.shape, view.order, independent=not may_overlap_itself(view)) as index:
+            branch(
+                mask.read(index[first : first + mask.ndim])[0], lambda: view.write(index, source.parts), lambda: None
+            )  # type: ignore[union-attr]
+        return
+    shape, locate = _picked(selection)
+    read = reader(source, shape, array.dtype)
+    # In order, since the last of two writes to one element wins.
+    with box(shape, independent=False) as index:
+        view.write(locate(index), read(index))
+
+
+def update_at(ufunc: np.ufunc, array: Array, key: Value, value: Value = None) -> None:
+    """Do `ufunc.at`, which unlike an assignment applies every repeat of an index."""
+    if not isinstance(array, Array):
+        current().fail(TypeError("first operand must be array"))
+    require_writeable(array)
+    operands = [] if value is None else [apart_from(array, as_operand(value))]
+    strong = [Scalar(each.dtype.type, ()) for each in operands]
+    *dtypes, result = ufuncs.resolve(ufunc, [array, *strong])
+    selection = select_from(array, key)
+    view = selection.view
+    shape, locate = _picked(selection) if selection.pickers else (view.shape, lambda index: index)
+    readers = [reader(each, shape, dtypes[1]) for each in operands]
+    plain = result == array.dtype and (result.kind in "iuf" or (result.kind == "c" and ufunc is np.add))
+    combine = COMBINING.get(ufunc) if plain else None
+    with box(shape, independent=bool(combine) and not may_overlap_itself(view)) as index:
+        place, others = locate(index), [read(index) for read in readers]
+        if combine:
+            view.write(place, others[0], combine)
+        else:
+            new = ufuncs.formula_of(ufunc, dtypes[0])(convert(view.read(place), dtypes[0]), *others)
+            view.write(place, convert(new, array.dtype))
+
+
+def nonzero(a: Value) -> tuple[Array, ...]:
+    array = as_array(a)
+    if not array.ndim:
+        current().fail(ValueError("Calling nonzero on 0d arrays is not allowed."))
+    count = maximum(minimum(as_index(count_nonzero(array)), array.size), 0)
+    # Every element writes the next free row, and only a nonzero one keeps it. That needs no branch.
+    found = allocate(_INTP, (count + 1, count.like(array.ndim)))
+
+    def scan(index: Sequence[Expr], filled: Value) -> Value:
+        if len(index) < array.ndim:
+            return loop(array.shape[len(index)], filled, lambda i, filled: (scan([*index, i], filled), TRUE))
+        row = minimum(as_scalar(filled).expr, count)
+        for axis, position in enumerate(index):
+            found.write((row, row.like(axis)), (cast(position, INT64),))
+        return number(int, row + cast(convert(array.read(index), np.dtype(bool))[0], INDEX))
+
+    scan([], 0)
+    return tuple(tabulate(_INTP, (count,), lambda i, k=k: found.read((i[0], count.like(k)))) for k in range(array.ndim))  # type: ignore[misc]

@@ -1,0 +1,288 @@
+"""What every whole-array operation is made of: fresh arrays, broadcasting, conversion and loops over a box."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+
+from hotloop.frontend import numbers
+from hotloop.frontend.builder import current, refuse
+from hotloop.frontend.values import (
+    WRAP_IN_PYTHON,
+    Array,
+    Axis,
+    DType,
+    Element,
+    Scalar,
+    Value,
+    array_buffer,
+    as_scalar,
+    element_type,
+    is_number,
+    is_static,
+    memory_order,
+    number,
+    type_name,
+    usable,
+)
+from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, Var, all_of, any_of, cast, constant, select
+from hotloop.ir.program import Allocate, Block, Loop, counter, dense_strides, memory_of, surely_apart
+from hotloop.ir.types import BOOL, FLOAT64, INDEX, MEMORY
+
+Operand = Array | Scalar
+Index = Sequence[Expr]
+
+
+def native(dtype: DType) -> DType:
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def allocate(dtype: DType, shape: Sequence[Expr], order: Sequence[int] | None = None) -> Array:
+    order = range(len(shape)) if order is None else order
+    strides = dense_strides(dtype.itemsize, shape, order)
+    buffer = array_buffer(dtype, Var("array", MEMORY, role="fresh"), ZERO, shape, strides)
+    current().emit(Allocate(current().at, buffer, (*order, *[len(shape)] * (dtype.kind == "c"))))
+    return Array.of(dtype, buffer, order, TRUE)
+
+
+@contextmanager
+def each(extent: Expr, *, independent: bool = True) -> Iterator[Expr]:
+    """Run the statements emitted inside for each position along one axis."""
+    builder, position = current(), counter("i", extent)
+    with builder.nested(loop=True) as statements:
+        yield position
+    builder.emit(Loop(builder.at, position, extent, Block(tuple(statements)), independent=independent))
+
+
+@contextmanager
+def box(shape: Sequence[Expr], order: Sequence[int] | None = None, *, independent: bool = True) -> Iterator[list[Expr]]:
+    """Run the statements emitted inside for each index. Axes that `order` leaves out stay at zero."""
+    index = [ZERO] * len(shape)
+    with ExitStack() as loops:
+        for axis in range(len(shape)) if order is None else order:
+            if shape[axis] is not ONE:
+                index[axis] = loops.enter_context(each(shape[axis], independent=independent))
+        yield index
+
+
+def tabulate(
+    dtype: DType, shape: Index, element: Callable[[Index], Element], order: Sequence[int] | None = None
+) -> Array:
+    result = allocate(dtype, shape, order)
+    with box(shape, order) as index:
+        result.write(index, element(index))
+    return result
+
+
+def as_operand(value: Value) -> Operand:
+    if isinstance(usable(value), Array):
+        return value  # type: ignore[no-any-return]
+    return as_scalar(value) if is_number(value) else as_array(value)
+
+
+def as_array(value: Value, dtype: DType | None = None) -> Array:
+    """Return what `np.asarray` would."""
+    if isinstance(usable(value), Array):
+        return value if dtype is None or dtype == value.dtype else copy(value, dtype)  # type: ignore[no-any-return]
+    leaves: dict[tuple[int, ...], Operand] = {}
+    shape = _gather_leaves(value, (), leaves)
+    if dtype is None:
+        dtype = np.result_type(*(leaf.dtype for leaf in leaves.values())) if leaves else np.dtype(float)
+    result = allocate(dtype, shape)
+    for position, leaf in leaves.items():
+        origin = [*map(constant, position), *result.origin[len(position) :]]
+        assign(result.view(result.axes[len(position) :], origin), leaf)
+    return result
+
+
+def _gather_leaves(value: Value, position: tuple[int, ...], leaves: dict[tuple[int, ...], Operand]) -> tuple[Expr, ...]:
+    if isinstance(usable(value), Array) or is_number(value):
+        leaves[position] = as_operand(value)
+        return shape_of(leaves[position])
+    if not isinstance(value, tuple | list | range) or hasattr(value, "example"):
+        refuse(f"an array cannot be made from this {type_name(value)}", WRAP_IN_PYTHON)
+    shapes = [_gather_leaves(item, (*position, k), leaves) for k, item in enumerate(value)]
+    for shape in shapes[1:]:
+        require_same_shape(shapes[0], shape, "setting an array element with a sequence: the shape is inhomogeneous")
+    return (constant(len(value)), *(shapes[0] if shapes else ()))
+
+
+def require_same_shape(a: Sequence[Expr], b: Sequence[Expr], message: str) -> None:
+    if len(a) != len(b):
+        current().fail(ValueError(message))
+    current().check(
+        all_of(x.equals(y) for x, y in zip(a, b, strict=True) if not current().unify(x, y)), ValueError, message
+    )
+
+
+def shape_of(operand: Operand) -> tuple[Expr, ...]:
+    return operand.shape if isinstance(operand, Array) else ()
+
+
+def _shape_text(shape: Sequence[Expr]) -> str:
+    return "(" + ",".join("{}" for _ in shape) + "," * (len(shape) == 1) + ")"
+
+
+def _check_shapes(
+    condition: Expr, message: str, *shapes: Sequence[Expr], failure: type[Exception] = ValueError
+) -> None:
+    current().check(
+        current().settle(condition), failure, message.format(*map(_shape_text, shapes)), *(n for s in shapes for n in s)
+    )
+
+
+def _is_one(extent: Expr) -> bool:
+    return current().known(extent) == 1 and current().unify(extent, ONE)
+
+
+def broadcast_shapes(*shapes: Sequence[Expr], failure: type[Exception] = ValueError) -> tuple[Expr, ...]:
+    ndim = max(map(len, shapes), default=0)
+    result = [ONE] * ndim
+    for shape in shapes:
+        for axis, extent in enumerate(shape, ndim - len(shape)):
+            other = result[axis]
+            if other is ONE or extent is ONE:
+                result[axis] = extent if other is ONE else other
+            elif current().unify(other, extent) or _is_one(extent):
+                result[axis] = current().canonical(other)
+            elif _is_one(other):
+                result[axis] = extent
+            else:
+                message = "operands could not be broadcast together with shapes " + "{} " * len(shapes)
+                _check_shapes(
+                    any_of((other.equals(extent), other.equals(1), extent.equals(1))), message, *shapes, failure=failure
+                )
+                result[axis] = select(other.equals(1), extent, other)
+    return tuple(result)
+
+
+def broadcast_to(array: Array, shape: Sequence[Expr]) -> Array:
+    """Return a view of `array` with `shape`. Leading axes of extent one may be dropped, as in an assignment."""
+    message = "could not broadcast input array from shape {} into shape {}"
+    extra = max(array.ndim - len(shape), 0)
+    _check_shapes(all_of(extent.equals(1) for extent in array.shape[:extra]), message, array.shape, shape)
+    axes = [Axis(ONE)] * (len(shape) - array.ndim) + list(array.axes[extra:])
+    for k, (axis, extent) in enumerate(zip(axes, shape, strict=True)):
+        if axis.extent is not ONE and current().unify(axis.extent, extent):
+            axes[k] = axis._replace(extent=extent)
+        elif axis.extent is ONE or _is_one(axis.extent):
+            axes[k] = Axis(extent)
+        else:
+            _check_shapes(axis.extent.equals(extent) | axis.extent.equals(1), message, array.shape, shape)
+            axes[k] = axis._replace(extent=extent, step=select(axis.extent.equals(1), ZERO, axis.step))
+    return array.view(axes)
+
+
+def convert(element: Element, dtype: DType) -> Element:
+    """Convert as `astype` does."""
+    type = element_type(dtype)
+    if type is BOOL:
+        return (any_of(part if part.type is BOOL else part.differs(0) for part in element),)
+    real = cast(element[0], type)
+    return (real, cast(element[1], type) if len(element) == 2 else real.like(0)) if dtype.kind == "c" else (real,)
+
+
+def adopt(scalar: Scalar, dtype: DType) -> Element:
+    """Convert one number as storing it in an array does, which unlike `astype` may raise."""
+    builder, type = current(), element_type(dtype)
+    if scalar.kind is complex and dtype.kind not in "cb":
+        builder.fail(TypeError("a complex number cannot be converted to a real one"))
+    if dtype.kind == "i" or (dtype.kind == "u" and scalar.is_python):
+        value = scalar.expr if scalar.wide is None else scalar.wide
+        if value.type.is_float and type.high < 2**63:
+            value = numbers.float_to_int(cast(value, FLOAT64))
+        if value.type.is_float:
+            builder.check(value.equals(value), ValueError, "cannot convert float NaN to integer")
+            builder.check((value > -1) & (value < 2.0**64), OverflowError, f"a float is out of bounds for {dtype}")
+        elif not type.holds(value.type):
+            inside = (value >= max(type.low, value.type.low)) & (value <= min(type.high, value.type.high))
+            builder.check(inside, OverflowError, f"Python integer {{}} out of bounds for {dtype}", cast(value, INDEX))
+        return (cast(value, type),)
+    return convert((numbers.as_float(scalar),) if scalar.kind is int else scalar.parts, dtype)
+
+
+def reader(operand: Operand, shape: Sequence[Expr], dtype: DType) -> Callable[[Index], Element]:
+    """Return a function that gives the operand's element at an index of `shape`, converted to `dtype`."""
+    if isinstance(operand, Scalar):
+        element = adopt(operand, dtype) if operand.is_python else convert(operand.parts, dtype)
+        return lambda _: element
+    view = broadcast_to(operand, shape)
+    return lambda index: convert(view.read(index), dtype)
+
+
+def elementwise(
+    function: Callable[..., Element], operands: Sequence[Operand], dtypes: Sequence[DType], result: DType
+) -> Value:
+    """Apply `function` to the broadcast operands, each converted to its dtype. No axes give a scalar."""
+    shape = broadcast_shapes(*map(shape_of, operands))
+    readers = [reader(operand, shape, dtype) for operand, dtype in zip(operands, dtypes, strict=True)]
+    if not shape:
+        return number(result.type, *function(*(read(()) for read in readers)))
+    order = memory_order([operand for operand in operands if isinstance(operand, Array)], len(shape))
+    return tabulate(result, shape, lambda index: function(*(read(index) for read in readers)), order)
+
+
+def copy(array: Array, dtype: DType | None = None, order: Sequence[int] | None = None) -> Array:
+    target = array.dtype if dtype is None else dtype
+    order = array.order if order is None else order
+    return tabulate(target, array.shape, lambda index: convert(array.read(index), target), order)
+
+
+def require_writeable(array: Array) -> None:
+    current().check(current().settle(array.writeable), ValueError, "assignment destination is read-only")
+
+
+def apart_from(target: Array, operand: Operand) -> Operand:
+    """Return `operand`, or a copy of it if writing `target` could change it. Fusion drops a needless copy."""
+    if isinstance(operand, Scalar) or surely_apart(memory_of(target.buffer), memory_of(operand.buffer)):
+        return operand
+    return copy(operand)
+
+
+def may_overlap_itself(array: Array) -> bool:
+    if getattr(memory_of(array.buffer), "role", "") == "shared":
+        return True
+    return len({axis.along for axis in array.axes if axis.extent is not ONE} - {None}) < sum(
+        axis.extent is not ONE for axis in array.axes
+    )
+
+
+def stored_form(value: Value, dtype: DType) -> Operand:
+    """Return the right side of an assignment, with the checks that storing numbers makes."""
+    if is_number(value):
+        return Scalar(dtype.type, adopt(as_scalar(value), dtype))
+    if value is None or isinstance(value, str):
+        refuse(f"storing a {type_name(value)} in a numeric array is not supported", "store a number, such as np.nan")
+    return value if isinstance(value, Array) else as_array(value, dtype)
+
+
+def assign(target: Array, value: Value) -> None:
+    """Do `target[...] = value`."""
+    require_writeable(target)
+    source = stored_form(value, target.dtype)
+    if isinstance(source, Array):
+        if not target.ndim and source.ndim:
+            current().fail(ValueError("setting an array element with a sequence."))
+        if (source.buffer, source.origin, source.axes) == (target.buffer, target.origin, target.axes):
+            return
+    read = reader(apart_from(target, source), target.shape, target.dtype)
+    with box(target.shape, target.order, independent=not may_overlap_itself(target)) as index:
+        target.write(index, read(index))
+
+
+def as_dtype(value: Value, default: Any = None) -> DType:
+    if not is_static(value):
+        refuse("a dtype must be known before the function runs", "use a constant, or an array's `dtype`")
+    try:
+        dtype = np.dtype(default if value is None else value)
+    except TypeError as error:
+        current().fail(error)
+    element_type(dtype)
+    return dtype
+
+
+def as_axis(value: int, ndim: int) -> int:
+    if not -ndim <= value < ndim:
+        current().fail(np.exceptions.AxisError(f"axis {value} is out of bounds for array of dimension {ndim}"))
+    return value % ndim

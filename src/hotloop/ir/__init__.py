@@ -1,0 +1,1 @@
+"""The intermediate representation: expressions, statements, programs and schedules."""

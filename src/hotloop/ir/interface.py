@@ -1,0 +1,83 @@
+"""How a program meets Python: where its inputs come from, what is guarded, how results are boxed."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hotloop.ir.expr import Expr, Var
+
+
+class Source:
+    """A path to a Python object, followed again on every call.
+
+    `step` is "argument" or "constant" at the root. Further on it is "key" or "keys" (of a dict), "element"
+    (of a tuple or list), "attribute", "contents" (of a cell), or a part of a function: "Code",
+    "Globals", "Closure", "Defaults" or "KwDefaults".
+    """
+
+    __slots__ = ("children", "depth", "key", "parent", "step")
+
+    def __init__(self, step: str, key: Any = None, parent: Source | None = None) -> None:
+        self.step, self.key, self.parent = step, key, parent
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.children: dict[tuple[str, Any], Source] = {}
+
+    def then(self, step: str, key: Any = None) -> Source:
+        return self.children.setdefault((step, key), Source(step, key, self))
+
+
+class Guard(NamedTuple):
+    """`test` is "is", "equals", "type", "length" or "absent"."""
+
+    source: Source
+    test: str
+    expected: Any = None
+
+
+class NumberInput(NamedTuple):
+    """A number whose type is guarded. It gives two parameters if it is complex."""
+
+    source: Source
+    kind: type
+    parts: tuple[Var, ...]
+
+
+class ArrayInput(NamedTuple):
+    source: Source
+    dtype: np.dtype[Any]
+    memory: Var
+    shape: tuple[Var, ...]
+    strides: tuple[Var, ...]
+    flags: Var
+    address: Var
+    # The axes from the largest stride to the smallest.
+    order: tuple[int, ...]
+
+
+class Result(NamedTuple):
+    """How to build a Python object from the program's yields at `positions`.
+
+    | form | detail | positions | items |
+    | "constant" | the object | | |
+    | "source" | a Source | | |
+    | "number" | its type | its parts | |
+    | "array" | its dtype | memory, offset, whole, writeable, *shape, *strides | |
+    | "tuple" | None, or a function to call with the items | | the items |
+    | "choice" | | a condition for each item but the last | the alternatives |
+    """
+
+    form: str
+    detail: Any = None
+    positions: tuple[int, ...] = ()
+    items: tuple[Result, ...] = ()
+
+
+class Interface(NamedTuple):
+    positional: int
+    keywords: tuple[str, ...]
+    steps: tuple[Guard | NumberInput | ArrayInput, ...]
+    result: Result
+    # Conditions on parameters that were replaced by what they were found to equal.
+    equalities: tuple[Expr, ...]

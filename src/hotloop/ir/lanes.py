@@ -1,0 +1,40 @@
+"""How values and addresses differ between the iterations of a loop that run side by side."""
+
+from hotloop.ir.expr import Expr, Var
+from hotloop.ir.program import Block, Branch, Load, Loop, Store, address_of
+from hotloop.ir.symbolic import slope
+
+
+def varying_variables(loop: Loop) -> set[Var]:
+    """Return the variables that may differ between lanes, if `loop` is the lane axis."""
+    varying = {loop.counter, *(carry.variable for carry in loop.carries)}
+
+    def varies(*exprs: Expr) -> bool:
+        return any(not varying.isdisjoint(expr.variables) for expr in exprs)
+
+    def spread(block: Block) -> None:
+        for statement in block.statements:
+            for inner in statement.blocks:
+                spread(inner)
+            if isinstance(statement, Load) and varies(*statement.operands):
+                varying.add(statement.result)
+            elif isinstance(statement, Branch):
+                sides = zip(statement.results, statement.then.yields, statement.otherwise.yields, strict=True)
+                varying.update(result for result, a, b in sides if varies(a, b, *statement.operands))
+            elif isinstance(statement, Loop):
+                for carry, following in zip(statement.carries, statement.body.yields, strict=True):
+                    if varies(carry.initial, following):
+                        varying.update((carry.variable, carry.result))
+                    elif varies(statement.count, statement.proceed):
+                        varying.add(carry.result)
+
+    known = 0
+    while known < len(varying):
+        known = len(varying)
+        spread(loop.body)
+    return varying
+
+
+def lane_stride(access: Load | Store, counter: Var, varying: set[Var]) -> Expr | None:
+    """Return the bytes between the elements of neighbouring lanes, or None if they are scattered."""
+    return slope(address_of(access.buffer, access.index), counter, varying)

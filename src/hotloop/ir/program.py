@@ -1,0 +1,277 @@
+"""Programs: structured SSA over interned expressions.
+
+Statements are never changed once built. A *stage*, `buffer[index] = expression` over a box, is a
+nest of loops marked `independent`: whole-array code is born that way, and dependence analysis
+gives scalar loops the same mark.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from hotloop.errors import Location
+from hotloop.ir import ops
+from hotloop.ir.expr import TRUE, ZERO, Expr, Var, constant, make
+from hotloop.ir.symbolic import Assumptions
+from hotloop.ir.types import INDEX, MEMORY, Type
+
+
+def make_buffer(type: Type, memory: Expr, offset: Expr, shape: Sequence[Expr], strides: Sequence[Expr]) -> Expr:
+    return make(ops.BUFFER, memory, offset, *shape, *strides, type=type)
+
+
+def dense_strides(size: int, shape: Sequence[Expr], order: Sequence[int]) -> list[Expr]:
+    """Return byte strides with no gaps. `order` lists the axes from outermost to innermost."""
+    strides, step = [ZERO] * len(shape), constant(size)
+    for axis in reversed(order):
+        strides[axis], step = step, step * shape[axis]
+    return strides
+
+
+def fresh_buffer(name: str, type: Type, shape: Sequence[Expr], order: Sequence[int]) -> Expr:
+    return make_buffer(type, Var(name, MEMORY, role="fresh"), ZERO, shape, dense_strides(type.size, shape, order))
+
+
+def memory_of(buffer: Expr) -> Expr:
+    return buffer.operands[0]
+
+
+def shape_of(buffer: Expr) -> tuple[Expr, ...]:
+    return buffer.operands[2 : len(buffer.operands) // 2 + 1]
+
+
+def strides_of(buffer: Expr) -> tuple[Expr, ...]:
+    return buffer.operands[len(buffer.operands) // 2 + 1 :]
+
+
+def address_of(buffer: Expr, index: Sequence[Expr]) -> Expr:
+    """Return an element's distance in bytes from the start of its memory."""
+    return sum((i * stride for i, stride in zip(index, strides_of(buffer), strict=True)), buffer.operands[1])
+
+
+def counter(name: str, count: Expr) -> Var:
+    return Var(name, INDEX, ZERO, count - 1)
+
+
+class Block(NamedTuple):
+    statements: tuple[Statement, ...] = ()
+    yields: tuple[Expr, ...] = ()
+
+
+class Failure(NamedTuple):
+    """An exception to raise. If the check has values, they fill the `{}` in the one argument."""
+
+    kind: type[BaseException]
+    arguments: tuple[Any, ...]
+    # The scalar type that each value is shown as, if they are not all ints.
+    kinds: tuple[type, ...] = ()
+
+    def build(self, values: Sequence[Any]) -> BaseException:
+        values = [kind(value) for kind, value in zip(self.kinds, values, strict=True)] if self.kinds else values
+        return self.kind(self.arguments[0].format(*values)) if values else self.kind(*self.arguments)
+
+
+@dataclass(slots=True, eq=False)
+class Statement:
+    at: Location
+    summary: Any = field(default=None, init=False, repr=False)
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        """The expressions that this reads itself, apart from those in its blocks."""
+        raise NotImplementedError
+
+    @property
+    def defines(self) -> tuple[Var, ...]:
+        """The variables that later statements can use."""
+        return ()
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return ()
+
+
+@dataclass(slots=True, eq=False)
+class Allocate(Statement):
+    """Define the memory of a dense buffer, with undefined contents."""
+
+    buffer: Expr
+    order: tuple[int, ...]
+
+    @property
+    def memory(self) -> Var:
+        memory = memory_of(self.buffer)
+        assert isinstance(memory, Var)
+        return memory
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return shape_of(self.buffer)
+
+    @property
+    def defines(self) -> tuple[Var, ...]:
+        return (self.memory,)
+
+
+@dataclass(slots=True, eq=False)
+class Load(Statement):
+    result: Var
+    buffer: Expr
+    index: tuple[Expr, ...]
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.buffer, *self.index)
+
+    @property
+    def defines(self) -> tuple[Var, ...]:
+        return (self.result,)
+
+
+@dataclass(slots=True, eq=False)
+class Store(Statement):
+    """With `combine`, update the element by that op; such updates of one memory may be reordered."""
+
+    buffer: Expr
+    index: tuple[Expr, ...]
+    value: Expr
+    combine: ops.Op | None = None
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.buffer, *self.index, self.value)
+
+
+@dataclass(slots=True, eq=False)
+class Check(Statement):
+    """Raise `failure` unless `condition` holds. With no failure, have the call rerun in order."""
+
+    condition: Expr
+    failure: Failure | None
+    values: tuple[Expr, ...] = ()
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.condition, *self.values)
+
+
+@dataclass(slots=True, eq=False)
+class Branch(Statement):
+    """Run one of two blocks, whose yields become `results`.
+
+    With no condition, `then` is an attempt: if a check in it fails, `otherwise` runs instead.
+    """
+
+    condition: Expr | None
+    then: Block
+    otherwise: Block
+    results: tuple[Var, ...] = ()
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return () if self.condition is None else (self.condition,)
+
+    @property
+    def defines(self) -> tuple[Var, ...]:
+        return self.results
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return self.then, self.otherwise
+
+
+class Carry(NamedTuple):
+    """A value handed from one iteration to the next.
+
+    With `combine`, the next value is `combine(variable, something else)`, and nothing else reads it.
+    """
+
+    variable: Var
+    initial: Expr
+    result: Var
+    combine: ops.Op | None = None
+    # NumPy sums these pairwise, so one long chain of additions would be less accurate.
+    pairwise: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Loop(Statement):
+    """Run `body` for `counter` in range(count), and stop early after an iteration where `proceed` is false.
+
+    The body yields the next value of each carry.
+    """
+
+    counter: Var
+    count: Expr
+    body: Block
+    carries: tuple[Carry, ...] = ()
+    proceed: Expr = TRUE
+    # Iterations can run in any order, apart from the carries and stores that combine.
+    independent: bool = False
+    obstacle: str = ""
+    # The other loops and whole-array operations that were fused into this one.
+    fused: tuple[Location, ...] = ()
+    # Iteration k of a float sum goes to partial sum k % partials. 0 leaves the choice open.
+    partials: int = 0
+    # Set by lowering, from the schedule.
+    lanes: int = 1
+    vectors: int = 1
+    masked: bool = False
+    parallel: bool = False
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.count, *(carry.initial for carry in self.carries))
+
+    @property
+    def defines(self) -> tuple[Var, ...]:
+        return tuple(carry.result for carry in self.carries)
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+
+class Program(NamedTuple):
+    name: str
+    parameters: tuple[Var, ...]
+    body: Block
+    assumptions: Assumptions
+
+
+def walk(block: Block) -> Iterator[Statement]:
+    """Yield every statement in `block`, each before those inside it."""
+    pending = list(reversed(block.statements))
+    while pending:
+        statement = pending.pop()
+        yield statement
+        for inner in reversed(statement.blocks):
+            pending += reversed(inner.statements)
+
+
+def expressions_in(block: Block) -> Iterator[Expr]:
+    """Yield every expression that `block` reads, once for each place that reads it."""
+    for statement in walk(block):
+        yield from statement.operands
+        for inner in statement.blocks:
+            yield from inner.yields
+        if isinstance(statement, Loop):
+            yield statement.proceed
+    yield from block.yields
+
+
+def identity(combine: ops.Op, type: Type) -> Expr:
+    """Return the value that `combine` leaves every other unchanged with."""
+    if combine in (ops.MINIMUM, ops.SMALLER):
+        return constant(float("inf") if type.is_float else type.high, type)
+    if combine in (ops.MAXIMUM, ops.LARGER):
+        return constant(float("-inf") if type.is_float else type.low, type)
+    return constant({ops.ADD: -0.0, ops.MULTIPLY: 1, ops.AND: -1, ops.OR: 0, ops.XOR: 0}[combine], type)
+
+
+def surely_apart(a: Expr, b: Expr) -> bool:
+    """Whether two memories are known not to overlap, by their roles alone."""
+    roles = {getattr(a, "role", "joined"), getattr(b, "role", "joined")}
+    return a is not b and "joined" not in roles and roles != {"shared"}

@@ -1,0 +1,50 @@
+"""Schedules: plain data that says how each loop runs, and the machine that they are made for."""
+
+from typing import NamedTuple
+
+from hotloop.ir.program import Block, Loop, walk
+
+
+class Machine(NamedTuple):
+    """`family` is "avx512", "avx2", "sse2" or "neon"."""
+
+    triple: str
+    cpu: str
+    features: str
+    family: str
+
+    @property
+    def vector_bytes(self) -> int:
+        return {"avx512": 64, "avx2": 32}.get(self.family, 16)
+
+    @property
+    def registers(self) -> int:
+        return 32 if self.family in ("avx512", "neon") else 16
+
+    @property
+    def has_masks(self) -> bool:
+        return self.family == "avx512"
+
+    @property
+    def has_fma(self) -> bool:
+        return self.family != "sse2"
+
+
+class LoopPlan(NamedTuple):
+    """How one loop runs. An iteration of the emitted loop does `lanes * vectors` of the program's."""
+
+    threads: bool = False
+    lanes: int = 1
+    vectors: int = 1
+    # One body under a mask, rather than an unmasked body and a second one for the ragged end.
+    masked: bool = False
+    # Why there are no lanes.
+    remark: str = ""
+
+
+# One plan for each loop, in the order of `loops_of`.
+Schedule = tuple[LoopPlan, ...]
+
+
+def loops_of(block: Block) -> list[Loop]:
+    return [statement for statement in walk(block) if isinstance(statement, Loop)]

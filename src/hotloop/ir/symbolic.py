@@ -1,0 +1,287 @@
+"""Reasoning about integers: constant intervals, symbolic proofs, and guards on a call's inputs."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from hotloop.ir import ops
+from hotloop.ir.expr import (
+    ONE,
+    TRUE,
+    ZERO,
+    Expr,
+    Var,
+    cast,
+    constant,
+    evaluate,
+    from_terms,
+    postorder,
+    product,
+    terms_of,
+)
+from hotloop.ir.types import BOOL, INDEX, INT128
+
+Interval = tuple[int, int]
+# No address space holds more elements.
+LARGEST_EXTENT = 2**48
+
+
+def interval(root: Expr, known: dict[Expr, Interval] | None = None) -> Interval:
+    """Return constant bounds of an integer. With `known`, start from those bounds and cache nothing."""
+    if known is not None:
+        for node in postorder((root,), known):
+            known[node] = _interval(node, lambda operand: interval(operand, known))
+        return known[root]
+    pending = [root]
+    while root.interval is None:
+        node = pending[-1]
+        missing = [x for x in node.operands if x.interval is None and not x.type.is_float]
+        if missing:
+            pending += missing
+        else:
+            pending.pop().interval = _interval(node, interval)
+    return root.interval
+
+
+def _interval(node: Expr, of: Callable[[Expr], Interval]) -> Interval:
+    op, type = node.op, node.type
+    whole = type.low, type.high
+    if type.is_float or op.compares:
+        return whole
+    if op is ops.CONSTANT:
+        return node.value, node.value
+    if isinstance(node, Var):
+        return (type.low if node.low is None else of(node.low)[0], type.high if node.high is None else of(node.high)[1])
+    if node.operands and node.operands[-1].type.is_float:
+        return whole
+    parts = [of(operand) for operand in node.operands]
+    if op is ops.SUM:
+        weights, offset = node.value
+        scaled = [sorted((w * low, w * high)) for w, (low, high) in zip(weights, parts, strict=True)]
+        # Not clamped to 64 bits: proofs subtract one index from another.
+        return offset + sum(low for low, _ in scaled), offset + sum(high for _, high in scaled)
+    if op is not ops.MULTIPLY or type is not INDEX:
+        # Whatever is computed from an index sees only its 64 bits.
+        parts = [_clamp(part, operand) for part, operand in zip(parts, node.operands, strict=True)]
+    low, high = _combine(op, parts) or whole
+    exact = type is INDEX and op is ops.MULTIPLY
+    return (low, high) if exact or (type.low <= low and high <= type.high) else whole
+
+
+def _clamp(bounds: Interval, expr: Expr) -> Interval:
+    return max(bounds[0], expr.type.low), min(bounds[1], expr.type.high)
+
+
+def _combine(op: ops.Op, parts: list[Interval]) -> Interval | None:
+    (a, b), (c, d) = parts[0], parts[-1]
+    match op:
+        case ops.MULTIPLY:
+            for c, d in parts[1:]:
+                corners = a * c, a * d, b * c, b * d
+                a, b = min(corners), max(corners)
+            return a, b
+        case ops.ADD:
+            return a + c, b + d
+        case ops.SUBTRACT:
+            return a - d, b - c
+        case ops.NEGATE:
+            return -b, -a
+        case ops.ABSOLUTE:
+            return 0, max(-a, b)
+        case ops.MINIMUM:
+            return min(a, c), min(b, d)
+        case ops.MAXIMUM:
+            return max(a, c), max(b, d)
+        case ops.SELECT:
+            return min(parts[1][0], c), max(parts[1][1], d)
+        case ops.CAST | ops.EXACT_CAST:
+            return a, b
+        case ops.FLOOR_DIVIDE if c > 0:
+            return min(a // c, a // d), max(b // c, b // d)
+        case ops.FLOOR_DIVIDE if c == 0:
+            return min(a, 0), max(b, 0)
+        case ops.REMAINDER:
+            return min(c + 1, 0), max(d - 1, 0)
+        case ops.AND if a >= 0 or c >= 0:
+            return 0, min(high for low, high in parts if low >= 0)
+        case ops.OR | ops.XOR if a >= 0 and c >= 0:
+            return 0, (1 << max(b, d).bit_length()) - 1
+        case ops.SHIFT_RIGHT:
+            return (a >> c, b >> c) if c == d >= 0 else (min(a, 0), max(b, 0))
+    return None
+
+
+class Assumptions:
+    """The inputs of the call that is being compiled, and the guards that the code relies on.
+
+    Asking whether a condition on the inputs holds makes the answer a guard. So a variant's code
+    is a function of the call alone, never of the calls before it.
+    """
+
+    def __init__(self) -> None:
+        self.examples: dict[Expr, Any] = {}
+        self.inputs: set[Var] = set()
+        self._guards: dict[Expr, None] = {}
+        self._least_offsets: dict[Expr, int] = {}
+
+    def declare(self, variable: Var, example: Any) -> None:
+        self.inputs.add(variable)
+        self.examples[variable] = example
+
+    def forget_guards(self) -> None:
+        self._guards.clear()
+        self._least_offsets.clear()
+
+    def knows(self, expr: Expr) -> bool:
+        """Whether the inputs alone give `expr`, by operations that the entry rounds as Python does."""
+        return expr.variables <= self.inputs and not any(x.op.elementary for x in postorder((expr,), self.examples))
+
+    def example(self, expr: Expr) -> Any:
+        return evaluate(expr, self.examples)
+
+    def decide(self, condition: Expr) -> bool:
+        holds = bool(self.example(condition))
+        if not condition.is_constant:
+            self._guards[condition if holds else ~condition] = None
+        return holds
+
+    def decide_sign(self, index: Expr) -> bool:
+        """Whether index >= 0. Of the guards that differ only by a constant, the strongest is kept."""
+        terms, offset = terms_of(index)
+        holds = sum(factor * self.example(atom) for atom, factor in terms.items()) + offset >= 0
+        if not holds:
+            terms, offset = {atom: -factor for atom, factor in terms.items()}, -offset - 1
+        key = from_terms(terms, 0)
+        self._least_offsets[key] = min(offset, self._least_offsets.get(key, offset))
+        return bool(holds)
+
+    def guards(self) -> list[Expr]:
+        signs = [widen(key, offset) >= 0 for key, offset in self._least_offsets.items()]
+        return [guard for guard in (*self._guards, *signs) if guard is not TRUE]
+
+
+def widen(index: Expr, extra: int = 0) -> Expr:
+    """Return index + extra in 128 bits, where its top-level sum cannot overflow."""
+    terms, offset = terms_of(index)
+    return sum((cast(atom, INT128) * factor for atom, factor in terms.items()), constant(offset + extra, INT128))
+
+
+def facts_from(condition: Expr) -> list[Expr]:
+    """Return indices that are at least zero wherever `condition` holds."""
+    match condition:
+        case Expr(ops.AND, (a, b)):
+            return facts_from(a) + facts_from(b)
+        case Expr(ops.NOT, (Expr(ops.OR, (a, b)),)):
+            return facts_from(~a) + facts_from(~b)
+        case Expr(ops.LESS | ops.LESS_EQUAL | ops.EQUAL | ops.NOT_EQUAL, (a, b)) if INDEX.holds(a.type):
+            gap = cast(b, INDEX) - cast(a, INDEX)
+            if condition.op is ops.NOT_EQUAL:
+                return [side - 1 for side in (gap, -gap) if Prover().nonnegative(side)]
+            return [gap - 1] if condition.op is ops.LESS else [gap] if condition.op is ops.LESS_EQUAL else [gap, -gap]
+    return []
+
+
+class Prover:
+    """Shows that indices are at least zero, by replacing their atoms with bounds, innermost first.
+
+    What is left over on the inputs alone goes to `assumptions`, if given.
+    """
+
+    STEPS = 200
+
+    def __init__(self, facts: Sequence[Expr] = (), assumptions: Assumptions | None = None) -> None:
+        self.facts, self.assumptions = facts[-24:], assumptions
+        self.steps = 0
+
+    def nonnegative(self, index: Expr) -> bool:
+        for assumptions in (None, self.assumptions)[: 2 if self.assumptions else 1]:
+            self.steps = self.STEPS
+            if self._prove(index, self.facts, assumptions):
+                return True
+        return False
+
+    def holds(self, condition: Expr) -> bool:
+        match condition:
+            case Expr(ops.CONSTANT):
+                return bool(condition.value)
+            case Expr(ops.AND, (a, b)) if a.type is BOOL:
+                return self.holds(a) and self.holds(b)
+            case Expr(ops.OR, (a, b)) if a.type is BOOL:
+                return self.holds(a) or self.holds(b)
+            case Expr(ops.WITHIN, (position, extent)):
+                return self.nonnegative(extent - position - 1) and self.nonnegative(position + extent)
+            case Expr(ops.NOT_EQUAL, (a, b)) if INDEX.holds(a.type):
+                a, b = cast(a, INDEX), cast(b, INDEX)
+                return self.nonnegative(a - b - 1) or self.nonnegative(b - a - 1)
+            case Expr(ops.LESS | ops.LESS_EQUAL | ops.EQUAL, (a, _)) if INDEX.holds(a.type):
+                return all(map(self.nonnegative, facts_from(condition)))
+        return False
+
+    def _prove(self, index: Expr, facts: Sequence[Expr], assumptions: Assumptions | None) -> bool:
+        low, high = interval(index)
+        self.steps -= 1
+        if low >= 0 or high < 0 or self.steps < 0:
+            return low >= 0
+        if assumptions and assumptions.knows(index):
+            return assumptions.decide_sign(index)
+        terms, _ = terms_of(index)
+        inputs = assumptions.inputs if assumptions else set()
+        atom = max(terms, key=lambda atom: (_innermost(atom.variables - inputs), atom.serial))
+        factor = terms[atom]
+        for position, fact in enumerate(facts):
+            weight = terms_of(fact)[0].get(atom, 0)
+            if weight * factor > 0:
+                rest = index * abs(weight) - fact * abs(factor)
+                if self._prove(rest, [*facts[:position], *facts[position + 1 :]], assumptions):
+                    return True
+        rest = index - atom * factor
+        if atom.op is ops.FLOOR_DIVIDE and atom.operands[1].is_constant and (divisor := atom.operands[1].value) > 0:
+            bound = atom.operands[0] - (divisor - 1 if factor > 0 else 0)
+            return self._prove(rest * divisor + bound * factor + (divisor - 1), facts, assumptions)
+        quantifier, bounds = self._bounds(atom, factor < 0, facts, assumptions)
+        return quantifier(self._prove(rest + bound * factor, facts, assumptions) for bound in bounds)
+
+    def _bounds(
+        self, atom: Expr, upper: bool, facts: Sequence[Expr], assumptions: Assumptions | None
+    ) -> tuple[Callable[[Iterable[bool]], bool], Sequence[Expr]]:
+        """Return what may stand in for `atom`, and whether the proof must work for any or all of them."""
+        match atom:
+            case Var() if (bound := atom.high if upper else atom.low) is not None:
+                return any, [bound]
+            case Expr(ops.MINIMUM | ops.MAXIMUM, operands):
+                return any if upper == (atom.op is ops.MINIMUM) else all, operands
+            case Expr(ops.SELECT, (_, a, b)):
+                return all, [a, b]
+            case Expr(ops.WRAP, (position, extent)) if self._prove(extent, facts, None):
+                within = all(self._prove(x, facts, assumptions) for x in (position + extent, extent - position - 1))
+                return any, [extent - ONE if upper else ZERO] if within else []
+            case Expr(ops.REMAINDER, (_, divisor)) if self._prove(divisor - 1, facts, assumptions):
+                return any, [divisor - ONE if upper else ZERO]
+            case Expr(ops.MULTIPLY, operands):
+                *others, inner = sorted(operands, key=lambda factor: _innermost(factor.variables))
+                scale = product(others)
+                if self._prove(scale, facts, assumptions):
+                    quantifier, bounds = self._bounds(inner, upper, facts, assumptions)
+                    return quantifier, [bound * scale for bound in bounds]
+        limit = interval(atom)[upper]
+        return any, [constant(limit)] if abs(limit) < 2**62 else []
+
+
+def _innermost(variables: frozenset[Var]) -> int:
+    return max((variable.serial for variable in variables), default=-1)
+
+
+def slope(index: Expr, variable: Var, varying: frozenset[Var] | set[Var]) -> Expr | None:
+    """Return how much `index` grows with `variable`, if it is affine in it and has nothing else `varying`."""
+    total = ZERO
+    for atom, factor in terms_of(index)[0].items():
+        if atom.variables.isdisjoint(varying):
+            continue
+        others = list(atom.operands) if atom.op is ops.MULTIPLY else [atom]
+        if variable not in others:
+            return None
+        others.remove(variable)
+        scale = product(others)
+        if not scale.variables.isdisjoint(varying):
+            return None
+        total += scale * factor
+    return total

@@ -1,0 +1,74 @@
+"""Applying a schedule."""
+
+from dataclasses import replace
+
+from hotloop.ir.expr import Expr
+from hotloop.ir.program import Allocate, Block, Loop, Program, Statement
+from hotloop.ir.rewriter import Rewriter, transform, with_blocks
+from hotloop.ir.schedule import Machine, Schedule, loops_of
+from hotloop.ir.summary import summarize
+from hotloop.ir.symbolic import LARGEST_EXTENT, interval
+from hotloop.lower.math.expand import expand
+from hotloop.lower.tasks import THREADS, in_blocks, in_tasks
+from hotloop.optimize.promote import escaping_memory
+from hotloop.schedule.greedy import greedy_schedule
+
+
+def lower(program: Program, schedule: Schedule, machine: Machine) -> Program:
+    body = transform(_apply(program.body, schedule, machine), _hoist_scratch)
+    return program._replace(body=_Inliner(machine).block(body), parameters=(*program.parameters, THREADS))
+
+
+def _apply(body: Block, schedule: Schedule, machine: Machine) -> Block:
+    plans = dict(zip(loops_of(body), schedule, strict=True))
+
+    def vectorize(block: Block) -> Block:
+        return _apply(block, greedy_schedule(block, machine, threads=False), machine)
+
+    def scheduled(block: Block) -> Block:
+        statements: list[Statement] = []
+        for statement in block.statements:
+            new = with_blocks(statement, scheduled)
+            if isinstance(statement, Loop) and isinstance(new, Loop):
+                plan = plans[statement]
+                assert statement.partials in (0, plan.lanes * plan.vectors), "a schedule may not reorder a float sum"
+                new = replace(new, lanes=plan.lanes, vectors=plan.vectors, masked=plan.masked)
+                statements += in_tasks(new, statement, vectorize) if plan.threads else in_blocks(new)
+            else:
+                statements.append(new)
+        return Block(tuple(statements), block.yields)
+
+    return scheduled(body)
+
+
+def _hoist_scratch(loop: Statement) -> list[Statement]:
+    """Allocate once the scratch arrays that every iteration of a loop would allocate alike."""
+    if (
+        not isinstance(loop, Loop)
+        or loop.parallel
+        or not any(isinstance(each, Allocate) for each in loop.body.statements)
+    ):
+        return [loop]
+    inner, escaping = summarize(loop).inner, escaping_memory(loop.body)
+
+    def is_fixed(extent: Expr) -> bool:
+        return inner.isdisjoint(extent.variables) and 0 <= interval(extent)[0] and interval(extent)[1] <= LARGEST_EXTENT
+
+    hoisted = [
+        each
+        for each in loop.body.statements
+        if isinstance(each, Allocate)
+        and each.memory not in escaping
+        and len(each.order) <= 1
+        and all(map(is_fixed, each.operands))
+    ]
+    body = Block(tuple(each for each in loop.body.statements if each not in hoisted), loop.body.yields)
+    return [*hoisted, replace(loop, body=body)]
+
+
+class _Inliner(Rewriter):
+    """Replaces elementary functions by their formulas."""
+
+    def __init__(self, machine: Machine) -> None:
+        super().__init__()
+        self.finish = lambda node: expand(node, machine) if node.op.elementary else node

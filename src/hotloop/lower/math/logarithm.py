@@ -1,0 +1,129 @@
+"""Logarithms, and the inverse hyperbolic functions that are made of them."""
+
+import math
+
+from hotloop.ir.expr import Expr, select
+from hotloop.ir.schedule import Machine
+from hotloop.lower.math import coefficients
+from hotloop.lower.math.floats import (
+    Pair,
+    bias,
+    bits_of,
+    by_format,
+    exact_product,
+    exact_sum,
+    flipped,
+    fma,
+    fraction_bits,
+    from_bits,
+    ordered_sum,
+    pair_constant,
+    pair_product,
+    pair_quotient,
+    pair_sqrt,
+    polynomial,
+    rarely,
+    sign_bit,
+)
+
+
+def split(x: Expr, *, normal: bool = False) -> tuple[Expr, Expr]:
+    """Return k and m with x = 2**k * m, and m within a factor of sqrt(2) of 1. x must be positive and finite."""
+    fraction, offset = fraction_bits(x), x.like(2.0 ** fraction_bits(x) + bias(x))
+    if not normal:
+        tiny = x < 2.0 ** (1 - bias(x))
+        x, offset = select(tiny, x * 2.0**fraction, x), select(tiny, offset + fraction, offset)
+    lowest = bits_of(x.like(math.sqrt(0.5)))
+    moved = bits_of(x) + (bits_of(x.like(1)) - lowest)
+    k = from_bits((moved >> fraction) | bits_of(x.like(2.0**fraction))) - offset
+    return k, from_bits((moved & ((1 << fraction) - 1)) + lowest)
+
+
+def _with_special_cases(x: Expr, usual: Expr) -> Expr:
+    special = select(x.equals(0), -math.inf, select(x < 0, math.nan, x))
+    return rarely(~((x > 0) & (x < math.inf)), special, usual)
+
+
+def _assemble(k: Expr, m: Expr, correction: Expr | None = None) -> Expr:
+    """log(m) = 2 * atanh(s) for s = (m - 1) / (m + 1), written so that the exact m - 1 is its leading term."""
+    high, low = pair_constant(m, coefficients.LN2)
+    f = m - 1
+    s = f / (m + 1)
+    rest = fma(-(s * s), polynomial(s * s, coefficients.LOG[m.type.bits]), f)
+    return fma(k, high, f - fma(s, rest, k * -low if correction is None else fma(k, -low, -correction)))
+
+
+def log(x: Expr, machine: Machine) -> Expr:
+    return _with_special_cases(x, _assemble(*split(x)))
+
+
+def _log_of_pair(x: Pair, doublings: Expr | None = None) -> Expr:
+    k, m = split(x[0], normal=True)
+    return _assemble(k if doublings is None else k + doublings, m, x[1] / x[0])
+
+
+def log1p(x: Expr, machine: Machine) -> Expr:
+    total = exact_sum(x, x.like(1))
+    return select(x.equals(0), x, _with_special_cases(total[0], _log_of_pair(total)))
+
+
+def log_parts(x: Expr, *, precise: bool = False) -> Pair:
+    """Return log(x) as a pair: with about 6 more bits than a float, or with 11 more if `precise`."""
+    k, m = split(x)
+    s = pair_quotient((m - 1, x.like(0)), exact_sum(m, x.like(1)))
+    square, bits = s[0] * s[0], x.type.bits
+    if precise:
+        cube = pair_product(pair_product(s, s), s)
+        high, low = pair_constant(x, coefficients.TWO_THIRDS)
+        factor = ordered_sum(high, fma(square, polynomial(square, coefficients.LOG_PRECISE[bits]), low))
+        rest = pair_product(cube, factor)
+    else:
+        rest = s[0] * square * polynomial(square, coefficients.LOG[bits]), x.like(0)
+    head, tail = ordered_sum(s[0] + s[0], rest[0])
+    octaves = pair_product((k, x.like(0)), pair_constant(x, coefficients.LN2))
+    total, error = ordered_sum(octaves[0], head)
+    return total, error + (octaves[1] + (tail + fma(s[1], 2, rest[1])))
+
+
+def _in_base(x: Expr, table: dict[int, tuple[float, ...]]) -> Expr:
+    high, low = pair_product(log_parts(x), pair_constant(x, table))
+    return _with_special_cases(x, high + low)
+
+
+def log2(x: Expr, machine: Machine) -> Expr:
+    return _in_base(x, coefficients.LOG2_E)
+
+
+def log10(x: Expr, machine: Machine) -> Expr:
+    return _in_base(x, coefficients.LOG10_E)
+
+
+def _log_of_sum_with_root(x: Expr, one: float) -> Expr:
+    """Return log(x + sqrt(x*x + one)), which is log(2 * x) once the square would swamp the one."""
+    square = exact_product(x, x)
+    high, low = exact_sum(square[0], x.like(one))
+    root = pair_sqrt(ordered_sum(high, low + square[1]))
+    total, error = exact_sum(root[0], x)
+    huge = x > by_format(x, 2.0**13, 2.0**28)
+    pair = select(huge, x, total), select(huge, 0, error + root[1])
+    return select(x < math.inf, _log_of_pair(pair, select(huge, x.like(1), 0)), x)
+
+
+def _is_tiny(x: Expr) -> Expr:
+    """Whether x**3 is lost beside x."""
+    return abs(x) < by_format(x, 2.0**-13, 2.0**-28)
+
+
+def arcsinh(x: Expr, machine: Machine) -> Expr:
+    return select(_is_tiny(x), x, flipped(_log_of_sum_with_root(abs(x), 1), sign_bit(x)))
+
+
+def arccosh(x: Expr, machine: Machine) -> Expr:
+    return select(x < 1, math.nan, _log_of_sum_with_root(x, -1))
+
+
+def arctanh(x: Expr, machine: Machine) -> Expr:
+    size, one = abs(x), x.like(1)
+    usual = _log_of_pair(pair_quotient(ordered_sum(one, size), ordered_sum(one, -size))) * 0.5
+    result = select(size < 1, usual, select(size.equals(1), x.like(math.inf), math.nan))
+    return select(_is_tiny(x), x, flipped(result, sign_bit(x)))

@@ -1,0 +1,120 @@
+"""Powers, roots, `hypot` and `fmod`."""
+
+import math
+
+from hotloop.ir import ops
+from hotloop.ir.expr import Expr, cast, make, select
+from hotloop.ir.schedule import Machine
+from hotloop.ir.types import FLOAT64
+from hotloop.lower.math import coefficients
+from hotloop.lower.math.exponential import clamped, exp, exp_parts
+from hotloop.lower.math.floats import (
+    Pair,
+    bias,
+    by_format,
+    exact_product,
+    flipped,
+    fma,
+    fraction_bits,
+    library,
+    pair_product,
+    polynomial,
+    power_of_two,
+    rarely,
+    scale,
+    sign_bit,
+    sqrt,
+)
+from hotloop.lower.math.logarithm import log, log_parts, split
+
+
+def power(x: Expr, y: Expr, machine: Machine) -> Expr:
+    size = abs(x)
+    if x.type is FLOAT64:
+        high, low = log_parts(size, precise=True)
+        ordinary = (size > 0) & (size < math.inf)
+        high = select(ordinary, high, select(size.equals(0), -math.inf, size))
+        high, low = pair_product((high, low), (y, x.like(0)))
+        n, (head, tail) = exp_parts(clamped(high), select(abs(high) < 760, low, 0))
+        result = scale(head + tail, n, machine)
+    else:
+        result = cast(exp(cast(y, FLOAT64) * log(cast(size, FLOAT64), machine), machine), x.type)
+    result = select(y.equals(0) | x.equals(1), 1, result)
+    fractional, odd = make(ops.FLOOR, y) < y, (y * 0.5 - make(ops.FLOOR, y * 0.5)).equals(0.5) & (abs(y) >= 1)
+    negative = select(x.equals(-1) & abs(y).equals(math.inf), 1, select(odd, -result, result))
+    result = rarely(
+        sign_bit(x).differs(0), select(fractional & (x < 0) & (size < math.inf), math.nan, negative), result
+    )
+    # A square is exact, so an exponent that turns out to be 2 must give it too.
+    return rarely(y.differs(2), result, x * x)
+
+
+def _whole_power(x: Expr, exponent: int) -> Expr:
+    if exponent in (3, 4, -2):
+        return {3: x * x * x, 4: (x * x) * (x * x), -2: (1 / x) * (1 / x)}[exponent]
+    # Plain multiplications would gather too many roundings, so each one's error is carried along.
+    base: Pair = (x, x.like(0)) if exponent > 0 else (1 / x, fma(-(1 / x), x, 1) * (1 / x))
+    result = base
+    for bit in f"{abs(exponent):b}"[1:]:
+        result = pair_product(result, result)
+        result = pair_product(result, base) if bit == "1" else result
+    return select(abs(result[1]) < abs(result[0]), result[0] + result[1], result[0])
+
+
+def fixed_power(x: Expr, exponent: float, machine: Machine) -> Expr:
+    """Within 4 ULP, for a whole exponent or a half one under 3."""
+    if exponent % 1 == 0:
+        return _whole_power(x, int(exponent))
+    # A power is +0 at -0 and +inf at -inf, where a square root is not.
+    size = select(x.equals(-math.inf), math.inf, x + 0.0)
+    root, whole = sqrt(size), int(abs(exponent))
+    if exponent > 0:
+        return (root, size * root, size * root * size)[whole]
+    careful = (1 / root, 1 / size / root, 1 / root / size / size)[whole]
+    if whole > 1:
+        return careful
+    if machine.family == "avx512":
+        # With e = 1 - x * estimate**2, the result is estimate**n * (1 - e)**exponent. A short series gives that.
+        estimate = make(ops.RSQRT_ESTIMATE, x)
+        square = estimate * estimate
+        error = fma(-x, square, 1)
+        if x.type is not FLOAT64:
+            error = fma(-x, exact_product(estimate, estimate)[1], error)
+        series = [math.prod((j - exponent) / (j + 1) for j in range(k)) for k in range(1, int(by_format(x, 3, 5)))]
+        usual = fma(estimate * error, polynomial(error, series), estimate)
+        return rarely(~(abs(error) < 2.0**-12), careful, usual * square) if whole else careful
+    limit = 2.0 ** (bias(x) // 2)
+    return rarely(~((x > 1 / limit) & (x < limit)), careful, 1 / (x * sqrt(x))) if whole else careful
+
+
+def cbrt(x: Expr, machine: Machine) -> Expr:
+    size = abs(x)
+    k, m = split(size)
+    thirds = make(ops.RINT, k * (1 / 3))
+    left = fma(thirds, -3, k)
+    guess = polynomial(m, coefficients.CBRT[x.type.bits])
+    guess *= select(left > 0, 2 ** (1 / 3), select(left < 0, x.like(2 ** (-1 / 3)), 1))
+    square = exact_product(guess, guess)
+    excess = fma(square[1], guess, fma(square[0], guess, -(m * power_of_two(left))))
+    root = (guess - excess / (square[0] * 3)) * power_of_two(thirds)
+    return select((size > 0) & (size < math.inf), flipped(root, sign_bit(x)), x)
+
+
+def hypot(x: Expr, y: Expr, machine: Machine) -> Expr:
+    a, b = abs(x), abs(y)
+    large, small = select(a < b, b, a), select(a < b, a, b)
+    limit, shift = by_format(x, 2.0**50, 2.0**480), by_format(x, 2.0**90, 2.0**600)
+    factor = select(large > limit, 1 / shift, select(large < 1 / limit, x.like(shift), 1))
+    scaled = sqrt(fma(large * factor, large * factor, (small * factor) * (small * factor))) / factor
+    extreme = select(a.equals(math.inf) | b.equals(math.inf), math.inf, scaled)
+    usual = sqrt(fma(large, large, small * small))
+    return rarely(~((usual < limit) & (usual > 1 / limit)), extreme, usual)
+
+
+def fmod(x: Expr, y: Expr, machine: Machine) -> Expr:
+    a, b = abs(x), abs(y)
+    quotient = make(ops.TRUNC, a / b)
+    # The remainder is exact. The quotient is one too large if the division rounded up to a whole number.
+    rest = fma(-quotient, b, a)
+    usual = flipped(select(rest < 0, rest + b, rest), sign_bit(x))
+    return rarely((quotient >= 2.0 ** fraction_bits(x)) | b.equals(math.inf), library("fmod", x, y), usual)

@@ -1,0 +1,1 @@
+"""Program to program: simplifying, finding independent loops, fusing, and fixing the numerics."""

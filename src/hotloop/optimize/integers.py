@@ -1,0 +1,54 @@
+"""Rewrites of integer expressions that need to know their range."""
+
+from hotloop.ir import ops
+from hotloop.ir.expr import FALSE, TRUE, Expr, cast, make, select
+from hotloop.ir.symbolic import Prover, interval
+from hotloop.ir.types import INDEX, SIGNED
+
+_LIFTED = (ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.NEGATE, ops.MINIMUM, ops.MAXIMUM, ops.FLOOR_DIVIDE, ops.REMAINDER)
+_ORDERS = (ops.LESS, ops.LESS_EQUAL, ops.EQUAL, ops.NOT_EQUAL)
+
+
+def _never_wraps(node: Expr) -> bool:
+    low, high = interval(node)
+    return max(node.type.low, INDEX.low - 1) < low and high < min(node.type.high, INDEX.high + 1)
+
+
+def as_index(node: Expr) -> Expr:
+    """Return an integer as an index, redoing as index arithmetic the steps that provably never wrap."""
+    if node.type.bits >= 64 and node.type is not INDEX and node.op in (*_LIFTED, ops.SELECT):
+        ordered = node.op in (ops.MINIMUM, ops.MAXIMUM, ops.SELECT) and INDEX.holds(node.type)
+        operands = node.operands[-2:]
+        if ordered or (_never_wraps(node) and all(INDEX.holds(x.type) or _never_wraps(x) for x in operands)):
+            lifted = [as_index(operand) for operand in operands]
+            return select(node.operands[0], *lifted) if node.op is ops.SELECT else make(node.op, *lifted)
+    return cast(node, INDEX)
+
+
+def simplify_integer(node: Expr, prover: Prover, assuming: Prover) -> Expr:
+    """`assuming` may add guards, and is asked only where the answer makes a loop faster."""
+    op, operands = node.op, node.operands
+    if op is ops.CAST and node.type is INDEX and operands[0].type.is_integer:
+        return as_index(operands[0])
+    if op is ops.FITS:
+        half, (low, high) = SIGNED[operands[0].type.bits // 2], interval(operands[0])
+        return TRUE if half.low <= low and high <= half.high else node
+    if op is ops.WRAP:
+        if assuming.nonnegative(operands[0]):
+            return operands[0]
+        return operands[0] + operands[1] if prover.nonnegative(-1 - operands[0]) else node
+    if op in _ORDERS and operands[0].type.is_integer:
+        if operands[0].type.bits > 64 and all(map(_never_wraps, operands)):
+            return make(op, *map(as_index, operands))
+        return TRUE if prover.holds(node) else FALSE if prover.holds(~node) else node
+    if node.type is INDEX and op in (ops.MINIMUM, ops.MAXIMUM):
+        for smaller, larger in (operands, operands[::-1]):
+            if prover.nonnegative(larger - smaller):
+                return smaller if op is ops.MINIMUM else larger
+    if node.type is INDEX and op is ops.REMAINDER:
+        # Periodic neighbours, as in (i + 1) % n, are at most one period out.
+        value, period = operands
+        for shifted in (value, value - period):
+            if prover.holds(make(ops.WITHIN, shifted, period)):
+                return simplify_integer(make(ops.WRAP, shifted, period), prover, prover)
+    return node

@@ -1,0 +1,56 @@
+"""The optimizer, as a list of passes."""
+
+from collections.abc import Callable
+
+from hotloop.ir.program import Program
+from hotloop.ir.schedule import Machine
+from hotloop.optimize.dead import drop_dead
+from hotloop.optimize.dependence import find_independent_loops
+from hotloop.optimize.fma import fuse_multiply_adds
+from hotloop.optimize.fuse import fuse
+from hotloop.optimize.promote import promote
+from hotloop.optimize.simplify import simplify
+from hotloop.optimize.sink import sink_time_loops
+from hotloop.optimize.speculate import keep_errors_in_order, speculate
+
+Pass = Callable[[Program], Program]
+
+
+def drop_dead_code(program: Program) -> Program:
+    return program._replace(body=drop_dead(program.body))
+
+
+def run_in_order(program: Program) -> Program:
+    return program._replace(body=keep_errors_in_order(program.body))
+
+
+def fuse_around_time_loops(program: Program) -> Program:
+    """Sink time loops and fuse, again while that brings an outer time loop within reach."""
+    while True:
+        sunk = sink_time_loops(program)
+        if sunk.body == program.body:
+            return program
+        program = drop_dead_code(simplify(fuse(sunk)))
+
+
+def passes_for(machine: Machine, *, in_order: bool = False) -> list[Pass]:
+    """`in_order` is for a call whose attempt failed: nothing moves, so the first error is the one that Python meets."""
+    if in_order:
+        return [simplify, drop_dead_code, run_in_order]
+    return [
+        drop_dead_code,
+        simplify,
+        drop_dead_code,
+        promote,
+        find_independent_loops,
+        fuse,
+        simplify,
+        drop_dead_code,
+        fuse_around_time_loops,
+        promote,
+        simplify,
+        drop_dead_code,
+        find_independent_loops,
+        *[fuse_multiply_adds] * machine.has_fma,
+        speculate,
+    ]

@@ -1,0 +1,181 @@
+"""One forward walk that does the local optimizations, each of which feeds the others.
+
+It removes checks that are proven or guarded, reuses loaded and stored values, drops overwritten
+stores, unrolls short loops, turns cheap branches into selects, and finds closed forms of counters.
+No result changes by a single bit.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hotloop.ir import ops
+from hotloop.ir.expr import FALSE, TRUE, UNBOUNDED, Expr, Var, constant, maximum, select, substitute
+from hotloop.ir.program import Block, Branch, Check, Load, Loop, Program, Statement, Store
+from hotloop.ir.rewriter import Rewriter
+from hotloop.ir.summary import is_cheap, summarize
+from hotloop.ir.symbolic import Assumptions, Prover, facts_from, slope
+from hotloop.ir.types import BOOL, INDEX, MEMORY
+from hotloop.ir.aliases import role
+from hotloop.optimize.counters import counter_bounds
+from hotloop.optimize.forwarding import CellMap
+from hotloop.optimize.induction import closed_form
+from hotloop.optimize.integers import simplify_integer
+
+_MOST_UNROLLED_ITERATIONS = 8
+_MOST_UNROLLED_STATEMENTS = 400
+
+
+def simplify(program: Program) -> Program:
+    return program._replace(body=_Simplifier(program.assumptions, counter_bounds(program.body)).block(program.body))
+
+
+class _Simplifier(Rewriter):
+    def __init__(self, assumptions: Assumptions, bounds: dict[Var, tuple[Expr, Expr]]) -> None:
+        super().__init__()
+        self.assumptions, self.bounds = assumptions, bounds
+        self.facts: list[Expr] = []
+        self.decided: dict[Expr, Expr] = {}
+        self.held = CellMap[Expr]()
+        self.unread = CellMap[Store]()
+        self.overwritten: set[Statement] = set()
+        self.loop_depth = 0
+        # What the next block may take for granted.
+        self.given = TRUE
+
+    def prover(self, *, assuming: bool = False) -> Prover:
+        return Prover(self.facts, self.assumptions if assuming and self.loop_depth else None)
+
+    def finish(self, node: Expr) -> Expr:  # type: ignore[override]
+        if node.type.is_float or not node.operands or node.op is ops.SUM or node.op is ops.BUFFER:
+            return node
+        if node in self.decided:
+            return self.decided[node]
+        return simplify_integer(node, self.prover(), self.prover(assuming=True))
+
+    def define(self, variable: Var) -> Var:
+        new = super().define(variable)
+        new.low, new.high = self.bounds.get(variable, (new.low, new.high))
+        return new
+
+    def learn(self, condition: Expr) -> None:
+        self.decided[condition], self.decided[~condition] = TRUE, FALSE
+        self.facts = self.facts + facts_from(condition)
+
+    def block(self, block: Block, extra: Sequence[Expr] = ()) -> Block:
+        saved, decided = (self.facts, self.held, self.unread), len(self.decided)
+        self.held, self.unread = self.held.copy(), CellMap()
+        if self.given is not TRUE:
+            self.learn(self.given)
+            self.given = TRUE
+        statements, yields = super().block(block, extra)
+        self.facts, self.held, self.unread = saved
+        while len(self.decided) > decided:
+            self.decided.popitem()
+        return Block(tuple(each for each in statements if each not in self.overwritten), yields)
+
+    def load(self, load: Load) -> None:
+        cell = self.cell(load)
+        value = self.held.get(cell)
+        if value is None:
+            value = self.define(load.result)
+            self.output.append(Load(load.at, value, *cell))
+            self.held.set(cell, value)
+            self.unread.forget_overlapping(cell)
+        self.memo[load.result] = value
+
+    def store(self, store: Store) -> None:
+        cell, value = self.cell(store), self.expr(store.value)
+        if not store.combine and self.held.get(cell) is value:
+            return
+        new = Store(store.at, *cell, value, store.combine)
+        self.output.append(new)
+        self.held.forget_overlapping(cell)
+        if store.combine:
+            self.unread.forget_overlapping(cell)
+            return
+        if earlier := self.unread.get(cell):
+            self.overwritten.add(earlier)
+        self.held.set(cell, value)
+        self.unread.set(cell, new)
+
+    def emit(self, statement: Statement) -> None:
+        summary = summarize(statement)
+        self.output.append(statement)
+        self.held.forget(summary.written)
+        self.unread.forget(summary.accesses)
+        if summary.raises:
+            self.unread.forget([each for each in self.unread.groups if each is not None and role(each) != "fresh"])
+            self.unread.groups.pop(None, None)
+
+    def check(self, check: Check) -> None:
+        self.require(replace(check, condition=self.expr(check.condition), values=self.exprs(check.values)))
+
+    def require(self, check: Check) -> None:
+        condition = self.decided.get(check.condition, check.condition)
+        if self.prover(assuming=True).holds(condition):
+            return
+        if self.loop_depth and self.assumptions.knows(condition) and self.assumptions.decide(condition):
+            return
+        self.emit(check)
+        if condition is not FALSE:
+            self.learn(condition)
+
+    def take(self, block: Block, results: Sequence[Var]) -> None:
+        self.memo.update(zip(results, self.inline(block), strict=True))
+
+    def branch(self, branch: Branch) -> None:
+        if branch.condition is None:
+            then, otherwise = self.block(branch.then), self.block(branch.otherwise)
+            self.emit(Branch(branch.at, None, then, otherwise, tuple(map(self.define, branch.results))))
+            return
+        condition = self.expr(branch.condition)
+        condition = self.decided.get(condition, condition)
+        if condition.is_constant:
+            self.take(branch.then if condition.value else branch.otherwise, branch.results)
+            return
+        start, sides = Var("start", BOOL).serial, []
+        for block, self.given in zip(branch.blocks, (condition, ~condition), strict=True):  # noqa: B020
+            sides.append(self.block(block))
+        then, otherwise = sides
+        match then, otherwise:
+            case Block((Check(condition=inner) as check,), ()), Block((), ()) if not check.values or inner is FALSE:
+                self.require(replace(check, condition=~condition | inner))
+                return
+        inner_variables = {each for side in sides for statement in side.statements for each in statement.defines}
+        kept = []
+        for result, a, b in zip(branch.results, then.yields, otherwise.yields, strict=True):
+            outside = inner_variables.isdisjoint(a.variables | b.variables)
+            if outside and (a is b or (a.type is not MEMORY and is_cheap((a, b), start))):
+                self.memo[result] = select(condition, a, b)
+            else:
+                kept.append((self.define(result), a, b))
+        if kept or then.statements or otherwise.statements:
+            results, first, second = zip(*kept, strict=True) if kept else ((), (), ())
+            self.emit(
+                Branch(branch.at, condition, then._replace(yields=first), otherwise._replace(yields=second), results)
+            )
+
+    def loop(self, loop: Loop) -> None:
+        count, summary = self.expr(loop.count), summarize(loop)
+        if count.is_constant and (count.value <= 1 or (loop.proceed is TRUE and _is_short(count.value, summary.size))):
+            values = self.exprs([carry.initial for carry in loop.carries])
+            for position in range(count.value):
+                with self.scope():
+                    self.memo[loop.counter] = constant(position)
+                    self.memo.update(zip([carry.variable for carry in loop.carries], values, strict=True))
+                    values = self.inline(loop.body)
+            self.memo.update(zip(loop.defines, values, strict=True))
+            return
+        closed = closed_form(loop)
+        if closed is not None:
+            self.take(closed, loop.defines)
+            return
+        self.held.forget(self.memo.get(memory, memory) for memory in summary.written)
+        self.loop_depth += 1
+        new = self.copy_loop(loop, count)
+        self.loop_depth -= 1
+        self.emit(new)
+
+
+def _is_short(count: int, size: int) -> bool:
+    return count <= _MOST_UNROLLED_ITERATIONS and count * size <= _MOST_UNROLLED_STATEMENTS

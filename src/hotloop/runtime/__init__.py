@@ -1,0 +1,1 @@
+"""Kernels, their generated entries, and the native thread and buffer pools."""

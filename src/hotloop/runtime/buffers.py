@@ -1,0 +1,213 @@
+"""The native allocator, which keeps freed buffers for reuse, and makes NumPy arrays of its memory.
+
+A fresh buffer costs a page fault for every page. Results own their data through NumPy's allocator
+handler, so they come back here when the user drops them.
+"""
+
+import sys
+from enum import IntEnum
+
+from hotloop.backends.llvm.abi import Memory
+from hotloop.backends.llvm.text import Module
+from hotloop.runtime import layouts
+from hotloop.runtime.words import Routine, Variable, Word, state
+
+POOL_BYTES = 256 << 20
+_POOL_BUFFERS = 64
+# The C library recycles anything smaller well enough.
+_SMALLEST_POOLED = 16 << 10
+_SMALLEST_IN_HUGE_PAGES = 4 << 20
+_RECORD = 64
+
+
+class Pool(IntEnum):
+    LOCK = 0
+    COUNT = 1
+    BYTES = 2
+    COLOUR = 3
+    # From the least to the most recently freed.
+    BUFFERS = 4
+
+
+POOL_WORDS = Pool.BUFFERS + _POOL_BUFFERS
+
+
+class Objects(IntEnum):
+    """Python objects that the native code needs."""
+
+    ARRAY_TYPE = 0
+    BYTE_DTYPE = 1
+    HANDLER = 2
+
+
+def define(module: Module) -> None:
+    for each in (_take, _allocate, _give_back, _references, _handler, _wrap, _box_array):
+        each(module)
+
+
+def _locked_pool(code: Routine) -> Word:
+    pool = code.address(state(code.module, "buffer_pool", POOL_WORDS))
+    with code.forever() as done:
+        code.branch(pool.atomic(Pool.LOCK, "xchg", 1).equals(0).truth, done)
+        code.yield_processor()
+    return pool
+
+
+def _take(module: Module) -> None:
+    code = Routine(module, "take_from_pool", 2)
+    pool, position = code.parameters
+    place = pool + (position + Pool.BUFFERS) * 8
+    record = place[0]
+    pool[Pool.COUNT] = pool[Pool.COUNT] - 1
+    pool[Pool.BYTES] = pool[Pool.BYTES] - record[Memory.CAPACITY]
+    code.run("memmove", place, place + 8, (pool[Pool.COUNT] - position) * 8)
+    code.end(record)
+
+
+def _allocate(module: Module) -> None:
+    code = Routine(module, "allocate", 1)
+    (size,) = code.parameters
+    record, shift = Variable(code, 0), Variable(code, 0)
+    code.give_if((size < 0) | (size > 2**60), 0)
+    with code.given(size > _SMALLEST_POOLED):
+        pool = _locked_pool(code)
+        position = Variable(code, pool[Pool.COUNT])
+        with code.forever() as done:
+            position.set(position.get() - 1)
+            code.branch((position.get() < 0).truth, done)
+            spare = pool[position.get() + Pool.BUFFERS][Memory.CAPACITY] - size
+            with code.given((spare > -1) & (spare < size // 4)):
+                record.set(code.run("@take_from_pool", pool, position.get()))
+                code.leave(f"br label %{done}")
+        # Large blocks all start at one place in a page, and would compete for the same cache sets.
+        pool[Pool.COLOUR] = (pool[Pool.COLOUR] + 320) % 4096
+        shift.set(pool[Pool.COLOUR])
+        pool.publish(Pool.LOCK, 0)
+    with code.given(record.get().equals(0)):
+        block = code.run("malloc", size + shift.get() + 2 * _RECORD)
+        code.give_if(block.equals(0), 0)
+        fresh = (block + shift.get() + (_RECORD - 1)) & -_RECORD
+        fresh[Memory.DATA], fresh[Memory.CAPACITY], fresh[Memory.BLOCK] = fresh + _RECORD, size, block
+        record.set(fresh)
+        if sys.platform == "linux":
+            with code.given(size > _SMALLEST_IN_HUGE_PAGES):
+                madvise_hugepage = 14
+                code.run("madvise", block & -4096, size, madvise_hugepage, bits=32)
+    result = record.get()
+    result[Memory.REFERENCES], result[Memory.OBJECT], result[Memory.OBJECT_IS_FLAT] = 1, 0, 0
+    code.end(result)
+
+
+def _give_back(module: Module) -> None:
+    code = Routine(module, "give_back", 1)
+    (record,) = code.parameters
+    size = record[Memory.CAPACITY]
+    with code.given((size < _SMALLEST_POOLED + 1) | (size > POOL_BYTES)):
+        code.give(code.run("free", record[Memory.BLOCK]))
+    pool = _locked_pool(code)
+    with code.forever() as done:
+        code.branch(((pool[Pool.COUNT] < _POOL_BUFFERS) & (pool[Pool.BYTES] + size < POOL_BYTES + 1)).truth, done)
+        code.run("free", code.run("@take_from_pool", pool, 0)[Memory.BLOCK])
+    pool[pool[Pool.COUNT] + Pool.BUFFERS] = record
+    pool[Pool.COUNT], pool[Pool.BYTES] = pool[Pool.COUNT] + 1, pool[Pool.BYTES] + size
+    pool.publish(Pool.LOCK, 0)
+    code.end()
+
+
+def _references(module: Module) -> None:
+    code = Routine(module, "retain", 1)
+    (record,) = code.parameters
+    with code.given(record.watch(Memory.REFERENCES)):
+        record.atomic(Memory.REFERENCES, "add", 1)
+    code.end()
+
+    code = Routine(module, "release", 1)
+    (record,) = code.parameters
+    count = record.watch(Memory.REFERENCES)
+    code.give_if(count.equals(0), 0)
+    # The last owner has nobody to race with.
+    with code.given(count > 1):
+        code.give_if(record.atomic(Memory.REFERENCES, "sub", 1) > 1, 0)
+    code.end(code.run("@give_back", record))
+
+    code = Routine(module, "release_all", 2)
+    slots, count = code.parameters
+    with code.each(0, count) as position, code.given(slots[position]):
+        code.run("@release", slots[position])
+    code.end()
+
+
+def _handler(module: Module) -> None:
+    """Define the four functions of a `PyDataMemAllocator`. Each takes a context first."""
+    code = Routine(module, "handler_malloc", 2)
+    record = code.run("@allocate", code.parameters[1])
+    code.give_if(record.equals(0), 0)
+    code.end(record + _RECORD)
+
+    code = Routine(module, "handler_calloc", 3)
+    size = code.parameters[1] * code.parameters[2]
+    data = code.run("@handler_malloc", 0, size)
+    code.give_if(data.equals(0), 0)
+    code.end(code.run("memset", data, 0, size))
+
+    code = Routine(module, "handler_free", 3)
+    with code.given(code.parameters[1]):
+        code.run("@release", code.parameters[1] - _RECORD)
+    code.end()
+
+    code = Routine(module, "handler_realloc", 3)
+    _, old, size = code.parameters
+    data = code.run("@handler_malloc", 0, size)
+    with code.given(data.differs(0) & old.differs(0)):
+        code.run("memmove", data, old, size.at_most((old - _RECORD)[Memory.CAPACITY]))
+        code.run("@handler_free", 0, old, 0)
+    code.end(data)
+
+
+def _wrap(module: Module) -> None:
+    """wrap(dtype, ndim, shape and strides, data, flags, owning record or 0) makes an array."""
+    code = Routine(module, "wrap", 6)
+    dtype, ndim, shape, data, flags, record = code.parameters
+    objects = code.address(state(module, "objects", len(Objects)))
+    code.run("Py_IncRef", dtype)
+    head = [f"i64 {each}" for each in (objects[Objects.ARRAY_TYPE], dtype, ndim, shape, shape + ndim * 8, data)]
+    array = Word(
+        code, code.call("i64", "PyArray_NewFromDescr", *head, f"i32 {code.value(f'trunc i64 {flags} to i32')}", "i64 0")
+    )
+    with code.given(array.differs(0) & record.differs(0)):
+        owning = code.value(f"trunc i64 {array.field(layouts.ARRAY_FLAGS, 32) | layouts.OWNS_DATA} to i32")
+        code.store("i32", owning, array.pointer(layouts.ARRAY_FLAGS))
+        code.run("Py_IncRef", objects[Objects.HANDLER])
+        (array + layouts.ARRAY_HANDLER)[0] = objects[Objects.HANDLER]
+        code.run("@retain", record)
+        record[Memory.OBJECT] = array
+    code.end(array)
+
+
+def _box_array(module: Module) -> None:
+    """box_array(dtype, ndim, fields) gives a result. The fields are those of an array `Result`."""
+    code = Routine(module, "box_array", 3)
+    dtype, ndim, fields = code.parameters
+    record, offset, whole, flags, shape = fields[0], fields[1], fields[2], fields[3] * layouts.WRITEABLE, fields + 32
+    data = record[Memory.DATA]
+    with code.given(record[Memory.OBJECT].equals(0) & whole):
+        code.give(code.run("@wrap", dtype, ndim, shape, data, flags, record))
+    unowned = record[Memory.OBJECT].equals(0)
+    with code.given(unowned):
+        flat = code.words(2)
+        flat[0], flat[1] = record[Memory.CAPACITY], 1
+        objects = code.address(state(module, "objects", len(Objects)))
+        code.give_if(
+            code.run("@wrap", objects[Objects.BYTE_DTYPE], 1, flat, data, layouts.WRITEABLE, record).equals(0), 0
+        )
+        record[Memory.OBJECT_IS_FLAT] = 1
+    owner = record[Memory.OBJECT]
+    with code.given(unowned.equals(0)):
+        code.run("Py_IncRef", owner)
+    code.give_if(whole & record[Memory.OBJECT_IS_FLAT].equals(0), owner)
+    view = code.run("@wrap", dtype, ndim, shape, data + offset, flags, 0)
+    with code.given(view.equals(0)):
+        code.run("Py_DecRef", owner)
+        code.give(0)
+    code.run("PyArray_SetBaseObject", view, owner, bits=32)
+    code.end(view)

@@ -1,0 +1,71 @@
+"""The whole pipeline, from a function and one call's arguments to a variant."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from hotloop.backends.llvm.emitter import emit_program
+from hotloop.backends.llvm.target import Library, compile_object, host_machine
+from hotloop.backends.llvm.text import Module
+from hotloop.frontend.trace import trace
+from hotloop.ir.expr import forget_expressions
+from hotloop.ir.program import Program
+from hotloop.ir.schedule import Machine, Schedule
+from hotloop.lower.lowering import lower
+from hotloop.optimize.pipeline import passes_for
+from hotloop.runtime.dispatcher import Variant
+from hotloop.runtime.entry import emit_entry
+from hotloop.runtime.native import runtime
+from hotloop.schedule.greedy import fix_orders, greedy_schedule
+
+# Called with the name of each step and the program after it.
+Observer = Callable[[str, Program], None]
+
+
+class Translation(NamedTuple):
+    program: Program
+    schedule: Schedule
+    machine: Machine
+    text: str
+    constants: tuple[Any, ...]
+
+
+def translate(
+    function: Any,
+    arguments: tuple[Any, ...],
+    keywords: dict[str, Any],
+    *,
+    in_order: bool = False,
+    machine: Machine | None = None,
+    observe: Observer = lambda name, program: None,
+    reschedule: Callable[[Program, Schedule], Schedule] = lambda program, schedule: schedule,
+) -> Translation:
+    """Call this with the compiler's lock held."""
+    machine = machine or host_machine()
+    try:
+        program, interface = trace(function, arguments, keywords)
+        observe("trace", program)
+        for step in passes_for(machine, in_order=in_order):
+            program = step(program)
+            observe(step.__name__, program)
+        schedule = greedy_schedule(program.body, machine)
+        program = program._replace(body=fix_orders(program.body, schedule))
+        schedule = reschedule(program, schedule)
+        lowered = lower(program, schedule, machine)
+        observe("lower", lowered)
+        module = Module()
+        constants = emit_entry(module, lowered, interface, emit_program(module, lowered, machine), machine)
+        return Translation(program, schedule, machine, module.text(), constants)
+    finally:
+        forget_expressions()
+
+
+@functools.lru_cache(maxsize=128)
+def _library(text: str, machine: Machine) -> Library:
+    """The text holds no address and no captured value, so kernels that are alike share their code."""
+    return Library(compile_object(text, machine), ["entry"], runtime().imports)
+
+
+def load(translation: Translation) -> Variant:
+    library = _library(translation.text, translation.machine)
+    return Variant(library["entry"], translation.constants, library)

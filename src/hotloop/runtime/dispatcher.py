@@ -1,0 +1,82 @@
+"""A callable object whose calls go straight to native code. A Python `__call__` alone would cost more than a small kernel."""
+
+import ctypes
+import struct
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from hotloop.runtime import layouts
+
+# What an entry returns in place of an object: its guards failed, or its attempt did.
+MISS, RERUN = 1, 2
+FUNCTION_OFFSET = object.__basicsize__
+TABLE_OFFSET = FUNCTION_OFFSET + 8
+
+
+class Variant(NamedTuple):
+    """`entry(constants, arguments, count, keyword names)` is native. `library` keeps it loaded."""
+
+    entry: int
+    constants: tuple[Any, ...]
+    library: object
+
+
+class _Member(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("type", ctypes.c_int),
+        ("offset", ctypes.c_ssize_t),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+class _Slot(ctypes.Structure):
+    _fields_ = (("slot", ctypes.c_int), ("value", ctypes.c_void_p))
+
+
+class _Specification(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("size", ctypes.c_int),
+        ("item_size", ctypes.c_int),
+        ("flags", ctypes.c_uint),
+        ("slots", ctypes.POINTER(_Slot)),
+    )
+
+
+_SSIZE_T, _READ_ONLY, _MEMBERS, _BASE_TYPE = 19, 1, 72, 1 << 10
+_members = (_Member * 2)(_Member(b"__vectorcalloffset__", _SSIZE_T, FUNCTION_OFFSET, _READ_ONLY))
+_specification = _Specification(
+    b"hotloop.Callable", TABLE_OFFSET, 0, _BASE_TYPE, (_Slot * 2)(_Slot(_MEMBERS, ctypes.addressof(_members)))
+)
+if TYPE_CHECKING:
+    _Base = object
+else:
+    layouts.verify()
+    _Base = layouts.python_function("PyType_FromSpec", ctypes.py_object, ctypes.c_void_p)(
+        ctypes.addressof(_specification)
+    )
+
+
+def enable_native_calls(kind: type) -> None:
+    """Have CPython use an instance's function pointer once it is set. Until then it calls `__call__`."""
+    ctypes.c_uint32.from_address(id(kind) + layouts.TYPE_FLAGS).value |= layouts.HAS_VECTORCALL
+
+
+class Dispatcher(_Base):
+    # The native code reads this slot, and holds the table while it runs, so replacing it unloads no running code.
+    __slots__ = ("_table",)
+
+    def _install(
+        self, dispatch: int, variants: Sequence[Variant], on_miss: Callable[..., Any], on_rerun: Callable[..., Any]
+    ) -> None:
+        words = [word for each in variants for word in (each.entry, id(each.constants) + layouts.TUPLE_ITEMS)]
+        self._table = (struct.pack(f"{len(words) + 1}q", len(variants), *words), on_miss, on_rerun, tuple(variants))
+        ctypes.c_void_p.from_address(id(self) + FUNCTION_OFFSET).value = dispatch
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        raise NotImplementedError
+
+
+enable_native_calls(Dispatcher)

@@ -1,0 +1,78 @@
+"""The report of `Kernel.explain`."""
+
+import functools
+from pathlib import Path
+
+from hotloop.backends.llvm.target import assembly_of
+from hotloop.errors import Location
+from hotloop.ir.printer import format_program
+from hotloop.ir.program import Allocate, Block, Branch, Loop, Store, walk
+from hotloop.ir.schedule import LoopPlan, loops_of
+from hotloop.ir.summary import level
+from hotloop.optimize.promote import escaping_memory
+from hotloop.runtime.compiler import Translation
+from hotloop.runtime.kernel import compiler_lock
+
+
+class Explanation:
+    """Print it for the report. `ir` is the optimized program, `source` the LLVM text and `assembly` the machine code."""
+
+    def __init__(self, translation: Translation) -> None:
+        self._translation = translation
+        self.ir = format_program(translation.program)
+        self.source = translation.text
+        self.schedule = translation.schedule
+
+    @functools.cached_property
+    def assembly(self) -> str:
+        with compiler_lock:
+            return assembly_of(self.source, self._translation.machine)
+
+    def __repr__(self) -> str:
+        program, machine = self._translation.program, self._translation.machine
+        plans = dict(zip(loops_of(program.body), self.schedule, strict=True))
+        lines = _describe(program.body, plans, "") or ["No loops: straight-line scalar code."]
+        kept = escaping_memory(program.body)
+        temporaries = {each.at for each in walk(program.body) if isinstance(each, Allocate) and each.memory not in kept}
+        summary = f"Temporary arrays are made on {_lines(temporaries)}." if temporaries else "No temporary arrays."
+        return "\n".join([f"{program.name}, compiled for {machine.cpu} ({machine.family})", "", *lines, "", summary])
+
+
+def _lines(places: set[Location]) -> str:
+    files: dict[str, set[int]] = {}
+    for place in places:
+        files.setdefault(Path(place.file).name, set()).add(place.line)
+    return "; ".join(f"{name}:{', '.join(map(str, sorted(numbers)))}" for name, numbers in sorted(files.items()))
+
+
+def _describe(block: Block, plans: dict[Loop, LoopPlan], indent: str) -> list[str]:
+    lines: list[str] = []
+    for statement in block.statements:
+        if isinstance(statement, Loop):
+            lines.append(f"{indent}{_lines({statement.at})}: {statement.at.text.strip()}")
+            lines += [f"{indent}  - {fact}" for fact in _facts(statement, plans[statement])]
+            lines += _describe(statement.body, plans, indent + "    ")
+        elif isinstance(statement, Branch):
+            # The second block of an attempt runs only to raise an error.
+            for side in statement.blocks[: 1 if statement.condition is None else 2]:
+                lines += _describe(side, plans, indent)
+    return lines
+
+
+def _facts(loop: Loop, plan: LoopPlan) -> list[str]:
+    facts = []
+    if others := {at for at in loop.fused if at[:2] != loop.at[:2]}:
+        facts.append(f"fused with {_lines(others)}")
+    if plan.threads:
+        facts.append("split over threads when there is enough work")
+    facts.append(
+        f"vectorized: {plan.lanes} lanes, {plan.vectors} in flight"
+        if plan.lanes > 1
+        else f"not vectorized: {plan.remark}"
+    )
+    if carried := [carry.variable.name for carry in loop.carries if not carry.combine]:
+        facts.append(f"keeps in registers: {', '.join(name for name in dict.fromkeys(carried) if name[0] != '$')}")
+    combines = {carry.combine for carry in loop.carries} | {
+        each.combine for each in level(loop.body) if isinstance(each, Store)
+    }
+    return facts + [f"reduces by {op.name}" for op in sorted(filter(None, combines), key=lambda op: op.name)]

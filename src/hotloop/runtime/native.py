@@ -1,0 +1,99 @@
+"""The runtime's native library, compiled once for each process and never unloaded."""
+
+import ctypes
+import functools
+import os
+
+import numpy as np
+
+from hotloop.backends.llvm.abi import Service
+from hotloop.backends.llvm.target import Library, compile_object, host_machine
+from hotloop.backends.llvm.text import Module
+from hotloop.runtime import buffers, dispatcher, layouts, threads
+from hotloop.runtime.words import Routine, Variable, state
+
+_HANDLER_FUNCTIONS = ("handler_malloc", "handler_calloc", "handler_realloc", "handler_free")
+_STATE = {"buffer_pool": buffers.POOL_WORDS, "team": threads.TEAM_WORDS}
+_IMPORTED_BY_KERNELS = ("services", "box_array", "release")
+
+
+class _Handler(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char * 127),
+        ("version", ctypes.c_uint8),
+        ("context", ctypes.c_void_p),
+        ("functions", ctypes.c_void_p * 4),
+    )
+
+
+def _dispatch(module: Module) -> None:
+    """The vectorcall function of every kernel: try each variant, and call Python if none fits."""
+    code = Routine(module, "dispatch", 4)
+    kernel, arguments, flagged_count, keywords = code.parameters
+    table = kernel.field(dispatcher.TABLE_OFFSET)
+    items, result = table + layouts.TUPLE_ITEMS, Variable(code, dispatcher.MISS)
+    variants, done = items[0] + layouts.BYTES_DATA, code.new_label()
+    code.run("Py_IncRef", table)
+    with code.each(0, variants[0]) as position:
+        variant = variants + position * 16
+        result.set(code.run(variant[1], variant[2], arguments, flagged_count & (2**63 - 1), keywords))
+        code.branch(result.get().differs(dispatcher.MISS).truth, done)
+    code.start(done)
+    with code.given(result.get().equals(dispatcher.MISS) | result.get().equals(dispatcher.RERUN)):
+        result.set(code.run("PyObject_Vectorcall", items[result.get()], arguments, flagged_count, keywords))
+    code.run("Py_DecRef", table)
+    code.end(result.get())
+
+
+def library_text(x86: bool) -> str:
+    module = Module()
+    state(module, "services", len(Service))
+    buffers.define(module)
+    threads.define(module, x86)
+    _dispatch(module)
+    return module.text()
+
+
+class Runtime:
+    def __init__(self) -> None:
+        machine = host_machine()
+        table = layouts.python_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+            np._core._multiarray_umath._ARRAY_API,
+            None,  # type: ignore[attr-defined]
+        )
+        numpy = {name: layouts.word_at(table + 8 * position) for name, position in layouts.NUMPY_FUNCTIONS.items()}
+        services = [service.name.lower() for service in Service if service is not Service.THREADS]
+        exports = {*services, *_HANDLER_FUNCTIONS, *_STATE, *_IMPORTED_BY_KERNELS, "objects", "dispatch"}
+        code = compile_object(library_text(machine.family != "neon"), machine, level=0)
+        self.library = library = Library(code, exports, numpy)
+        self.dispatch = library["dispatch"]
+        self.imports = {**numpy, **{name: library[name] for name in _IMPORTED_BY_KERNELS}}
+        self.services = (ctypes.c_int64 * len(Service)).from_address(library["services"])
+        self.services[:] = [threads.default_count(), *(library[name] for name in services)]
+
+        functions = (ctypes.c_void_p * 4)(*(library[name] for name in _HANDLER_FUNCTIONS))
+        self.handler, self.handler_name = _Handler(b"hotloop", 1, None, functions), b"mem_handler"
+        new_capsule = layouts.python_function(
+            "PyCapsule_New", ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
+        )
+        self.objects = (
+            np.ndarray,
+            np.dtype(np.uint8),
+            new_capsule(ctypes.addressof(self.handler), self.handler_name, None),
+        )
+        (ctypes.c_int64 * len(self.objects)).from_address(library["objects"])[:] = [id(each) for each in self.objects]
+        # Arrays and workers use this library until the very end, even after the modules have been cleared.
+        layouts.python_function("Py_IncRef", None, ctypes.py_object)(self)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._after_fork)
+
+    def _after_fork(self) -> None:
+        """The child has none of the workers, and another thread may have been changing the pools."""
+        for name, words in _STATE.items():
+            ctypes.memset(self.library[name], 0, 8 * words)
+
+
+@functools.cache
+def runtime() -> Runtime:
+    """Call this with the compiler's lock held."""
+    return Runtime()

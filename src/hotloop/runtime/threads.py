@@ -1,0 +1,200 @@
+"""The native thread pool, and the poll through which a kernel gives up the GIL and sees Ctrl-C.
+
+Each thread starts on its own range of a job's tasks, which keeps data in its caches from call to
+call, and then takes from the others'. So the caller never waits for a worker that has not woken.
+"""
+
+import math
+import os
+from enum import IntEnum
+from pathlib import Path
+
+from hotloop.backends.llvm.abi import CONTEXT_WORDS, FUEL, Context, Service, Status
+from hotloop.backends.llvm.text import Module
+from hotloop.runtime.words import Routine, Variable, Word, state
+
+MOST_THREADS = 256
+_SPIN_NANOSECONDS = 300_000
+_SIGNAL_NANOSECONDS = 50_000_000
+_LINE = 16
+
+
+class Team(IntEnum):
+    """Words that different threads write are on different cache lines."""
+
+    # The number of the job that workers may join, or 0.
+    OPEN = 0
+    FUNCTION = 1
+    FRAME = 2
+    CALLER = 3
+    SIZE = 4
+    INSIDE = _LINE
+    BUSY = 2 * _LINE
+    JOBS = 2 * _LINE + 1
+    WORKERS = 2 * _LINE + 2
+    SEATS = 3 * _LINE
+
+
+class Seat(IntEnum):
+    NEXT = 0
+    END = 1
+    ASLEEP = 2
+    LOCK = 3
+
+
+TEAM_WORDS = Team.SEATS + MOST_THREADS * _LINE
+
+
+def define(module: Module, x86: bool) -> None:
+    _poll(module)
+    _work(module)
+    _worker(module, x86)
+    _parallel(module, x86)
+
+
+def _team(code: Routine) -> Word:
+    return code.address(state(code.module, "team", TEAM_WORDS))
+
+
+def _seat(team: Word, number: Word) -> Word:
+    return team + (number * _LINE + Team.SEATS) * 8
+
+
+def _poll(module: Module) -> None:
+    code = Routine(module, "poll", 1)
+    (context,) = code.parameters
+    context[Context.FUEL] = FUEL
+    with code.given(context[Context.PARENT]):
+        code.give(context[Context.PARENT].watch(Context.STOP))
+    now = code.now()
+    with code.given(context[Context.HOST_STATE].equals(0)):
+        context[Context.HOST_STATE] = code.run("PyEval_SaveThread")
+        context[Context.NEXT_SIGNAL_CHECK] = now + _SIGNAL_NANOSECONDS
+    wait = context[Context.NEXT_SIGNAL_CHECK] - now
+    # The second test is for a clock that was set back.
+    with code.given((wait < 0) | (wait > _SIGNAL_NANOSECONDS)):
+        code.run("PyEval_RestoreThread", context[Context.HOST_STATE])
+        raised = code.run("PyErr_CheckSignals", bits=32)
+        context[Context.HOST_STATE] = code.run("PyEval_SaveThread")
+        context[Context.NEXT_SIGNAL_CHECK] = code.now() + _SIGNAL_NANOSECONDS
+        with code.given(raised):
+            context.publish(Context.STOP, Status.INTERRUPTED.value)
+    code.end(context.watch(Context.STOP))
+
+
+def _work(module: Module) -> None:
+    """work(context, seat number) runs tasks of the open job until none is left, or one has failed."""
+    code = Routine(module, "work", 2)
+    (context, own), team = code.parameters, _team(code)
+    caller, size = team[Team.CALLER], team[Team.SIZE]
+    with code.each(0, size) as distance:
+        seat = _seat(team, (own + distance) % size)
+        with code.forever() as done:
+            task = seat.atomic(Seat.NEXT, "add", 1)
+            code.branch((task > seat[Seat.END] - 1).truth, done)
+            status = code.run(team[Team.FUNCTION], context, team[Team.FRAME], task)
+            with code.given(status):
+                # An interrupt has set a Python error, so nothing may replace it.
+                code.do(f"cmpxchg ptr {caller.pointer(8 * Context.STOP)}, i64 0, i64 {status} seq_cst seq_cst")
+                code.give(0)
+    code.end()
+
+
+def _worker(module: Module, x86: bool) -> None:
+    code = Routine(module, "worker", 1)
+    (number,), team = code.parameters, _team(code)
+    seat, context, seen = _seat(team, number), code.words(CONTEXT_WORDS), Variable(code, 0)
+    context[Context.SERVICES] = code.address(state(module, "services", len(Service)))
+
+    def has_news() -> Word:
+        job = team.watch(Team.OPEN)
+        return job.differs(0) & job.differs(seen.get()) & (number < team.watch(Team.SIZE))
+
+    with code.forever():
+        start = code.now()
+        with code.forever() as ready:
+            with code.each(0, 64):
+                code.branch(has_news().truth, ready)
+                code.pause(x86)
+            waited = code.now() - start
+            with code.given((waited > _SPIN_NANOSECONDS) | (waited < 0)):
+                seat.atomic(Seat.ASLEEP, "xchg", 1)
+                # Whoever clears the flag decides: a caller that did so has also released the lock.
+                with code.given(has_news()):
+                    code.branch(seat.atomic(Seat.ASLEEP, "xchg", 0).truth, ready)
+                code.run("PyThread_acquire_lock", seat[Seat.LOCK], 1, bits=32)
+                code.leave(f"br label %{ready}")
+        team.atomic(Team.INSIDE, "add", 1)
+        job = team.watch(Team.OPEN)
+        with code.given(job), code.given(number < team[Team.SIZE]):
+            seen.set(job)
+            context[Context.PARENT], context[Context.FUEL] = team[Team.CALLER], FUEL
+            code.run("@work", context, number)
+        team.atomic(Team.INSIDE, "sub", 1)
+    code.end()
+
+
+def _parallel(module: Module, x86: bool) -> None:
+    code = Routine(module, "parallel", 4)
+    (context, function, frame, count), team = code.parameters, _team(code)
+    with code.given(team.atomic(Team.BUSY, "xchg", 1)):
+        # Another call has the pool. The tasks are the same, so the result is too.
+        with code.each(0, count) as task:
+            status = code.run(function, context, frame, task)
+            code.give_if(status, status)
+        code.give(0)
+    size = count.at_most(context[Context.SERVICES][Service.THREADS])
+    with code.each(team[Team.WORKERS] + 1, size) as number:
+        lock = _seat(team, number)[Seat.LOCK] = code.run("PyThread_allocate_lock")
+        with code.given(lock):
+            code.run("PyThread_acquire_lock", lock, 1, bits=32)
+            # If no thread can be started, the others take its tasks.
+            code.run("PyThread_start_new_thread", code.address("@worker"), number)
+        team[Team.WORKERS] = number
+    with code.each(0, size) as number:
+        seat = _seat(team, number)
+        seat[Seat.NEXT], seat[Seat.END] = count * number // size, count * (number + 1) // size
+    team[Team.FUNCTION], team[Team.FRAME], team[Team.CALLER], team[Team.SIZE] = function, frame, context, size
+    team[Team.JOBS] = team[Team.JOBS] + 1
+    team.atomic(Team.OPEN, "xchg", team[Team.JOBS])
+    with code.each(1, size) as number:
+        seat = _seat(team, number)
+        with code.given(seat.watch(Seat.ASLEEP)), code.given(seat.atomic(Seat.ASLEEP, "xchg", 0)):
+            code.run("PyThread_release_lock", seat[Seat.LOCK])
+    code.run("@work", context, 0)
+    team.atomic(Team.OPEN, "xchg", 0)
+    with code.forever() as done:
+        with code.each(0, 1024):
+            code.branch(team.watch(Team.INSIDE).equals(0).truth, done)
+            code.pause(x86)
+        code.run("@poll", context)
+        code.yield_processor()
+    team.publish(Team.BUSY, 0)
+    status = context.watch(Context.STOP)
+    context[Context.STOP] = 0
+    code.end(status)
+
+
+def default_count() -> int:
+    """Return the threads that this process may use: as set, or as its affinity and CPU quota allow."""
+    setting = os.environ.get("HOTLOOP_THREADS", "").strip()
+    if setting and not (setting.isdecimal() and int(setting) > 0):
+        raise ValueError(f"HOTLOOP_THREADS must be a whole number above zero, not {setting!r}")
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, *_quotas()]
+    # OpenMP's variable may list a count for each level of nesting. It is not ours to reject.
+    shared = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    limits += [int(shared)] if shared.isdecimal() and int(shared) else []
+    return min(int(setting) if setting else min(limits), MOST_THREADS)
+
+
+def _quotas(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> list[int]:
+    """Return the CPU limits of this process's control group and those above it, in both of Linux's formats."""
+
+    def read(path: Path) -> list[str]:
+        return path.read_text().split() if os.access(path, os.R_OK) else []
+
+    groups = [root / line[4:] for line in read(membership) if line.startswith("0::/")]
+    folders = {root, *groups, *(parent for group in groups for parent in group.parents if parent.is_relative_to(root))}
+    pairs = [read(folder / "cpu.max") for folder in folders]
+    pairs.append(read(root / "cpu/cpu.cfs_quota_us") + read(root / "cpu/cpu.cfs_period_us"))
+    return [math.ceil(int(pair[0]) / int(pair[1])) for pair in pairs if len(pair) == 2 and pair[0].isdecimal()]

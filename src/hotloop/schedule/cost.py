@@ -1,0 +1,138 @@
+"""What a loop nest would cost with its lanes on one loop or another, in instructions per iteration."""
+
+from collections import Counter
+
+from hotloop.ir import ops
+from hotloop.ir.expr import Expr, Var, postorder
+from hotloop.ir.lanes import lane_stride, varying_variables
+from hotloop.ir.program import Allocate, Block, Branch, Load, Loop, Store, memory_of, walk
+from hotloop.ir.schedule import Machine
+from hotloop.ir.summary import USUAL_COUNT, expressions_at_level, level, summarize
+from hotloop.ir.types import MEMORY
+
+# An axis of an array is taken to be this long, since schedules do not depend on sizes.
+_USUAL_EXTENT = 256
+# Lanes that have left a loop idle until the last one has.
+_DIVERGENCE = 1.5
+
+
+def usual_count(loop: Loop, outer: set[Var]) -> float:
+    """`outer` holds the variables that are computed by the loops around this one."""
+    if loop.count.is_constant and loop.proceed.is_constant:
+        return float(loop.count.value)
+    ragged = any(variable.high is None for variable in loop.count.variables & outer)
+    return USUAL_COUNT if ragged or not loop.proceed.is_constant else _USUAL_EXTENT
+
+
+def lane_obstacle(loop: Loop) -> str:
+    """Return why `loop` cannot be a lane axis, or nothing if it can."""
+    if not loop.independent:
+        return loop.obstacle or "its iterations must run in order"
+    for statement in walk(loop.body):
+        if isinstance(statement, Allocate) or any(variable.type is MEMORY for variable in statement.defines):
+            return "each iteration makes or chooses an array of its own"
+    # Lanes update a block's elements one iteration after another. Across blocks they would change the order.
+    blocks: dict[Expr, set[int]] = {}
+    for nested, block in _blocks(loop.body, nested=False):
+        for store in block.statements:
+            if (
+                isinstance(store, Store)
+                and store.combine
+                and store.value.type.is_float
+                and loop.counter not in store.index
+            ):
+                blocks.setdefault(memory_of(store.buffer), set()).update((id(block), 0) if nested else (id(block),))
+    return (
+        "lanes would change the order of its scattered sums" if any(len(each) > 1 for each in blocks.values()) else ""
+    )
+
+
+def _blocks(block: Block, *, nested: bool) -> list[tuple[bool, Block]]:
+    inner = (x for s in block.statements for b in s.blocks for x in _blocks(b, nested=nested or isinstance(s, Loop)))
+    return [(nested, block), *inner]
+
+
+class Lanes:
+    """A loop as the lane axis."""
+
+    def __init__(self, loop: Loop, machine: Machine, outer: set[Var]) -> None:
+        self.loop, self.machine, self.outer = loop, machine, outer | summarize(loop).inner
+        self.varying = varying_variables(loop)
+        self.loops = [each for each in walk(Block((loop,))) if isinstance(each, Loop)]
+        self.nodes = {each: self._varying_nodes(each) for each in self.loops}
+        self.width = self._width()
+
+    def varies(self, *exprs: Expr) -> bool:
+        return any(not self.varying.isdisjoint(expr.variables) for expr in exprs)
+
+    def _varying_nodes(self, loop: Loop) -> list[Expr]:
+        roots, inner = expressions_at_level(loop), summarize(loop).inner
+        for access in level(loop.body):
+            if isinstance(access, Load | Store) and lane_stride(access, self.loop.counter, self.varying) is not None:
+                for position in access.index:
+                    roots.remove(position)
+        return [node for node in postorder(roots) if self.varies(node) and not inner.isdisjoint(node.variables)]
+
+    def _width(self) -> int:
+        """Fill a register with the type that does most of the work."""
+        work: Counter[int] = Counter()
+        for nodes in self.nodes.values():
+            for node in nodes:
+                if node.type.kind != "b" and node.op is not ops.BUFFER:
+                    work[min(node.type.size, 8)] += node.op.cost + 1
+        total = sum(work.values())
+        size = min((size for size, amount in work.items() if 3 * amount >= total), default=8)
+        return min(self.machine.vector_bytes // size, 32)
+
+    def cost(self) -> float:
+        return self._cost(self.loop) / self.width
+
+    def _cost(self, loop: Loop) -> float:
+        total = 2.0 + sum(map(self._op_cost, self.nodes[loop]))
+        for statement in level(loop.body):
+            if isinstance(statement, Load | Store):
+                total += self._access_cost(statement)
+            elif isinstance(statement, Loop):
+                diverges = self.varies(statement.count, statement.proceed)
+                total += usual_count(statement, self.outer) * self._cost(statement) * (_DIVERGENCE if diverges else 1)
+            else:
+                total += 3 if isinstance(statement, Branch) else 1
+        return total
+
+    def _op_cost(self, node: Expr) -> float:
+        wide = any(each.type.bits > 64 for each in (node, *node.operands))
+        if wide or (node.op in (ops.FLOOR_DIVIDE, ops.REMAINDER) and not node.operands[1].is_constant):
+            return (node.op.cost + 2) * self.width
+        return node.op.cost * max(node.type.size * self.width / self.machine.vector_bytes, 1)
+
+    def _access_cost(self, access: Load | Store) -> float:
+        stride, size = lane_stride(access, self.loop.counter, self.varying), access.buffer.type.size
+        if (
+            stride is not None
+            and stride.is_constant
+            and abs(stride.value) <= size
+            and (stride.value or isinstance(access, Load))
+        ):
+            return 1
+        if isinstance(access, Load):
+            return self.width * (
+                0.5 if stride is not None and stride.is_constant and abs(stride.value) <= 8 * size else 1.5
+            )
+        return self.width * 1.5
+
+    def vectors(self) -> int:
+        """Take as many vectors in flight as hide the latencies, and still fit the registers."""
+        innermost = [each for each in self.loops if not any(isinstance(inner, Loop) for inner in level(each.body))]
+        hottest = max(innermost, key=lambda each: sum(node.op.cost for node in self.nodes[each]))
+        nodes = self.nodes[hottest]
+        work = sum(node.op.cost for node in nodes)
+        if hottest is self.loop:
+            return 4 if work <= 12 else 2 if work <= 400 else 1
+        state = sum(self._registers(carry.variable) for carry in hottest.carries if carry.variable in self.varying)
+        calls = 2 * any(node.op.elementary for node in nodes)
+        return max(min(int(self.machine.registers * 0.9 // (state + 3 + calls)), 4, 600 // max(work, 1)), 1)
+
+    def _registers(self, value: Expr) -> float:
+        if value.type.kind == "b":
+            return 0 if self.machine.has_masks else 1
+        return max(value.type.size * self.width / self.machine.vector_bytes, 1)

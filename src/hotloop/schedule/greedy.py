@@ -1,0 +1,77 @@
+"""The schedule that a first call gets: threads on the outermost independent loop, lanes where they cost least."""
+
+from dataclasses import replace
+
+from hotloop.ir.expr import Var
+from hotloop.ir.program import Block, Loop, Statement
+from hotloop.ir.rewriter import with_blocks
+from hotloop.ir.schedule import LoopPlan, Machine, Schedule, loops_of
+from hotloop.ir.summary import iteration_cost, level, summarize
+from hotloop.schedule.cost import Lanes, lane_obstacle, usual_count
+
+# Setting up the mask and the partial results of a loop on lanes.
+_LANE_SETUP = 8
+
+
+def sums_floats(loop: Loop) -> bool:
+    """Whether the order of the loop's iterations shows in its results."""
+    return loop.independent and any(carry.variable.type.is_float for carry in loop.carries)
+
+
+def greedy_schedule(body: Block, machine: Machine, *, threads: bool = True) -> Schedule:
+    plans: dict[Loop, LoopPlan] = {}
+    for loop in level(body):
+        if isinstance(loop, Loop):
+            plans.update(_place_lanes(loop, machine, set())[1])
+            if threads:
+                _place_threads(loop, plans)
+    return tuple(plans[loop] for loop in loops_of(body))
+
+
+def _place_threads(loop: Loop, plans: dict[Loop, LoopPlan]) -> None:
+    if loop.independent:
+        plans[loop] = plans[loop]._replace(threads=True)
+        return
+    for inner in level(loop.body):
+        if isinstance(inner, Loop):
+            _place_threads(inner, plans)
+
+
+def _place_lanes(loop: Loop, machine: Machine, outer: set[Var]) -> tuple[float, dict[Loop, LoopPlan]]:
+    """Return the least cost of the whole loop, and the plans of it and the loops inside that give it."""
+    count, cost, plans = usual_count(loop, outer), float(iteration_cost(loop)), {}
+    for inner in level(loop.body):
+        if isinstance(inner, Loop):
+            inner_cost, inner_plans = _place_lanes(inner, machine, outer | summarize(loop).inner)
+            cost += inner_cost
+            plans.update(inner_plans)
+    remark = lane_obstacle(loop)
+    if loop.partials == 1 or any(each.partials > 1 for each in plans):
+        remark = remark or "the order of a sum is fixed"
+    if not remark:
+        lanes = Lanes(loop, machine, outer)
+        vectors = lanes.vectors() if count > 2 * lanes.width else 1
+        if sums_floats(loop):
+            vectors = loop.partials // lanes.width or 1 << (vectors.bit_length() - 1)
+        on_lanes = lanes.cost() * (count + lanes.width / 2) + _LANE_SETUP
+        if loop.partials or on_lanes < cost * count:
+            # Where the work is in inner loops, masks cost nothing, and a second body would double the code.
+            masked = bool(plans) or count <= 2 * lanes.width
+            inside = LoopPlan(remark="it runs on the lanes of the loop around it")
+            return on_lanes, {**dict.fromkeys(plans, inside), loop: LoopPlan(False, lanes.width, vectors, masked)}
+        has_lanes = any(plan.lanes > 1 for plan in plans.values())
+        remark = "a loop inside it has the lanes" if has_lanes else "its scattered accesses cost more on lanes"
+    return cost * count, {**plans, loop: LoopPlan(remark=remark)}
+
+
+def fix_orders(body: Block, schedule: Schedule) -> Block:
+    """Record in each float sum how many partial sums it has. Any later schedule must keep that, and so the bits."""
+    plans = dict(zip(loops_of(body), schedule, strict=True))
+
+    def fixed(statement: Statement) -> Statement:
+        new = with_blocks(statement, lambda block: Block(tuple(map(fixed, block.statements)), block.yields))
+        if isinstance(statement, Loop) and isinstance(new, Loop) and sums_floats(statement):
+            return replace(new, partials=plans[statement].lanes * plans[statement].vectors)
+        return new
+
+    return Block(tuple(map(fixed, body.statements)), body.yields)
