@@ -1,5 +1,7 @@
 """How values and addresses differ between the iterations of a loop that run side by side."""
 
+from collections.abc import Iterable
+
 from hotloop.ir.expr import Expr, Var
 from hotloop.ir.program import Block, Branch, Load, Loop, Store, address_of
 from hotloop.ir.symbolic import slope
@@ -38,3 +40,29 @@ def varying_variables(loop: Loop) -> set[Var]:
 def lane_stride(access: Load | Store, counter: Var, varying: set[Var]) -> Expr | None:
     """Return the bytes between the elements of neighbouring lanes, or None if they are scattered."""
     return slope(address_of(access.buffer, access.index), counter, varying)
+
+
+def thrifty_order(nodes: list[Expr], kept: Iterable[Expr]) -> list[Expr]:
+    """Reorder `nodes`, given operands first, to need fewer registers: a step that frees one is taken at once."""
+    waiting, users = set(nodes), dict[Expr, list[Expr]]()
+    for node in nodes:
+        for operand in node.operands:
+            users.setdefault(operand, []).append(node)
+    computed, order = waiting.difference(kept), []
+
+    def frees_a_register(node: Expr) -> bool:
+        return waiting.isdisjoint(node.operands) and any(
+            operand in computed and all(user is node or user not in waiting for user in users[operand])
+            for operand in node.operands
+        )
+
+    for first in nodes:
+        ready = [first]
+        while ready:
+            node = ready.pop()
+            if node in waiting:
+                waiting.remove(node)
+                order.append(node)
+                nearby = [users[each] for each in (node, *node.operands) if len(users.get(each, ())) in range(1, 9)]
+                ready += [user for each in nearby for user in each if user in waiting and frees_a_register(user)]
+    return order

@@ -9,6 +9,7 @@ from hotloop.optimize.dependence import find_independent_loops
 from hotloop.optimize.fma import fuse_multiply_adds
 from hotloop.optimize.fuse import fuse
 from hotloop.optimize.promote import promote
+from hotloop.optimize.reuse import reuse_across_iterations
 from hotloop.optimize.simplify import simplify
 from hotloop.optimize.sink import sink_time_loops
 from hotloop.optimize.speculate import keep_errors_in_order, speculate
@@ -33,9 +34,16 @@ def fuse_around_time_loops(program: Program) -> Program:
         program = drop_dead_code(simplify(fuse(sunk)))
 
 
-def passes_for(machine: Machine, *, in_order: bool = False) -> list[Pass]:
-    """`in_order` is for a call whose attempt failed: nothing moves, so the first error is the one that Python meets."""
-    if in_order:
+def speculate_hopefully(program: Program) -> Program:
+    return speculate(program, hopeful=True)
+
+
+def passes_for(machine: Machine, caution: int = 0) -> list[Pass]:
+    """Each time that a call's attempt fails, it runs again with one more degree of `caution`.
+
+    At 1, negative indices are expected. At 2 nothing moves, so the first error is the one that Python meets.
+    """
+    if caution >= 2:
         return [simplify, drop_dead_code, run_in_order]
     return [
         drop_dead_code,
@@ -51,6 +59,7 @@ def passes_for(machine: Machine, *, in_order: bool = False) -> list[Pass]:
         simplify,
         drop_dead_code,
         find_independent_loops,
+        reuse_across_iterations,
         *[fuse_multiply_adds] * machine.has_fma,
-        speculate,
+        speculate if caution else speculate_hopefully,
     ]

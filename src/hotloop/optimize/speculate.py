@@ -27,11 +27,14 @@ from hotloop.ir.rewriter import Rewriter, copy_elements, transform, with_blocks
 from hotloop.ir.summary import summarize, work_of
 from hotloop.ir.symbolic import Assumptions, Prover
 from hotloop.ir.aliases import Aliases
+from hotloop.optimize.checks import cheapen_checks
 from hotloop.optimize.dead import drop_dead
 
 
-def speculate(program: Program) -> Program:
-    return program._replace(body=_Speculator(Aliases(program.body), program.assumptions).block(program.body, True))
+def speculate(program: Program, *, hopeful: bool = False) -> Program:
+    """With `hopeful`, a call that can be rerun also is when it meets a negative index in its data."""
+    speculator = _Speculator(Aliases(program.body), program.assumptions, hopeful)
+    return program._replace(body=speculator.block(program.body, True))
 
 
 def keep_errors_in_order(block: Block) -> Block:
@@ -57,8 +60,8 @@ def _cost(block: Block) -> int:
 
 
 class _Speculator:
-    def __init__(self, aliases: Aliases, assumptions: Assumptions) -> None:
-        self.aliases, self.assumptions = aliases, assumptions
+    def __init__(self, aliases: Aliases, assumptions: Assumptions, hopeful: bool) -> None:
+        self.aliases, self.assumptions, self.hopeful = aliases, assumptions, hopeful
 
     def block(self, block: Block, untouched: bool) -> Block:
         statements: list[Statement] = []
@@ -99,7 +102,7 @@ class _Speculator:
         rerun = Block((Check(loop.at, FALSE, None),), tuple(constant(0, each.type) for each in loop.defines))
         second = rerun if untouched else keep_errors_in_order(whole)
         second = Rewriter().block(Block((*restore.statements, *second.statements), second.yields))
-        return [*before.statements, Branch(loop.at, None, Rewriter().block(first), second, loop.defines)]
+        return [*before.statements, Branch(loop.at, None, cheapen_checks(first, hopeful=self.hopeful and untouched), second, loop.defines)]
 
     def probe(self, loop: Loop) -> Block | None:
         """Return a loop with only the checks, unless they depend on what the loop writes."""

@@ -35,7 +35,7 @@ def translate(
     arguments: tuple[Any, ...],
     keywords: dict[str, Any],
     *,
-    in_order: bool = False,
+    caution: int = 0,
     machine: Machine | None = None,
     observe: Observer = lambda name, program: None,
     reschedule: Callable[[Program, Schedule], Schedule] = lambda program, schedule: schedule,
@@ -45,7 +45,7 @@ def translate(
     try:
         program, interface = trace(function, arguments, keywords)
         observe("trace", program)
-        for step in passes_for(machine, in_order=in_order):
+        for step in passes_for(machine, caution):
             program = step(program)
             observe(step.__name__, program)
         schedule = greedy_schedule(program.body, machine)

@@ -33,14 +33,18 @@ class Stats(NamedTuple):
 class _Variants(Dispatcher):
     """A function's compiled variants, newest first. It compiles one more when no guards fit."""
 
-    def __init__(self, function: Callable[..., Any], *, in_order: bool = False) -> None:
-        self.__wrapped__, self._in_order = function, in_order
+    def __init__(self, function: Callable[..., Any], caution: int = 0) -> None:
+        self.__wrapped__, self._caution = function, caution
         self._variants: tuple[Variant, ...] = ()
         self._compiles = 0
-        self._careful = self if in_order else _Variants(function, in_order=True)
+        # Takes the calls whose attempt failed here. The most cautious code makes no attempts.
+        self._careful = _Variants(function, caution + 1) if caution < 2 else None
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         return self(*arguments, **keywords) if self._variants else self._compile(*arguments, **keywords)
+
+    def _count_compiles(self) -> int:
+        return self._compiles + (self._careful._count_compiles() if self._careful else 0)
 
     def _compile(self, /, *arguments: Any, **keywords: Any) -> Any:
         from hotloop.runtime import compiler, native
@@ -50,11 +54,11 @@ class _Variants(Dispatcher):
             # If another thread has compiled meanwhile, its variant is tried first.
             if self._variants is seen:
                 variant = compiler.load(
-                    compiler.translate(self.__wrapped__, arguments, keywords, in_order=self._in_order)
+                    compiler.translate(self.__wrapped__, arguments, keywords, caution=self._caution)
                 )
                 self._variants = (variant, *seen[: MOST_VARIANTS - 1])
                 self._compiles += 1
-                self._install(native.runtime().dispatch, self._variants, self._compile, self._careful)
+                self._install(native.runtime().dispatch, self._variants, self._compile, self._careful or self._compile)
         return self(*arguments, **keywords)
 
 
@@ -94,7 +98,7 @@ class Kernel(_Variants, Generic[P, R]):
             return explain.Explanation(compiler.translate(self.__wrapped__, arguments, keywords))
 
     def stats(self) -> Stats:
-        return Stats(self._compiles + self._careful._compiles)
+        return Stats(self._count_compiles())
 
 
 enable_native_calls(_Variants)

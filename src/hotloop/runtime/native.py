@@ -3,12 +3,15 @@
 import ctypes
 import functools
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
-from hotloop.backends.llvm.abi import Service
+from hotloop.backends.llvm.abi import Context, Service, saving_registers
 from hotloop.backends.llvm.target import Library, compile_object, host_machine
 from hotloop.backends.llvm.text import Module
+from hotloop.ir.schedule import Machine
 from hotloop.runtime import buffers, dispatcher, layouts, threads
 from hotloop.runtime.words import Routine, Variable, state
 
@@ -45,11 +48,33 @@ def _dispatch(module: Module) -> None:
     code.end(result.get())
 
 
-def library_text(x86: bool) -> str:
+def _rare_services(module: Module, machine: Machine) -> None:
+    convention, attribute = saving_registers(machine)
+
+    @contextmanager
+    def service(name: str, count: int) -> Iterator[Routine]:
+        code = Routine(module, name, count, f"{convention} void")
+        code.attributes += f" {attribute}"
+        if machine.family in ("avx2", "avx512"):
+            code.call("void", "llvm.x86.avx.vzeroupper")
+        yield code
+        code.do("ret void")
+        code.finish()
+
+    with service("poll", 1) as code:
+        code.parameters[0][Context.VALUES] = code.run("@check_in", code.parameters[0])
+    with service("each_lane", 4) as code, code.repeat(0, "%p1", 8) as offset:
+        function, _, *arrays = (each.pointer() for each in code.parameters)
+        result = code.call("double", function, *(f"double {code.load('double', each, offset)}" for each in arrays))
+        code.store("double", result, arrays[0], offset)
+
+
+def library_text(machine: Machine) -> str:
     module = Module()
     state(module, "services", len(Service))
     buffers.define(module)
-    threads.define(module, x86)
+    threads.define(module, machine.family != "neon")
+    _rare_services(module, machine)
     _dispatch(module)
     return module.text()
 
@@ -64,7 +89,9 @@ class Runtime:
         numpy = {name: layouts.word_at(table + 8 * position) for name, position in layouts.NUMPY_FUNCTIONS.items()}
         services = [service.name.lower() for service in Service if service is not Service.THREADS]
         exports = {*services, *_HANDLER_FUNCTIONS, *_STATE, *_IMPORTED_BY_KERNELS, "objects", "dispatch"}
-        code = compile_object(library_text(machine.family != "neon"), machine, level=0)
+        # Left to itself, LLVM would clear the vector registers' upper halves just after restoring them.
+        features = machine.features + ",-vzeroupper" * (machine.family != "neon")
+        code = compile_object(library_text(machine), machine._replace(features=features), level=0)
         self.library = library = Library(code, exports, numpy)
         self.dispatch = library["dispatch"]
         self.imports = {**numpy, **{name: library[name] for name in _IMPORTED_BY_KERNELS}}

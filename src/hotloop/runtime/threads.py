@@ -46,7 +46,7 @@ TEAM_WORDS = Team.SEATS + MOST_THREADS * _LINE
 
 
 def define(module: Module, x86: bool) -> None:
-    _poll(module)
+    _check_in(module)
     _work(module)
     _worker(module, x86)
     _parallel(module, x86)
@@ -60,8 +60,8 @@ def _seat(team: Word, number: Word) -> Word:
     return team + (number * _LINE + Team.SEATS) * 8
 
 
-def _poll(module: Module) -> None:
-    code = Routine(module, "poll", 1)
+def _check_in(module: Module) -> None:
+    code = Routine(module, "check_in", 1)
     (context,) = code.parameters
     context[Context.FUEL] = FUEL
     with code.given(context[Context.PARENT]):
@@ -167,7 +167,7 @@ def _parallel(module: Module, x86: bool) -> None:
         with code.each(0, 1024):
             code.branch(team.watch(Team.INSIDE).equals(0).truth, done)
             code.pause(x86)
-        code.run("@poll", context)
+        code.run("@check_in", context)
         code.yield_processor()
     team.publish(Team.BUSY, 0)
     status = context.watch(Context.STOP)

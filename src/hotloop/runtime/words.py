@@ -103,8 +103,8 @@ class Variable:
 class Routine(Code):
     """A function from words to a word."""
 
-    def __init__(self, module: Module, name: str, count: int) -> None:
-        super().__init__(module, name, "i64", ", ".join(f"i64 %p{k}" for k in range(count)))
+    def __init__(self, module: Module, name: str, count: int, result: str = "i64") -> None:
+        super().__init__(module, name, result, ", ".join(f"i64 %p{k}" for k in range(count)))
         self.parameters = [Word(self, f"%p{k}") for k in range(count)]
 
     def word(self, instruction: str) -> Word:

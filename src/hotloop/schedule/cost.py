@@ -4,7 +4,7 @@ from collections import Counter
 
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr, Var, postorder
-from hotloop.ir.lanes import lane_stride, varying_variables
+from hotloop.ir.lanes import lane_stride, thrifty_order, varying_variables
 from hotloop.ir.program import Allocate, Block, Branch, Load, Loop, Store, memory_of, walk
 from hotloop.ir.schedule import Machine
 from hotloop.ir.summary import USUAL_COUNT, expressions_at_level, level, summarize
@@ -126,11 +126,29 @@ class Lanes:
         hottest = max(innermost, key=lambda each: sum(node.op.cost for node in self.nodes[each]))
         nodes = self.nodes[hottest]
         work = sum(node.op.cost for node in nodes)
+        accesses = (each for each in level(hottest.body) if isinstance(each, Load | Store))
+        if hottest is self.loop and any(lane_stride(each, self.loop.counter, self.varying) is None for each in accesses):
+            # Scattered accesses go one by one, whatever the number of vectors.
+            return 2
         if hottest is self.loop:
-            return 4 if work <= 12 else 2 if work <= 400 else 1
-        state = sum(self._registers(carry.variable) for carry in hottest.carries if carry.variable in self.varying)
-        calls = 2 * any(node.op.elementary for node in nodes)
-        return max(min(int(self.machine.registers * 0.9 // (state + 3 + calls)), 4, 600 // max(work, 1)), 1)
+            return 4 if work <= 12 or (work <= 200 and self.machine.registers > 16) else 2 if work <= 400 else 1
+        # A few spills cost less than waiting for results, so the registers are slightly overbooked.
+        return max(min(int(1.2 * self.machine.registers // self._pressure(hottest)), 4, 600 // max(work, 1)), 1)
+
+    def _pressure(self, loop: Loop) -> float:
+        """Return the most registers that one vector's values need at once, in the order that they are emitted."""
+        nodes = [node for node in self.nodes[loop] if node.operands and node.op is not ops.BUFFER]
+        nodes = thrifty_order(nodes, loop.body.yields)
+        last_use = {x: step for step, node in enumerate(nodes) for x in node.operands if self.varies(x)}
+        last_use.update((each, len(nodes)) for each in loop.body.yields if self.varies(each))
+        held: set[Expr] = {carry.variable for carry in loop.carries if carry.variable in last_use}
+        live = most = sum(map(self._registers, held))
+        for step, node in enumerate(nodes):
+            dying = {x for x in node.operands if x in held and last_use[x] == step}
+            live += self._registers(node) - sum(map(self._registers, dying))
+            held.add(node)
+            most = max(most, live + 2 * node.op.elementary)
+        return max(most, 1)
 
     def _registers(self, value: Expr) -> float:
         if value.type.kind == "b":

@@ -9,7 +9,7 @@ from hotloop.ir.schedule import LoopPlan, Machine, Schedule, loops_of
 from hotloop.ir.summary import iteration_cost, level, summarize
 from hotloop.schedule.cost import Lanes, lane_obstacle, usual_count
 
-# Setting up the mask and the partial results of a loop on lanes.
+# Setting up the mask of a loop on lanes, and combining its partial results.
 _LANE_SETUP = 8
 
 

@@ -8,6 +8,8 @@ Every value takes one 8-byte word. Each enum lists the words of one structure.
 
 from enum import IntEnum
 
+from hotloop.ir.schedule import Machine
+
 
 class Context(IntEnum):
     """One for each thread that works on a call."""
@@ -40,8 +42,11 @@ class Service(IntEnum):
     RELEASE_ALL = 4
     # status parallel(context*, task*, frame*, count)
     PARALLEL = 5
-    # status poll(context*)
+    # These two save every register themselves: an ordinary call, however rare, makes LLVM keep a
+    # loop's vectors on the stack. poll(context*) leaves a status in VALUES.
     POLL = 6
+    # each_lane(function*, bytes, double* a, double* b) sets a[k] = function(a[k], b[k]).
+    EACH_LANE = 7
 
 
 class Memory(IntEnum):
@@ -61,3 +66,8 @@ class Status(IntEnum):
     OUT_OF_MEMORY = 2
     # From here up a check has failed. The statuses after this one number the checks that raise.
     RERUN = 3
+
+
+def saving_registers(machine: Machine) -> tuple[str, str]:
+    """Return the calling convention and the attribute of a function that saves every register."""
+    return ("preserve_allcc", "") if machine.family == "neon" else ("", '"no_caller_saved_registers"')

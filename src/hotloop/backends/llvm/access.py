@@ -8,13 +8,16 @@ from hotloop.backends.llvm.operations import Speller, concatenate
 from hotloop.backends.llvm.text import LIKELY, suffix, type_text
 from hotloop.backends.llvm.values import Slot, Value, Values, Vectors
 from hotloop.ir import ops
-from hotloop.ir.expr import TRUE, Expr, from_terms, postorder, select, substitute, terms_of
-from hotloop.ir.program import Load, Store, address_of, memory_of
+from hotloop.ir.aliases import role
+from hotloop.ir.expr import TRUE, Expr, from_terms, postorder, product, select, substitute, terms_of
+from hotloop.ir.program import Load, Store, address_of, memory_of, shape_of
 from hotloop.ir.symbolic import slope
 from hotloop.ir.types import BOOL, INT64, UNSIGNED, Type
 
 # Up to this stride, in elements, whole vectors are loaded and shuffled.
 _DENSE_STRIDE = 4
+_PREFETCH_BYTES = 4096
+_STREAMED_BYTES = 32 << 20
 
 
 def _stored(type: Type) -> Type:
@@ -100,9 +103,35 @@ class Access(Values):
     def _reversed(self, type: Type, vector: str) -> str:
         return self.code.shuffle(type_text(type, self.width), vector, "poison", list(range(self.width))[::-1])
 
+    def _prefetch(self, memory: Expr, address: Expr, start: str, stride: int) -> None:
+        """The hardware follows one long loop well, but falls behind short runs and mispredicted exits."""
+        assert self.lanes
+        key = memory, from_terms(terms_of(address)[0], 0), "prefetched"
+        if self.lanes.prefetches and role(memory) != "fresh" and not self.find(key):
+            self.bind(key, True)
+            for line in range(0, self.width * self.lanes.vectors * abs(stride), 64):
+                ahead = self.code.at(start, (_PREFETCH_BYTES + line) * (1 if stride > 0 else -1))
+                self.code.call("void", "llvm.prefetch.p0", f"ptr {ahead}", "i32 0", "i32 3", "i32 1")
+
+    def _stream(self, store: Store, address: Expr, type: Type, values: Vectors) -> None:
+        """Write past the caches if the array is too large for them, which saves reading it first."""
+        code, memory, size = self.code, memory_of(store.buffer), self.width * type.size
+        starts = self._starts(memory, address, type.size)
+        offset = code.value(f"and i64 {code.value(f'ptrtoint ptr {starts[0]} to i64')}, {size - 1}")
+        large = self.scalar(product(shape_of(store.buffer)) * type.size >= _STREAMED_BYTES)
+
+        def streamed() -> None:
+            for start, value in zip(starts, values, strict=True):
+                code.do(f"store {type_text(type, self.width)} {value}, ptr {start}, align {size}, !nontemporal !{{i32 1}}")
+
+        wanted = code.value(f"and i1 {large}, {code.value(f'icmp eq i64 {offset}, 0')}")
+        with self.scope():
+            code.either(wanted, streamed, lambda: self._store_run(memory, address, type, type.size, values))
+
     def _load_run(self, memory: Expr, address: Expr, type: Type, stride: int) -> Vectors:
-        vector, loaded = type_text(type, self.width), []
-        for start, mask in zip(self._starts(memory, address, stride), self._masks(), strict=True):
+        vector, loaded, starts = type_text(type, self.width), [], self._starts(memory, address, stride)
+        self._prefetch(memory, address, starts[0], stride)
+        for start, mask in zip(starts, self._masks(), strict=True):
             if stride < 0:
                 start, mask = self.code.at(start, (self.width - 1) * stride), mask and self._reversed(BOOL, mask)
             if mask:
@@ -190,6 +219,12 @@ class Access(Values):
             self.vectors.choose(INT64, mask, offset, away) for mask, offset in zip(self.mask, offsets, strict=True)
         )
 
+    def _gather_one(self, memory: Expr, type: Type, offsets: str, mask: str | None) -> str:
+        width, vector = self.width, type_text(type, self.width)
+        pointers = self.code.value(f"getelementptr i8, ptr {self.data(memory)}, <{width} x i64> {offsets}")
+        arguments = f"<{width} x ptr> {pointers}", f"<{width} x i1> {mask or 'splat (i1 1)'}", f"{vector} zeroinitializer"
+        return self.code.call(vector, f"llvm.masked.gather.{suffix(type, width)}.v{width}p0", *arguments)
+
     def _gather(self, memory: Expr, address: Expr, type: Type, columns: list[int]) -> dict[int, Vectors]:
         assert self.lanes
         code, stride = self.code, self._stride(address)
@@ -200,6 +235,8 @@ class Access(Values):
                 pointers.append(code.at(pointers[-1], step))
             rows = [pointers[start : start + self.width] for start in range(0, len(pointers), self.width)]
             loaded = [transposes.load_columns(code, type, each, columns) for each in rows]
+        elif self.machine.family == "avx512" and columns == [0] and type.size >= 4:
+            loaded = [{0: self._gather_one(memory, type, *each)} for each in zip(self.spread(address), self._masks(), strict=True)]
         else:
             spare = code.module.once(
                 "zeros", lambda: f"@zeros = internal constant [{LONGEST_ROW} x i8] zeroinitializer, align 64"
@@ -237,11 +274,13 @@ class Access(Values):
         whole_rows = step == size * len(stores) and sorted(offsets) == [
             min(offsets) + size * k for k in range(len(stores))
         ]
-        if len(stores) == 1 and step in (size, -size):
+        if len(stores) == 1 and step == size and memory in self.lanes.streams and not self.mask and self.width * size >= 32:
+            self._stream(first, address, type, values[0])
+        elif len(stores) == 1 and step in (size, -size):
             contiguous(address, step)
         elif whole_rows and not first.combine and not self.mask and len(stores) <= _DENSE_STRIDE:
             ordered = [each for _, each in sorted(zip(offsets, values, strict=True))]
-            self._store_interleaved(memory, split_address(first)[0] + min(offsets), type, ordered)
+            self._store_interleaved(self._starts(memory, split_address(first)[0] + min(offsets), size * len(stores)), type, ordered)
         elif len(stores) == 1 and (usual := self._usually_contiguous(address, size)):
             self._fork(usual[0], lambda: contiguous(usual[1], size), lambda: self._scatter(stores, values))
         else:
@@ -253,10 +292,11 @@ class Access(Values):
             text, speller.apply(combine, type, self.code.load(text, pointer), value) if combine else value, pointer
         )
 
-    def _store_interleaved(self, memory: Expr, address: Expr, type: Type, columns: list[Vectors]) -> None:
+    def _store_interleaved(self, starts: Sequence[str], type: Type, columns: Sequence[Vectors]) -> None:
+        """Store each lane's values side by side."""
         code, width, count = self.code, self.width, len(columns)
-        for start, *vectors in zip(self._starts(memory, address, count * type.size), *columns, strict=True):
-            padded = [*vectors, *["poison"] * (count % 2)]
+        for start, *vectors in zip(starts, *columns, strict=True):
+            padded = [*vectors, *["poison"] * (count == 3)]
             joined = concatenate(code, type_text(type), padded, width)
             for first in range(0, count * width, width):
                 picks = [place % count * width + place // count for place in range(first, first + width)]
@@ -267,34 +307,36 @@ class Access(Values):
         """Do all the stores of one lane before those of the next, which is the order of the plain loop."""
         assert self.lanes
         code, type, memory = self.code, _stored(stores[0].buffer.type), memory_of(stores[0].buffer)
-        count, spare = self.width * self.lanes.vectors, code.slot(f"[{LONGEST_ROW} x i8]", 64)
+        count, spare = self.width * self.lanes.vectors, code.slot("[64 x i8]", 64)
 
-        def spilled(kind: Type, vectors: Vectors) -> str:
-            slot = code.slot(f"[{count} x {type_text(kind)}]", 64)
-            for number, vector in enumerate(vectors):
-                code.store(type_text(kind, self.width), vector, slot, number * self.width * kind.size)
+        def spilled(kind: Type, columns: Sequence[Vectors]) -> str:
+            slot, size = code.slot(f"[{count * len(columns)} x {type_text(kind)}]", 64), len(columns) * kind.size
+            self._store_interleaved([code.at(slot, lane * size) for lane in range(0, count, self.width)], kind, columns)
             return slot
 
-        rows: list[tuple[str, list[tuple[int, str]]]] = []
-        previous: tuple[Expr, int] | None = None
+        # Two neighbouring elements are updated by one instruction.
+        runs: list[tuple[Expr, list[Vectors]]] = []
         for store, vectors in zip(stores, values, strict=True):
-            base, offset = split_address(store)
-            if previous is None or previous[0] is not base or not 0 <= offset - previous[1] < LONGEST_ROW // 2:
-                previous = base, offset
-                rows.append((spilled(INT64, self._safe_offsets(memory, base + offset, spare)), []))
-            rows[-1][1].append((offset - previous[1], spilled(type, vectors)))
-        data, unrolled = self.data(memory), min(count, 2 if len(stores) > 2 else 4)
+            address = address_of(store.buffer, store.index)
+            if runs and len(runs[-1][1]) == 1 and address is runs[-1][0] + type.size:
+                runs[-1][1].append(vectors)
+            else:
+                runs.append((address, [vectors]))
+        offsets: dict[Expr, str] = {}
+        places = []
+        for address, columns in runs:
+            near = (each for each in offsets if not self.mask and self.lanes.varying.isdisjoint((address - each).variables))
+            anchor = next(near, address)
+            if anchor not in offsets:
+                offsets[anchor] = spilled(INT64, [self._safe_offsets(memory, anchor, spare)])
+            places.append((anchor, self.pointer(memory, address - anchor), Speller(code, self.machine, len(columns)), spilled(type, columns)))
+        unrolled = 1 if self.mask else 2
         with code.repeat(0, count, unrolled) as group:
             for lane in (code.value(f"add i64 {group}, {k}") for k in range(unrolled)):
 
-                def element(kind: Type, slot: str, lane: str = lane) -> str:
-                    return code.load(
-                        type_text(kind), code.value(f"getelementptr {type_text(kind)}, ptr {slot}, i64 {lane}")
-                    )
+                def element(text: str, slot: str, lane: str = lane) -> str:
+                    return code.load(text, code.value(f"getelementptr {text}, ptr {slot}, i64 {lane}"))
 
-                for offsets, members in rows:
-                    start = code.at(data, element(INT64, offsets))
-                    for distance, slot in members:
-                        self._store_one(
-                            self.scalars, type, stores[0].combine, element(type, slot), code.at(start, distance)
-                        )
+                distances = {anchor: element("i64", slot) for anchor, slot in offsets.items()}
+                for anchor, start, speller, slot in places:
+                    self._store_one(speller, type, stores[0].combine, element(speller.text(type), slot), code.at(start, distances[anchor]))

@@ -35,7 +35,7 @@ def emit_program(module: Module, program: Program, machine: Machine) -> list[Che
     emitter = _Emitter(shared, "body", "ptr %results")
     emitter.receive([each for each in program.parameters if each is not THREADS])
     if THREADS in used:
-        emitter.bind(THREADS, emitter.code.value(f"ptrtoint ptr {emitter.service(Service.THREADS)} to i64"))
+        emitter.bind(THREADS, emitter.code.value(f"ptrtoint ptr {emitter.scalars.service(Service.THREADS)} to i64"))
     results = [Slot(emitter, each.type, False) for each in program.body.yields]
     emitter.block(program.body, results)
     for position, slot in enumerate(results):
@@ -78,7 +78,7 @@ class _Emitter(Loops):
         status = code.load("i64", self.status)
         if count:
             code.slots += [f"%owned = alloca [{count} x ptr]", f"store [{count} x ptr] zeroinitializer, ptr %owned"]
-            code.call("i64", self.service(Service.RELEASE_ALL), "ptr %owned", f"i64 {count}")
+            code.call("i64", self.scalars.service(Service.RELEASE_ALL), "ptr %owned", f"i64 {count}")
         self.give_fuel()
         code.do(f"ret i64 {status}")
         code.finish()
@@ -88,13 +88,13 @@ class _Emitter(Loops):
 
     def release(self, memory: Expr) -> None:
         if memory in self.owners:
-            self.code.call("i64", self.service(Service.RELEASE), f"ptr {self.scalar(memory)}")
+            self.code.call("i64", self.scalars.service(Service.RELEASE), f"ptr {self.scalar(memory)}")
             self.own(memory, "null")
 
     def hand_over(self, memories: Sequence[Expr]) -> None:
         for memory in memories:
             if memory.type is MEMORY:
-                self.code.call("i64", self.service(Service.RETAIN), f"ptr {self.scalar(memory)}")
+                self.code.call("i64", self.scalars.service(Service.RETAIN), f"ptr {self.scalar(memory)}")
 
     def block(
         self, block: Block, results: Sequence[Slot], owned: Sequence[Var] = (), then: Callable[[], None] | None = None
@@ -171,7 +171,7 @@ class _Emitter(Loops):
                 "i128", "llvm.umin.i128", f"i128 {code.value(f'mul i128 {wide[0]}, {wide[1]}')}", f"i128 {2**62}"
             )
             total = code.value(f"trunc i128 {product} to i64")
-        record = code.call("ptr", self.service(Service.ALLOCATE), f"i64 {total}")
+        record = code.call("ptr", self.scalars.service(Service.ALLOCATE), f"i64 {total}")
         self.exit_on(
             code.value(
                 f"select i1 {code.value(f'icmp eq ptr {record}, null')}, i64 {Status.OUT_OF_MEMORY.value}, i64 0"
@@ -259,7 +259,7 @@ class _Emitter(Loops):
             code.value(f"icmp eq i64 {count}, 1"),
             lambda: call(function, "ptr %context", f"ptr {frame}", "i64 0"),
             lambda: call(
-                self.service(Service.PARALLEL), "ptr %context", f"ptr {function}", f"ptr {frame}", f"i64 {count}"
+                self.scalars.service(Service.PARALLEL), "ptr %context", f"ptr {function}", f"ptr {frame}", f"i64 {count}"
             ),
         )
         self.take_fuel()

@@ -6,13 +6,15 @@ from contextlib import contextmanager
 from hotloop.backends.llvm.abi import Context, Service
 from hotloop.backends.llvm.access import Access
 from hotloop.backends.llvm.operations import Speller
-from hotloop.backends.llvm.text import UNLIKELY, Code, type_text, vector_literal
+from hotloop.backends.llvm.text import LIKELY, LOOPING, UNLIKELY, Code, type_text, vector_literal
 from hotloop.backends.llvm.values import Lanes, Slot, Vectors
 from hotloop.ir import ops
-from hotloop.ir.expr import TRUE, Expr, Var, cast, maximum, minimum
+from hotloop.ir.expr import FALSE, TRUE, Expr, Var, cast, maximum, minimum
 from hotloop.ir.lanes import varying_variables
-from hotloop.ir.program import Block, Loop, identity
+from hotloop.ir.program import Block, Load, Loop, Store, identity
 from hotloop.ir.schedule import Machine
+from hotloop.ir.summary import summarize
+from hotloop.ir.symbolic import slope
 from hotloop.ir.types import BOOL, INDEX, INT64, Type
 
 # A loop with a constant count up to this needs no poll of its own.
@@ -35,9 +37,6 @@ class Loops(Access):
     def hand_over(self, memories: Sequence[Expr]) -> None:
         raise NotImplementedError
 
-    def service(self, service: Service) -> str:
-        return self.code.load("ptr", self.code.load("ptr", "%context", 8 * Context.SERVICES), 8 * service)
-
     def take_fuel(self) -> None:
         self.code.store("i64", self.code.load("i64", "%context", 8 * Context.FUEL), self.fuel)
 
@@ -50,13 +49,18 @@ class Loops(Access):
 
     def burn_fuel(self, loop: Loop) -> None:
         """Charge the body that was just emitted, and poll when the fuel is gone: that is where Ctrl-C is seen."""
-        if loop.count.is_constant and loop.count.value <= _SHORT and loop.proceed is TRUE and len(self.loop_depths) > 1:
+        code, size = self.code, len(self.code.lines)
+        if len(self.loop_depths) > 1 and not (self.lanes and self.lanes.varying & loop.count.variables) and _is_brief(loop, size):
+            # It is paid for in advance, and the loop around it polls.
+            with self.hoisted(self.loop_depths[-1] - 1):
+                cost = self.scalar(maximum(loop.count, 0) * max(size // (loop.lanes * loop.vectors), 1))
+                code.store("i64", code.value(f"sub i64 {code.load('i64', self.fuel)}, {cost}"), self.fuel)
             return
-        code = self.code
-        left = code.value(f"sub i64 {code.load('i64', self.fuel)}, {len(code.lines)}")
+        left = code.value(f"sub i64 {code.load('i64', self.fuel)}, {size}")
         code.store("i64", left, self.fuel)
         with code.when(code.value(f"icmp slt i64 {left}, 0"), UNLIKELY):
-            self.exit_on(code.call("i64", self.service(Service.POLL), "ptr %context"))
+            self.scalars.call_rarely(Service.POLL, "ptr %context")
+            self.exit_on(code.load("i64", "%context", 8 * Context.VALUES))
             self.take_fuel()
 
     def slot_for(self, variable: Var) -> Slot:
@@ -67,13 +71,13 @@ class Loops(Access):
         diverges = self.lanes is not None and not self.lanes.varying.isdisjoint(
             loop.count.variables | loop.proceed.variables
         )
+        ragged = self.lanes is not None and not self.lanes.varying.isdisjoint(loop.count.variables)
         carried = [self.slot_for(carry.variable) for carry in loop.carries]
         # Lanes that have left run on with values that nobody reads. Their results are set aside as they go.
-        kept = {
-            k: self.slot_for(each.result)
-            for k, each in enumerate(loop.carries)
-            if diverges and each.result in self.used
-        }
+        read = [k for k, carry in enumerate(loop.carries) if diverges and carry.result in self.used]
+        # A flag that says only that the loop was left early can be read off the last mask.
+        flags = [k for k in read if loop.body.yields[k] is ~loop.proceed and loop.carries[k].initial is FALSE and not ragged]
+        kept = {k: self.slot_for(loop.carries[k].result) for k in read if k not in flags}
         for position, carry in enumerate(loop.carries):
             for slot in filter(None, (carried[position], kept.get(position))):
                 slot.set(carry.initial)
@@ -81,16 +85,19 @@ class Loops(Access):
         running, counter, top = Slot(self, BOOL, diverges), code.slot("i64"), code.new_label()
         code.store("i64", 0, counter)
         if diverges:
-            running.put(self.active(loop.count > 0))
+            entered = self.active(loop.count > 0)
+            running.put(entered)
         going = code.slot("i1")
 
         def finish_iteration() -> None:
+            if self.lanes:
+                self.prepare(loop.body.yields)
             for position, slot in kept.items():
                 slot.blend(self.mask or (), loop.body.yields[position])
-            proceed = loop.proceed & (loop.counter + 1 < loop.count)
+            more = loop.counter + 1 < loop.count
             if diverges:
-                running.put(self.active(proceed))
-            code.store("i1", self.any_lane(running.get()) if diverges else self.scalar(proceed), going)
+                running.put(self.active(loop.proceed & more if ragged else loop.proceed))
+            code.store("i1", self.any_lane(running.get()) if diverges else self.scalar(loop.proceed & more), going)
 
         with self.scope_if(self.holds_anywhere(loop.count > 0)), self.scope(loop=True):
             code.start(top)
@@ -101,9 +108,13 @@ class Loops(Access):
                 self.block(loop.body, carried, [carry.variable for carry in loop.carries], finish_iteration)
             code.store("i64", code.value(f"add nuw nsw i64 {self.scalar(loop.counter)}, 1"), counter)
             self.burn_fuel(loop)
-            code.branch(code.load("i1", going), top)
+            with code.when(self.scalar(loop.counter + 1 < loop.count if diverges and not ragged else TRUE), LIKELY):
+                code.branch(code.load("i1", going), top, LOOPING)
         for position, carry in enumerate(loop.carries):
             self.bind(carry.result, kept.get(position, carried[position]).get())
+        for position in flags:
+            left = (self.vectors.apply(ops.XOR, BOOL, *pair) for pair in zip(entered, running.get(), strict=True))
+            self.bind(loop.carries[position].result, tuple(left))
 
     @contextmanager
     def scope_if(self, condition: str, weights: str = "") -> Iterator[None]:
@@ -113,7 +124,9 @@ class Loops(Access):
     def lane_loop(self, loop: Loop) -> None:
         code, width, step = self.code, loop.lanes, loop.lanes * loop.vectors
         first = Var("first", INDEX, loop.counter.low, loop.counter.high)
-        self.lanes = Lanes(width, loop.vectors, loop.counter, first, varying_variables(loop))
+        accesses, nested = summarize(loop).accesses, bool(self.loop_depths)
+        streams = {m for m in accesses if not nested and all(a.writes and not a.combine for a in accesses[m])}
+        self.lanes = Lanes(width, loop.vectors, loop.counter, first, varying_variables(loop), nested or loop.masked, streams)
         self.vectors = Speller(code, self.machine, width)
         totals = [self.slot_for(carry.variable) for carry in loop.carries]
         for carry, total in zip(loop.carries, totals, strict=True):
@@ -192,3 +205,14 @@ class Loops(Access):
         return self.scalars.apply(
             op, type, *(code.value(f"extractelement {type_text(type, 2)} {value}, i32 {k}") for k in (0, 1))
         )
+
+
+
+
+def _is_brief(loop: Loop, size: int) -> bool:
+    """Whether the loop has a small count, or does little for each element of one pass along an array."""
+    if loop.count.is_constant and loop.count.value <= _SHORT:
+        return True
+    accesses = (each for each in loop.body.statements if isinstance(each, Load | Store))
+    steps = (slope(i, loop.counter, summarize(loop).inner) for access in accesses for i in access.index)
+    return size <= _SHORT * loop.vectors and any(step is not None and step.is_constant and step.value for step in steps)

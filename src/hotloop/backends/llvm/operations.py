@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from hotloop.backends.llvm.abi import Context, Service, saving_registers
 from hotloop.backends.llvm.text import LIKELY, Code, literal, suffix, type_text, vector_text
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr
@@ -249,16 +250,21 @@ class Speller:
         wrapped = position if interval(node.operands[0])[0] >= 0 else self.spell_wrap(node, position, extent)
         return self.binary("icmp ult", INT64, wrapped, extent)
 
+    def service(self, service: Service) -> str:
+        return self.code.load("ptr", self.code.load("ptr", "%context", 8 * Context.SERVICES), 8 * service)
+
+    def call_rarely(self, service: Service, *arguments: str) -> None:
+        convention, attribute = saving_registers(self.machine)
+        self.code.do(f"call {convention} void {self.service(service)}({', '.join(arguments)}) {attribute}")
+
     def spell_library(self, node: Expr, *operands: str) -> str:
         code, vector = self.code, self.text(FLOAT64)
-        if self.width == 1:
-            return code.call("double", node.value, *(f"double {each}" for each in operands))
         slots = [code.slot(vector, 64) for _ in operands]
         for slot, operand in zip(slots, operands, strict=True):
             code.store(vector, operand, slot)
-        with code.repeat(0, self.width * 8, 8) as offset:
-            arguments = [f"double {code.load('double', slot, offset)}" for slot in slots]
-            code.store("double", code.call("double", node.value, *arguments), slots[0], offset)
+
+        function = code.module.once(node.value, lambda: f"declare double @{node.value}(double, double)")
+        self.call_rarely(Service.EACH_LANE, f"ptr {function}", f"i64 {8 * self.width}", f"ptr {slots[0]}", f"ptr {slots[-1]}")
         return code.load(vector, slots[0])
 
     def in_registers(self, type: Type, operands: Sequence[tuple[Type, str]], spell: Callable[..., str]) -> str:
@@ -327,3 +333,5 @@ def _define_wide_division(code: Code) -> str:
     quotient = code.value(f"sdiv i129 {a}, {b}")
     code.do(f"ret i128 {code.value(f'trunc i129 {quotient} to i128')}")
     return code.finish()
+
+

@@ -1,7 +1,8 @@
 """LLVM itself: finding the host, compiling text to an object, and linking that into the process."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -45,14 +46,29 @@ def _prepared(text: str, machine: Machine, target: Any) -> Any:
     return module
 
 
+@contextmanager
+def _in_emitted_order() -> Iterator[None]:
+    """LLVM's instruction schedulers undo the interleaving of our vectors, and then spill.
+
+    The options are the process's, so they are set back for other users of LLVM, such as Numba.
+    """
+    llvm.set_option("hotloop", "-enable-misched=false")
+    try:
+        yield
+    finally:
+        llvm.set_option("hotloop", "-enable-misched=true")
+
+
 def compile_object(text: str, machine: Machine, level: int = 2) -> bytes:
     target = _target_machine(machine, level)
-    return bytes(target.emit_object(_prepared(text, machine, target)))
+    with _in_emitted_order():
+        return bytes(target.emit_object(_prepared(text, machine, target)))
 
 
 def assembly_of(text: str, machine: Machine) -> str:
     target = _target_machine(machine, 2)
-    return str(target.emit_assembly(_prepared(text, machine, target)))
+    with _in_emitted_order():
+        return str(target.emit_assembly(_prepared(text, machine, target)))
 
 
 class Library:

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 
 from hotloop.ir.types import MEMORY, Type
 
-UNLIKELY, LIKELY = ", !prof !0", ", !prof !1"
+UNLIKELY, LIKELY, LOOPING = ", !prof !0", ", !prof !1", ", !prof !2"
 _FOOTER = """
 attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }
 !0 = !{!"branch_weights", i32 1, i32 100000}
 !1 = !{!"branch_weights", i32 100000, i32 1}
-!2 = !{i32 1}
+!2 = !{!"branch_weights", i32 31, i32 1}
 """
 
 
@@ -61,14 +61,15 @@ class Code:
 
     def __init__(self, module: Module, name: str, result: str, parameters: str, linkage: str = "") -> None:
         self.module, self.name = module, name
-        self.header = f"define {linkage} {result} @{name}({parameters}) #0 {{"
+        self.header = f"define {linkage} {result} @{name}({parameters})"
+        self.attributes = "#0"
         self.slots: list[str] = []
         self.lines: list[str] = []
         self.numbers = itertools.count()
         module.parts[name] = ""
 
     def finish(self) -> str:
-        text = self.module.parts[self.name] = "\n".join([self.header, *self.slots, *self.lines, "}"])
+        text = self.module.parts[self.name] = "\n".join([f"{self.header} {self.attributes} {{", *self.slots, *self.lines, "}"])
         return text
 
     def value(self, instruction: str) -> str:

@@ -10,6 +10,7 @@ from hotloop.backends.llvm.operations import Speller
 from hotloop.backends.llvm.text import UNLIKELY, Code, literal, type_text
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr, Var
+from hotloop.ir.lanes import thrifty_order
 from hotloop.ir.schedule import Machine
 from hotloop.ir.types import BOOL, INT32, MEMORY, SIGNED, Type
 
@@ -25,6 +26,9 @@ class Lanes(NamedTuple):
     # The counter's value in the first lane.
     first: Var
     varying: set[Var]
+    prefetches: bool
+    # The memories that the loop only writes, if it runs once over all of them.
+    streams: set[Expr]
 
 
 class _Scope:
@@ -34,6 +38,10 @@ class _Scope:
 
     def __init__(self, depth: int, lines: list[str]) -> None:
         self.depth, self.lines = depth, lines
+
+
+def _needed(node: Expr) -> tuple[Expr, ...]:
+    return node.operands[::2] if node.op is ops.RARE else node.operands
 
 
 class Values:
@@ -98,7 +106,7 @@ class Values:
             if self.find(node):
                 pending.pop()
                 continue
-            needed = node.operands[::2] if node.op is ops.RARE else node.operands
+            needed = _needed(node)
             missing = [operand for operand in needed if not self.find(operand)]
             if missing:
                 pending += reversed(missing)
@@ -117,6 +125,19 @@ class Values:
                 else:
                     self.bind(node, self._compute(node))
         return self.known[root][0]  # type: ignore[no-any-return]
+
+    def prepare(self, roots: Sequence[Expr]) -> None:
+        """Emit `roots` together, in an order that spares registers."""
+        nodes, seen, pending = [], set(), [(root, False) for root in reversed(roots)]
+        while pending:
+            node, expanded = pending.pop()
+            if expanded:
+                nodes.append(node)
+            elif node not in seen and node.operands and not self.find(node):
+                seen.add(node)
+                pending += [(node, True), *((operand, False) for operand in reversed(_needed(node)))]
+        for node in thrifty_order(nodes, roots):
+            self.get(node)
 
     def scalar(self, expr: Expr) -> str:
         value = self.get(expr)
@@ -164,7 +185,11 @@ class Values:
         varies = any(not isinstance(self.known[variable][0], str) for variable in node.variables)
         result = Slot(self, node.type, varies)
         result.set(usual)
-        with self.scope(), self.code.when(self.holds_anywhere(condition), UNLIKELY):
+        # Testing the mask too pays only if an idle lane could cause a call to the C library.
+        calls = any(each.op is ops.LIBRARY for each in (slow, *slow.operands))
+        with self.under(self.mask if calls else None):
+            needed = self.holds_anywhere(condition)
+        with self.scope(), self.code.when(needed, UNLIKELY):
             result.blend(condition, slow)
         return result.get()
 

@@ -71,20 +71,20 @@ def fixed_power(x: Expr, exponent: float, machine: Machine) -> Expr:
     if exponent > 0:
         return (root, size * root, size * root * size)[whole]
     careful = (1 / root, 1 / size / root, 1 / root / size / size)[whole]
-    if whole > 1:
+    if whole != 1:
         return careful
-    if machine.family == "avx512":
-        # With e = 1 - x * estimate**2, the result is estimate**n * (1 - e)**exponent. A short series gives that.
-        estimate = make(ops.RSQRT_ESTIMATE, x)
-        square = estimate * estimate
-        error = fma(-x, square, 1)
-        if x.type is not FLOAT64:
-            error = fma(-x, exact_product(estimate, estimate)[1], error)
-        series = [math.prod((j - exponent) / (j + 1) for j in range(k)) for k in range(1, int(by_format(x, 3, 5)))]
-        usual = fma(estimate * error, polynomial(error, series), estimate)
-        return rarely(~(abs(error) < 2.0**-12), careful, usual * square) if whole else careful
-    limit = 2.0 ** (bias(x) // 2)
-    return rarely(~((x > 1 / limit) & (x < limit)), careful, 1 / (x * sqrt(x))) if whole else careful
+    if machine.family != "avx512":
+        limit = 2.0 ** (bias(x) // 2)
+        return rarely(~((x > 1 / limit) & (x < limit)), careful, 1 / (x * sqrt(x)))
+    # With e = 1 - x * estimate**2, at most 2**-13, the result is estimate**3 * (1 - e)**-1.5.
+    estimate = make(ops.RSQRT_ESTIMATE, x)
+    square = estimate * estimate
+    error = fma(-x, square, 1)
+    # In float64 the series' fourth term is folded into its second, which keeps 83% of it.
+    series = (1.5, 1.875 + 0.83 * 2.4609375 * 2.0**-26, 2.1875) if x.type is FLOAT64 else (1.5,)
+    usual = fma(estimate * error, polynomial(error, series), estimate) * square
+    # The error is NaN or -inf for every x that the estimate does not serve.
+    return rarely(~(error > -1), careful, usual)
 
 
 def cbrt(x: Expr, machine: Machine) -> Expr:

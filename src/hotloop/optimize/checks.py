@@ -1,0 +1,73 @@
+"""Making the checks of an attempt cheap. There it matters only whether one fails, not which or when."""
+
+from dataclasses import replace
+
+from hotloop.ir import ops
+from hotloop.ir.expr import TRUE, ZERO, Expr, cast, make, substitute
+from hotloop.ir.program import Block, Branch, Check, Loop, Statement, walk
+from hotloop.ir.rewriter import Rewriter, transform
+from hotloop.ir.summary import summarize
+from hotloop.ir.symbolic import slope
+from hotloop.ir.types import UNSIGNED
+
+
+def cheapen_checks(block: Block, *, hopeful: bool) -> Block:
+    """With `hopeful`, an index that comes from data also fails the attempt if it is negative, so that none wraps."""
+    return transform((_Hopeful(block) if hopeful else Rewriter()).block(block), _hoist)
+
+
+class _Hopeful(Rewriter):
+    def __init__(self, block: Block) -> None:
+        super().__init__()
+        # An index made of counters and inputs alone still wraps only because guards found that it must.
+        self.computed = {variable for statement in walk(block) for variable in statement.defines}
+
+    def check(self, check: Check) -> None:
+        if check.condition.op is ops.WITHIN:
+            position, extent = check.condition.operands
+            if not self.computed.isdisjoint(position.variables):
+                lifted, wrapped = self.expr(_lifted(position)), make(ops.WRAP, position, extent)
+                self.memo.setdefault(wrapped, lifted)
+                position, extent = lifted, self.expr(extent)
+                self.output.append(Check(check.at, cast(position, UNSIGNED[64]) < cast(extent, UNSIGNED[64]), check.failure))
+                return
+        super().check(check)
+
+
+def _lifted(position: Expr) -> Expr:
+    """Rewrite index(k + 1) as index(k) + 1, which has the same bits and shows that neighbours are adjacent."""
+    match position:
+        case Expr(ops.CAST, (Expr(ops.ADD | ops.SUBTRACT, (a, b)) as total,)) if total.type.bits == 64 and b.is_constant:
+            return make(total.op, cast(a, position.type), cast(b, position.type))
+    return position
+
+
+def _position(condition: Expr) -> Expr | None:
+    """Return the index that `condition` confines to a range."""
+    match condition:
+        case Expr(ops.WITHIN, (position, _)):
+            return position
+        case Expr(ops.LESS, (Expr(ops.CAST, (position,)) as low, _)) if low.type is UNSIGNED[64] and position.type is ZERO.type:
+            return position
+    return None
+
+
+def _hoist(loop: Statement) -> list[Statement]:
+    """Check an index that moves evenly at its two ends, and one that does not move once, before the loop."""
+    if not isinstance(loop, Loop) or loop.proceed is not TRUE:
+        return [loop]
+    inner, before, kept = summarize(loop).inner, list[Statement](), list[Statement]()
+    for statement in loop.body.statements:
+        if isinstance(statement, Check):
+            condition, position = statement.condition, _position(statement.condition)
+            step = None if position is None else slope(position, loop.counter, inner)
+            # With a larger step, the index could overflow on the way and come back into range.
+            even = step is not None and step.is_constant and abs(step.value) <= 1 and inner.isdisjoint(condition.operands[1].variables)
+            if even or inner.isdisjoint(condition.variables):
+                ends = dict.fromkeys(substitute(condition, {loop.counter: end}) for end in (ZERO, loop.count - 1))
+                before += [Check(statement.at, each, statement.failure) for each in ends]
+                continue
+        kept.append(statement)
+    if not before:
+        return [loop]
+    return [Branch(loop.at, loop.count > 0, Block(tuple(before)), Block()), replace(loop, body=Block(tuple(kept), loop.body.yields))]
