@@ -29,6 +29,7 @@ class Builder:
         self.at, self.assumptions = at, assumptions
         # Inputs that are known to equal something else. The next trace starts from these.
         self.equalities = equalities
+        self._known_at_start = len(equalities)
         self.statements: list[Statement] = []
         self.facts: list[Expr] = []
         # Stands for the innermost run-time branch or loop.
@@ -37,6 +38,14 @@ class Builder:
         # Whether a loop around this point is short and fixed, so that asking to unroll it would work.
         self.may_unroll = False
         self.emitted = 0
+
+    @property
+    def will_restart(self) -> bool:
+        """A trace that learns that two extents are equal is repeated, so that they are one from the start."""
+        return len(self.equalities) > self._known_at_start
+
+    def restart_here(self) -> None:
+        self._known_at_start = len(self.equalities)
 
     def emit(self, statement: Statement) -> None:
         self.emitted += 1

@@ -91,6 +91,9 @@ def loop(count: Expr, state: Value, body: Callable[[Expr, Value], tuple[Value, E
                 following, proceed = body(position, header.value)
             except Raises:
                 following, proceed = header.value, TRUE
+        if builder.will_restart:
+            # This trace goes on only to learn more, for which one pass of each loop is enough.
+            return following
         yields = header.yields_for(following)
         if yields is not None:
             carries = tuple(Carry(v, initial, _variable(v.name, v)) for v, initial in header.initials.items())

@@ -35,8 +35,6 @@ def _trace(
     names = [*(code.co_varnames[: code.co_argcount] if code else ()), *["argument"] * len(arguments)][: len(arguments)]
     sources = [Source("argument", position) for position in range(len(arguments) + len(keywords))]
     while True:
-        # A trace that learns that two extents are equal is repeated, so that they are one from the start.
-        learned = len(equalities)
         builder, yields, result = Builder(at, inputs.assumptions, equalities), list[Expr](), Result("constant")
         try:
             with building(builder):
@@ -45,7 +43,7 @@ def _trace(
                 # Reading an array may fix its short axes, so the second reading is the one that counts.
                 for _ in range(2):
                     inputs.restart()
-                    learned = len(equalities)
+                    builder.restart_here()
                     values = [inputs.read(*each) for each in zip(sources, given, (*names, *keywords), strict=True)]
                 named = dict(zip(keywords, values[len(arguments) :], strict=True))
                 result = describe(make_caller(inputs).call(callee, values[: len(arguments)], named), yields)
@@ -55,9 +53,9 @@ def _trace(
             problem = f"the function nests deeper than Python's recursion limit of {sys.getrecursionlimit()} allows"
             raise CompileError(problem, "split it, or raise the limit with `sys.setrecursionlimit`", at) from None
         except CompileError:
-            if len(equalities) == learned:
+            if not builder.will_restart:
                 raise
-        if len(equalities) == learned:
+        if not builder.will_restart:
             break
     steps = tuple(inputs.steps.values())
     parameters = [part for step in steps if isinstance(step, NumberInput) for part in step.parts]

@@ -138,6 +138,8 @@ class Var(Expr):
 
 
 def constant(value: Any, type: Type = INDEX) -> Expr:
+    if type is INDEX and (found := _interned.get((type, value))) is not None:
+        return found
     value = type.normalize(value)
     # Floats are keyed by their bits, to tell 0.0 from -0.0 and to find NaN again.
     key = (type, struct.pack("d", value) if type.is_float else value)
@@ -172,7 +174,11 @@ def make(op: Op, *operands: Expr, type: Type | None = None, value: Any = None) -
     if type is None:
         type = BOOL if op.compares else operands[-1].type
     if type is INDEX and op in _POLYNOMIAL:
-        return _polynomial(op, operands, value)
+        # Index arithmetic repeats so often that its results are remembered too.
+        found = _interned.get(key := (op, operands, value))
+        if found is None:
+            found = _interned[key] = _polynomial(op, operands, value)
+        return found
     for operand in operands:
         if operand.op is not ops.CONSTANT:
             break

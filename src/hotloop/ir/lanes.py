@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from hotloop.ir.expr import Expr, Var
+from hotloop.ir.expr import Expr, Var, from_terms, terms_of
 from hotloop.ir.program import Block, Branch, Load, Loop, Store, address_of
 from hotloop.ir.symbolic import slope
 
@@ -37,13 +37,23 @@ def varying_variables(loop: Loop) -> set[Var]:
     return varying
 
 
+def split_address(access: Load | Store) -> tuple[Expr, int]:
+    """Return the part of an address that varies, and the constant bytes after it."""
+    terms, offset = terms_of(address_of(access.buffer, access.index))
+    return from_terms(terms, 0), offset
+
+
 def lane_stride(access: Load | Store, counter: Var, varying: set[Var]) -> Expr | None:
     """Return the bytes between the elements of neighbouring lanes, or None if they are scattered."""
     return slope(address_of(access.buffer, access.index), counter, varying)
 
 
 def thrifty_order(nodes: list[Expr], kept: Iterable[Expr]) -> list[Expr]:
-    """Reorder `nodes`, given operands first, to need fewer registers: a step that frees one is taken at once."""
+    """Reorder `nodes`, given operands first: level by level, so that chains overlap, but freeing a register at once."""
+    levels: dict[Expr, int] = {}
+    for node in nodes:
+        levels[node] = 1 + max(levels.get(operand, 0) for operand in node.operands)
+    nodes = sorted(nodes, key=levels.__getitem__)
     waiting, users = set(nodes), dict[Expr, list[Expr]]()
     for node in nodes:
         for operand in node.operands:

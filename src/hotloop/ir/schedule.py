@@ -26,6 +26,11 @@ class Machine(NamedTuple):
         return self.family == "avx512"
 
     @property
+    def has_adders(self) -> bool:
+        """Whether vector additions have pipes of their own, beside those that multiply."""
+        return self.cpu.startswith("znver")
+
+    @property
     def has_fma(self) -> bool:
         return self.family != "sse2"
 

@@ -193,6 +193,8 @@ class Prover:
         self.steps = 0
 
     def nonnegative(self, index: Expr) -> bool:
+        if interval(index)[0] >= 0:
+            return True
         for assumptions in (None, self.assumptions)[: 2 if self.assumptions else 1]:
             self.steps = self.STEPS
             if self._prove(index, self.facts, assumptions):

@@ -29,7 +29,9 @@ class _Hopeful(Rewriter):
                 lifted, wrapped = self.expr(_lifted(position)), make(ops.WRAP, position, extent)
                 self.memo.setdefault(wrapped, lifted)
                 position, extent = lifted, self.expr(extent)
-                self.output.append(Check(check.at, cast(position, UNSIGNED[64]) < cast(extent, UNSIGNED[64]), check.failure))
+                self.output.append(
+                    Check(check.at, cast(position, UNSIGNED[64]) < cast(extent, UNSIGNED[64]), check.failure)
+                )
                 return
         super().check(check)
 
@@ -37,7 +39,9 @@ class _Hopeful(Rewriter):
 def _lifted(position: Expr) -> Expr:
     """Rewrite index(k + 1) as index(k) + 1, which has the same bits and shows that neighbours are adjacent."""
     match position:
-        case Expr(ops.CAST, (Expr(ops.ADD | ops.SUBTRACT, (a, b)) as total,)) if total.type.bits == 64 and b.is_constant:
+        case Expr(ops.CAST, (Expr(ops.ADD | ops.SUBTRACT, (a, b)) as total,)) if (
+            total.type.bits == 64 and b.is_constant
+        ):
             return make(total.op, cast(a, position.type), cast(b, position.type))
     return position
 
@@ -47,7 +51,9 @@ def _position(condition: Expr) -> Expr | None:
     match condition:
         case Expr(ops.WITHIN, (position, _)):
             return position
-        case Expr(ops.LESS, (Expr(ops.CAST, (position,)) as low, _)) if low.type is UNSIGNED[64] and position.type is ZERO.type:
+        case Expr(ops.LESS, (Expr(ops.CAST, (position,)) as low, _)) if (
+            low.type is UNSIGNED[64] and position.type is ZERO.type
+        ):
             return position
     return None
 
@@ -62,7 +68,12 @@ def _hoist(loop: Statement) -> list[Statement]:
             condition, position = statement.condition, _position(statement.condition)
             step = None if position is None else slope(position, loop.counter, inner)
             # With a larger step, the index could overflow on the way and come back into range.
-            even = step is not None and step.is_constant and abs(step.value) <= 1 and inner.isdisjoint(condition.operands[1].variables)
+            even = (
+                step is not None
+                and step.is_constant
+                and abs(step.value) <= 1
+                and inner.isdisjoint(condition.operands[1].variables)
+            )
             if even or inner.isdisjoint(condition.variables):
                 ends = dict.fromkeys(substitute(condition, {loop.counter: end}) for end in (ZERO, loop.count - 1))
                 before += [Check(statement.at, each, statement.failure) for each in ends]
@@ -70,4 +81,7 @@ def _hoist(loop: Statement) -> list[Statement]:
         kept.append(statement)
     if not before:
         return [loop]
-    return [Branch(loop.at, loop.count > 0, Block(tuple(before)), Block()), replace(loop, body=Block(tuple(kept), loop.body.yields))]
+    return [
+        Branch(loop.at, loop.count > 0, Block(tuple(before)), Block()),
+        replace(loop, body=Block(tuple(kept), loop.body.yields)),
+    ]

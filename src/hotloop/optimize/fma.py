@@ -6,6 +6,7 @@ from hotloop.ir import ops
 from hotloop.ir.expr import Expr, make, postorder, rebuild
 from hotloop.ir.program import Program, expressions_in
 from hotloop.ir.rewriter import Rewriter
+from hotloop.ir.schedule import Machine
 from hotloop.optimize.reductions import never_negative
 
 _SUMS = (ops.ADD, ops.SUBTRACT)
@@ -37,7 +38,7 @@ def _is_sensitive(node: Expr) -> bool:
     )
 
 
-def fuse_multiply_adds(program: Program) -> Program:
+def fuse_multiply_adds(program: Program, machine: Machine) -> Program:
     """Fuse each product that has one use into its sum, but for the exceptions that the manual's numerics page lists."""
     roots = list(expressions_in(program.body))
     nodes = list(postorder(roots))
@@ -55,7 +56,17 @@ def fuse_multiply_adds(program: Program) -> Program:
             products = [k for k, operand in enumerate(node.operands) if _factors(operand)]
             if not (node.op is ops.SUBTRACT and len(products) == 2):
                 chosen.update((node, k) for k in products if uses[node.operands[k]] == 1)
-    return program._replace(body=_Fuser(chosen).block(program.body)) if chosen else program
+    doublings: set[Expr] = set()
+    arithmetic = Counter(node.op for node in nodes if node.type.is_float and node not in chosen)
+    if machine.has_adders and arithmetic[ops.MULTIPLY] > 2 * (arithmetic[ops.ADD] + arithmetic[ops.SUBTRACT]):
+        # The multipliers are the bottleneck, and the adders can double a number just as well.
+        doublings = {
+            node
+            for node in nodes
+            if node.op is ops.MULTIPLY and node.type.is_float and node.operands[1] is node.like(2)
+        }
+        chosen = {node: side for node, side in chosen.items() if node.operands[side] not in doublings}
+    return program._replace(body=_Fuser(chosen, doublings).block(program.body)) if chosen else program
 
 
 def _factors(node: Expr) -> tuple[Expr, ...]:
@@ -65,9 +76,9 @@ def _factors(node: Expr) -> tuple[Expr, ...]:
 
 
 class _Fuser(Rewriter):
-    def __init__(self, chosen: dict[Expr, int]) -> None:
+    def __init__(self, chosen: dict[Expr, int], doublings: set[Expr]) -> None:
         super().__init__()
-        self.chosen = chosen
+        self.chosen, self.doublings = chosen, doublings
 
     def expr(self, expr: Expr) -> Expr:
         memo = self.memo
@@ -78,6 +89,9 @@ class _Fuser(Rewriter):
                 if node.op is ops.SUBTRACT:
                     a, rest = (-a, rest) if side else (a, -rest)
                 memo[node] = make(ops.FMA, a, b, rest)
+            elif node in self.doublings:
+                half = memo.get(node.operands[0], node.operands[0])
+                memo[node] = half + half
             elif node.operands:
                 memo[node] = rebuild(node, tuple([memo.get(operand, operand) for operand in node.operands]))
         return memo.get(expr, expr)

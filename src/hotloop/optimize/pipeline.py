@@ -43,6 +43,10 @@ def passes_for(machine: Machine, caution: int = 0) -> list[Pass]:
 
     At 1, negative indices are expected. At 2 nothing moves, so the first error is the one that Python meets.
     """
+
+    def choose_fmas(program: Program) -> Program:
+        return fuse_multiply_adds(program, machine)
+
     if caution >= 2:
         return [simplify, drop_dead_code, run_in_order]
     return [
@@ -60,6 +64,6 @@ def passes_for(machine: Machine, caution: int = 0) -> list[Pass]:
         drop_dead_code,
         find_independent_loops,
         reuse_across_iterations,
-        *[fuse_multiply_adds] * machine.has_fma,
+        *[choose_fmas] * machine.has_fma,
         speculate if caution else speculate_hopefully,
     ]

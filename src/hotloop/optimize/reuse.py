@@ -1,9 +1,9 @@
 """Handing a value on to the next iteration, where that one would compute it again.
 
-    while x * x < 4:            square = x * x
-        x = x * x + c     ->    while square < 4:
-                                    x = square + c
-                                    square = x * x
+while x * x < 4:            square = x * x
+    x = x * x + c     ->    while square < 4:
+                                x = square + c
+                                square = x * x
 """
 
 from dataclasses import replace

@@ -102,7 +102,10 @@ class _Speculator:
         rerun = Block((Check(loop.at, FALSE, None),), tuple(constant(0, each.type) for each in loop.defines))
         second = rerun if untouched else keep_errors_in_order(whole)
         second = Rewriter().block(Block((*restore.statements, *second.statements), second.yields))
-        return [*before.statements, Branch(loop.at, None, cheapen_checks(first, hopeful=self.hopeful and untouched), second, loop.defines)]
+        return [
+            *before.statements,
+            Branch(loop.at, None, cheapen_checks(first, hopeful=self.hopeful and untouched), second, loop.defines),
+        ]
 
     def probe(self, loop: Loop) -> Block | None:
         """Return a loop with only the checks, unless they depend on what the loop writes."""

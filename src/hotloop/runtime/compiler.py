@@ -1,6 +1,8 @@
 """The whole pipeline, from a function and one call's arguments to a variant."""
 
 import functools
+import gc
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -41,7 +43,9 @@ def translate(
     reschedule: Callable[[Program, Schedule], Schedule] = lambda program, schedule: schedule,
 ) -> Translation:
     """Call this with the compiler's lock held."""
-    machine = machine or host_machine()
+    machine, collecting = machine or host_machine(), gc.isenabled()
+    # Compiling makes many objects and frees few, and each collection would walk all of the user's.
+    gc.disable()
     try:
         program, interface = trace(function, arguments, keywords)
         observe("trace", program)
@@ -58,6 +62,8 @@ def translate(
         return Translation(program, schedule, machine, module.text(), constants)
     finally:
         forget_expressions()
+        if collecting:
+            gc.enable()
 
 
 @functools.lru_cache(maxsize=128)
@@ -69,3 +75,17 @@ def _library(text: str, machine: Machine) -> Library:
 def load(translation: Translation) -> Variant:
     library = _library(translation.text, translation.machine)
     return Variant(library["entry"], translation.constants, library)
+
+
+def compile_variant(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], caution: int) -> Variant:
+    """Call this with the compiler's lock held."""
+    # LLVM lets go of the GIL, so it can compile the runtime while this thread traces.
+    helper = threading.Thread(target=runtime)
+    if not runtime.cache_info().currsize:
+        helper.start()
+    try:
+        translation = translate(function, arguments, keywords, caution=caution)
+    finally:
+        if helper.ident:
+            helper.join()
+    return load(translation)

@@ -9,7 +9,7 @@ from hotloop.backends.llvm.abi import CONTEXT_WORDS, FIRST_FUEL, Context, Memory
 from hotloop.backends.llvm.emitter import store_word
 from hotloop.backends.llvm.text import UNLIKELY, Module, type_text
 from hotloop.backends.llvm.values import Values
-from hotloop.ir.expr import Var
+from hotloop.ir.expr import Var, all_of
 from hotloop.ir.interface import ArrayInput, Guard, Interface, NumberInput, Result, Source
 from hotloop.ir.program import Check, Program
 from hotloop.ir.schedule import Machine
@@ -187,8 +187,8 @@ class _Entry:
             else:
                 self.array(step)
         self.keep_sources(self.interface.result)
-        for condition in (*self.interface.equalities, *program.assumptions.guards()):
-            self.code.branch(self.values.scalar(~condition), "leave", UNLIKELY)
+        conditions = all_of((*self.interface.equalities, *program.assumptions.guards()))
+        self.code.branch(self.values.scalar(~conditions), "leave", UNLIKELY)
 
     def keep_sources(self, result: Result) -> None:
         if result.form == "source":

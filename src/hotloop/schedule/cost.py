@@ -4,7 +4,7 @@ from collections import Counter
 
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr, Var, postorder
-from hotloop.ir.lanes import lane_stride, thrifty_order, varying_variables
+from hotloop.ir.lanes import lane_stride, split_address, thrifty_order, varying_variables
 from hotloop.ir.program import Allocate, Block, Branch, Load, Loop, Store, memory_of, walk
 from hotloop.ir.schedule import Machine
 from hotloop.ir.summary import USUAL_COUNT, expressions_at_level, level, summarize
@@ -88,10 +88,12 @@ class Lanes:
         return self._cost(self.loop) / self.width
 
     def _cost(self, loop: Loop) -> float:
-        total = 2.0 + sum(map(self._op_cost, self.nodes[loop]))
+        total, rows = 2.0 + sum(map(self._op_cost, self.nodes[loop])), set[tuple[Expr, Expr, type]]()
         for statement in level(loop.body):
             if isinstance(statement, Load | Store):
-                total += self._access_cost(statement)
+                row = memory_of(statement.buffer), split_address(statement)[0], type(statement)
+                total += self._access_cost(statement, row in rows)
+                rows.add(row)
             elif isinstance(statement, Loop):
                 diverges = self.varies(statement.count, statement.proceed)
                 total += usual_count(statement, self.outer) * self._cost(statement) * (_DIVERGENCE if diverges else 1)
@@ -105,7 +107,7 @@ class Lanes:
             return (node.op.cost + 2) * self.width
         return node.op.cost * max(node.type.size * self.width / self.machine.vector_bytes, 1)
 
-    def _access_cost(self, access: Load | Store) -> float:
+    def _access_cost(self, access: Load | Store, beside_another: bool) -> float:
         stride, size = lane_stride(access, self.loop.counter, self.varying), access.buffer.type.size
         if (
             stride is not None
@@ -114,11 +116,15 @@ class Lanes:
             and (stride.value or isinstance(access, Load))
         ):
             return 1
-        if isinstance(access, Load):
-            return self.width * (
-                0.5 if stride is not None and stride.is_constant and abs(stride.value) <= 8 * size else 1.5
-            )
-        return self.width * 1.5
+        if isinstance(access, Store):
+            return self.width * 2
+        if beside_another or (stride is not None and stride.is_constant and abs(stride.value) <= 8 * size):
+            return self.width * 0.5
+        # A gathered element takes about two cycles, in which a core runs six scalar instructions or more.
+        return self.width * (6 if stride is None and not self._only_wraps(access) else 1.5)
+
+    def _only_wraps(self, access: Load) -> bool:
+        return all(self.varying.isdisjoint(i.variables - {self.loop.counter}) for i in access.index)
 
     def vectors(self) -> int:
         """Take as many vectors in flight as hide the latencies, and still fit the registers."""
@@ -127,13 +133,15 @@ class Lanes:
         nodes = self.nodes[hottest]
         work = sum(node.op.cost for node in nodes)
         accesses = (each for each in level(hottest.body) if isinstance(each, Load | Store))
-        if hottest is self.loop and any(lane_stride(each, self.loop.counter, self.varying) is None for each in accesses):
+        if hottest is self.loop and any(
+            lane_stride(each, self.loop.counter, self.varying) is None for each in accesses
+        ):
             # Scattered accesses go one by one, whatever the number of vectors.
             return 2
         if hottest is self.loop:
             return 4 if work <= 12 or (work <= 200 and self.machine.registers > 16) else 2 if work <= 400 else 1
-        # A few spills cost less than waiting for results, so the registers are slightly overbooked.
-        return max(min(int(1.2 * self.machine.registers // self._pressure(hottest)), 4, 600 // max(work, 1)), 1)
+        # A few spills cost less than waiting for results, so the registers are overbooked.
+        return max(min(int(1.25 * self.machine.registers // self._pressure(hottest)), 4, 600 // max(work, 1)), 1)
 
     def _pressure(self, loop: Loop) -> float:
         """Return the most registers that one vector's values need at once, in the order that they are emitted."""

@@ -10,7 +10,7 @@ from hotloop.ir.summary import iteration_cost, level, summarize
 from hotloop.schedule.cost import Lanes, lane_obstacle, usual_count
 
 # Setting up the mask of a loop on lanes, and combining its partial results.
-_LANE_SETUP = 8
+_LANE_SETUP = 24
 
 
 def sums_floats(loop: Loop) -> bool:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from hotloop.backends.llvm import transposes
-from hotloop.backends.llvm.grouping import LONGEST_ROW, split_address
+from hotloop.backends.llvm.grouping import LONGEST_ROW
+from hotloop.ir.lanes import split_address
 from hotloop.backends.llvm.operations import Speller, concatenate
 from hotloop.backends.llvm.text import LIKELY, suffix, type_text
 from hotloop.backends.llvm.values import Slot, Value, Values, Vectors
@@ -110,8 +111,10 @@ class Access(Values):
         if self.lanes.prefetches and role(memory) != "fresh" and not self.find(key):
             self.bind(key, True)
             for line in range(0, self.width * self.lanes.vectors * abs(stride), 64):
-                ahead = self.code.at(start, (_PREFETCH_BYTES + line) * (1 if stride > 0 else -1))
-                self.code.call("void", "llvm.prefetch.p0", f"ptr {ahead}", "i32 0", "i32 3", "i32 1")
+                self._hint(self.code.at(start, (_PREFETCH_BYTES + line) * (1 if stride > 0 else -1)))
+
+    def _hint(self, pointer: str) -> None:
+        self.code.call("void", "llvm.prefetch.p0", f"ptr {pointer}", "i32 0", "i32 3", "i32 1")
 
     def _stream(self, store: Store, address: Expr, type: Type, values: Vectors) -> None:
         """Write past the caches if the array is too large for them, which saves reading it first."""
@@ -122,7 +125,9 @@ class Access(Values):
 
         def streamed() -> None:
             for start, value in zip(starts, values, strict=True):
-                code.do(f"store {type_text(type, self.width)} {value}, ptr {start}, align {size}, !nontemporal !{{i32 1}}")
+                code.do(
+                    f"store {type_text(type, self.width)} {value}, ptr {start}, align {size}, !nontemporal !{{i32 1}}"
+                )
 
         wanted = code.value(f"and i1 {large}, {code.value(f'icmp eq i64 {offset}, 0')}")
         with self.scope():
@@ -222,7 +227,11 @@ class Access(Values):
     def _gather_one(self, memory: Expr, type: Type, offsets: str, mask: str | None) -> str:
         width, vector = self.width, type_text(type, self.width)
         pointers = self.code.value(f"getelementptr i8, ptr {self.data(memory)}, <{width} x i64> {offsets}")
-        arguments = f"<{width} x ptr> {pointers}", f"<{width} x i1> {mask or 'splat (i1 1)'}", f"{vector} zeroinitializer"
+        arguments = (
+            f"<{width} x ptr> {pointers}",
+            f"<{width} x i1> {mask or 'splat (i1 1)'}",
+            f"{vector} zeroinitializer",
+        )
         return self.code.call(vector, f"llvm.masked.gather.{suffix(type, width)}.v{width}p0", *arguments)
 
     def _gather(self, memory: Expr, address: Expr, type: Type, columns: list[int]) -> dict[int, Vectors]:
@@ -236,7 +245,10 @@ class Access(Values):
             rows = [pointers[start : start + self.width] for start in range(0, len(pointers), self.width)]
             loaded = [transposes.load_columns(code, type, each, columns) for each in rows]
         elif self.machine.family == "avx512" and columns == [0] and type.size >= 4:
-            loaded = [{0: self._gather_one(memory, type, *each)} for each in zip(self.spread(address), self._masks(), strict=True)]
+            loaded = [
+                {0: self._gather_one(memory, type, *each)}
+                for each in zip(self.spread(address), self._masks(), strict=True)
+            ]
         else:
             spare = code.module.once(
                 "zeros", lambda: f"@zeros = internal constant [{LONGEST_ROW} x i8] zeroinitializer, align 64"
@@ -274,13 +286,21 @@ class Access(Values):
         whole_rows = step == size * len(stores) and sorted(offsets) == [
             min(offsets) + size * k for k in range(len(stores))
         ]
-        if len(stores) == 1 and step == size and memory in self.lanes.streams and not self.mask and self.width * size >= 32:
+        if (
+            len(stores) == 1
+            and step == size
+            and memory in self.lanes.streams
+            and not self.mask
+            and self.width * size >= 32
+        ):
             self._stream(first, address, type, values[0])
         elif len(stores) == 1 and step in (size, -size):
             contiguous(address, step)
         elif whole_rows and not first.combine and not self.mask and len(stores) <= _DENSE_STRIDE:
             ordered = [each for _, each in sorted(zip(offsets, values, strict=True))]
-            self._store_interleaved(self._starts(memory, split_address(first)[0] + min(offsets), size * len(stores)), type, ordered)
+            self._store_interleaved(
+                self._starts(memory, split_address(first)[0] + min(offsets), size * len(stores)), type, ordered
+            )
         elif len(stores) == 1 and (usual := self._usually_contiguous(address, size)):
             self._fork(usual[0], lambda: contiguous(usual[1], size), lambda: self._scatter(stores, values))
         else:
@@ -325,11 +345,20 @@ class Access(Values):
         offsets: dict[Expr, str] = {}
         places = []
         for address, columns in runs:
-            near = (each for each in offsets if not self.mask and self.lanes.varying.isdisjoint((address - each).variables))
+            near = (
+                each for each in offsets if not self.mask and self.lanes.varying.isdisjoint((address - each).variables)
+            )
             anchor = next(near, address)
             if anchor not in offsets:
                 offsets[anchor] = spilled(INT64, [self._safe_offsets(memory, anchor, spare)])
-            places.append((anchor, self.pointer(memory, address - anchor), Speller(code, self.machine, len(columns)), spilled(type, columns)))
+            places.append(
+                (
+                    anchor,
+                    self.pointer(memory, address - anchor),
+                    Speller(code, self.machine, len(columns)),
+                    spilled(type, columns),
+                )
+            )
         unrolled = 1 if self.mask else 2
         with code.repeat(0, count, unrolled) as group:
             for lane in (code.value(f"add i64 {group}, {k}") for k in range(unrolled)):
@@ -339,4 +368,10 @@ class Access(Values):
 
                 distances = {anchor: element("i64", slot) for anchor, slot in offsets.items()}
                 for anchor, start, speller, slot in places:
-                    self._store_one(speller, type, stores[0].combine, element(speller.text(type), slot), code.at(start, distances[anchor]))
+                    self._store_one(
+                        speller,
+                        type,
+                        stores[0].combine,
+                        element(speller.text(type), slot),
+                        code.at(start, distances[anchor]),
+                    )

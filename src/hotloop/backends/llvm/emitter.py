@@ -60,6 +60,8 @@ class _Emitter(Loops):
 
     def __init__(self, shared: _Shared, name: str, last_parameter: str) -> None:
         code = Code(shared.module, name, "i64", f"ptr %context, ptr %inputs, {last_parameter}", "internal")
+        # Without a frame pointer, LLVM cannot align the stack, and every spilled vector straddles two cache lines.
+        code.attributes += ' "frame-pointer"="all"'
         super().__init__(code, shared.machine, shared.used)
         self.shared = shared
         self.owners: dict[Expr, int] = {}
@@ -259,7 +261,11 @@ class _Emitter(Loops):
             code.value(f"icmp eq i64 {count}, 1"),
             lambda: call(function, "ptr %context", f"ptr {frame}", "i64 0"),
             lambda: call(
-                self.scalars.service(Service.PARALLEL), "ptr %context", f"ptr {function}", f"ptr {frame}", f"i64 {count}"
+                self.scalars.service(Service.PARALLEL),
+                "ptr %context",
+                f"ptr {function}",
+                f"ptr {frame}",
+                f"i64 {count}",
             ),
         )
         self.take_fuel()

@@ -3,19 +3,13 @@
 from collections.abc import Sequence
 
 from hotloop.ir.expr import Expr, from_terms, terms_of
-from hotloop.ir.lanes import lane_stride
+from hotloop.ir.lanes import lane_stride, split_address
 from hotloop.ir.program import Check, Load, Statement, Store, address_of, memory_of, surely_apart
 from hotloop.ir.summary import summarize
 from hotloop.backends.llvm.values import Lanes
 
 LONGEST_ROW = 512
 Group = list[Load] | list[Store]
-
-
-def split_address(access: Load | Store) -> tuple[Expr, int]:
-    """Return the part of an address that varies, and the constant bytes after it."""
-    terms, offset = terms_of(address_of(access.buffer, access.index))
-    return from_terms(terms, 0), offset
 
 
 def group_accesses(statements: Sequence[Statement], lanes: Lanes) -> dict[Statement, Group]:

@@ -50,7 +50,11 @@ class Loops(Access):
     def burn_fuel(self, loop: Loop) -> None:
         """Charge the body that was just emitted, and poll when the fuel is gone: that is where Ctrl-C is seen."""
         code, size = self.code, len(self.code.lines)
-        if len(self.loop_depths) > 1 and not (self.lanes and self.lanes.varying & loop.count.variables) and _is_brief(loop, size):
+        if (
+            len(self.loop_depths) > 1
+            and not (self.lanes and self.lanes.varying & loop.count.variables)
+            and _is_brief(loop, size)
+        ):
             # It is paid for in advance, and the loop around it polls.
             with self.hoisted(self.loop_depths[-1] - 1):
                 cost = self.scalar(maximum(loop.count, 0) * max(size // (loop.lanes * loop.vectors), 1))
@@ -76,7 +80,9 @@ class Loops(Access):
         # Lanes that have left run on with values that nobody reads. Their results are set aside as they go.
         read = [k for k, carry in enumerate(loop.carries) if diverges and carry.result in self.used]
         # A flag that says only that the loop was left early can be read off the last mask.
-        flags = [k for k in read if loop.body.yields[k] is ~loop.proceed and loop.carries[k].initial is FALSE and not ragged]
+        flags = [
+            k for k in read if loop.body.yields[k] is ~loop.proceed and loop.carries[k].initial is FALSE and not ragged
+        ]
         kept = {k: self.slot_for(loop.carries[k].result) for k in read if k not in flags}
         for position, carry in enumerate(loop.carries):
             for slot in filter(None, (carried[position], kept.get(position))):
@@ -126,7 +132,9 @@ class Loops(Access):
         first = Var("first", INDEX, loop.counter.low, loop.counter.high)
         accesses, nested = summarize(loop).accesses, bool(self.loop_depths)
         streams = {m for m in accesses if not nested and all(a.writes and not a.combine for a in accesses[m])}
-        self.lanes = Lanes(width, loop.vectors, loop.counter, first, varying_variables(loop), nested or loop.masked, streams)
+        self.lanes = Lanes(
+            width, loop.vectors, loop.counter, first, varying_variables(loop), nested or loop.masked, streams
+        )
         self.vectors = Speller(code, self.machine, width)
         totals = [self.slot_for(carry.variable) for carry in loop.carries]
         for carry, total in zip(loop.carries, totals, strict=True):
@@ -205,8 +213,6 @@ class Loops(Access):
         return self.scalars.apply(
             op, type, *(code.value(f"extractelement {type_text(type, 2)} {value}, i32 {k}") for k in (0, 1))
         )
-
-
 
 
 def _is_brief(loop: Loop, size: int) -> bool:

@@ -264,7 +264,9 @@ class Speller:
             code.store(vector, operand, slot)
 
         function = code.module.once(node.value, lambda: f"declare double @{node.value}(double, double)")
-        self.call_rarely(Service.EACH_LANE, f"ptr {function}", f"i64 {8 * self.width}", f"ptr {slots[0]}", f"ptr {slots[-1]}")
+        self.call_rarely(
+            Service.EACH_LANE, f"ptr {function}", f"i64 {8 * self.width}", f"ptr {slots[0]}", f"ptr {slots[-1]}"
+        )
         return code.load(vector, slots[0])
 
     def in_registers(self, type: Type, operands: Sequence[tuple[Type, str]], spell: Callable[..., str]) -> str:
@@ -333,5 +335,3 @@ def _define_wide_division(code: Code) -> str:
     quotient = code.value(f"sdiv i129 {a}, {b}")
     code.do(f"ret i128 {code.value(f'trunc i129 {quotient} to i128')}")
     return code.finish()
-
-

@@ -46,17 +46,22 @@ def _prepared(text: str, machine: Machine, target: Any) -> Any:
     return module
 
 
+def _switch_schedulers(*, on: bool) -> None:
+    for option in (f"-enable-misched={on}", f"-disable-post-ra={not on}"):
+        llvm.set_option("hotloop", option)
+
+
 @contextmanager
 def _in_emitted_order() -> Iterator[None]:
     """LLVM's instruction schedulers undo the interleaving of our vectors, and then spill.
 
     The options are the process's, so they are set back for other users of LLVM, such as Numba.
     """
-    llvm.set_option("hotloop", "-enable-misched=false")
+    _switch_schedulers(on=False)
     try:
         yield
     finally:
-        llvm.set_option("hotloop", "-enable-misched=true")
+        _switch_schedulers(on=True)
 
 
 def compile_object(text: str, machine: Machine, level: int = 2) -> bytes:

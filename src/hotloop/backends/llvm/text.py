@@ -69,7 +69,9 @@ class Code:
         module.parts[name] = ""
 
     def finish(self) -> str:
-        text = self.module.parts[self.name] = "\n".join([f"{self.header} {self.attributes} {{", *self.slots, *self.lines, "}"])
+        text = self.module.parts[self.name] = "\n".join(
+            [f"{self.header} {self.attributes} {{", *self.slots, *self.lines, "}"]
+        )
         return text
 
     def value(self, instruction: str) -> str:
