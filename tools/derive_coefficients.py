@@ -61,6 +61,7 @@ def derive(bits):
     step = mp.mpf(3) / 8 if bits == 64 else mp.mpf(1) / 4
     erf_intervals = [(k * step, -TINY, step) for k in range(16)]
     erf_rows = pieces(mp.erf, erf_intervals, lambda x: unit * (0.25 if x == 0 else 0.6))
+    erf_rows[0][0] -= 1
     # Two intervals to each power of two, from 1/4 up.
     erfc_intervals = [
         (mp.mpf(2) ** (k // 2 - 2) * (1.25 + k % 2 / 2), *[s * mp.mpf(2) ** (k // 2 - 4) for s in (-1, 1)])

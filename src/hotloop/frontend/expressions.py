@@ -1,8 +1,10 @@
 """The evaluator's expressions."""
 
 import ast
+import math
 import operator
 from collections.abc import Callable, Iterator
+from types import BuiltinFunctionType
 from typing import Any
 
 from hotloop.frontend import iteration, operators
@@ -209,13 +211,13 @@ class Expressions:
     def on_slice(self, node: ast.Slice) -> Value:
         return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
 
-    def _items(self, nodes: list[ast.expr]) -> list[Value]:
+    def _items(self, nodes: list[ast.expr], evaluate: Callable[[ast.expr], Value] | None = None) -> list[Value]:
         items: list[Value] = []
         for node in nodes:
             items += (
                 iteration.items_of(self.evaluate(node.value))
                 if isinstance(node, ast.Starred)
-                else [self.evaluate(node)]
+                else [(evaluate or self.evaluate)(node)]
             )
         return items
 
@@ -249,7 +251,14 @@ class Expressions:
         return operators.run_static(format, convert(value), self.evaluate(node.format_spec) if node.format_spec else "")
 
     def on_call(self, node: ast.Call) -> Value:
-        function, arguments = self.evaluate(node.func), self._items(node.args)
+        function = self.evaluate(node.func)
+        # These take a Python int of any size, so its 128 bits can stay.
+        wide = (
+            function is float
+            or function is abs
+            or (isinstance(function, BuiltinFunctionType) and function.__self__ is math)
+        )
+        arguments = self._items(node.args, self.step if wide else self.evaluate)
         keywords: dict[str, Value] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)

@@ -108,7 +108,9 @@ def make_zip(*iterables: Value, strict: Value = False) -> Series:
     for part in parts[1:]:
         if strict:
             same = maximum(count, 0).equals(maximum(part.count, 0))
-            current().refuse_unless(same, "zip(strict=True) got items of different lengths", "check the lengths first")
+            current().refuse_unless(
+                current().settle(same), "zip(strict=True) got items of different lengths", "check the lengths first"
+            )
         if not current().assumes(count <= part.count):
             count = part.count if current().assumes(part.count <= count) else minimum(count, part.count)
     return _iterator(count, lambda k: tuple(part.item(k) for part in parts), zip, *parts)

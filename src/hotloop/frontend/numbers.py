@@ -227,6 +227,8 @@ def _math(op: ops.Op, undefined: Callable[..., Expr] | None = None, *, overflows
 def rounding(op: ops.Op) -> Operator:
     def function(x: Value) -> Value:
         whole = is_number(x) and not as_scalar(x).expr.type.is_float
+        if whole and as_scalar(x).kind is int:
+            return x
         return number(int, cast(as_scalar(x).expr, INDEX) if whole else float_to_int(make(op, as_float(x))))
 
     return function

@@ -335,12 +335,16 @@ def _logic(op: Op, type: Type, a: Expr, b: Expr) -> Expr | None:
     absorbing = FALSE if op is ops.AND else TRUE
     if b.op is ops.CONSTANT:
         return b if b is absorbing else a
-    return absorbing if ~a is b else None
+    opposed = any((x.op is ops.NOT or x.op.compares) and ~x is y for x, y in ((a, b), (b, a)))
+    return absorbing if opposed else None
 
 
 def _negation(op: Op, type: Type, a: Expr) -> Expr | None:
     if a.op is op:
         return a.operands[0]
+    if op is ops.NOT and a.op in (ops.AND, ops.OR) and any(x.op is ops.NOT for x in a.operands):
+        if not any(x.op in (ops.AND, ops.OR) for x in a.operands):
+            return make(ops.OR if a.op is ops.AND else ops.AND, ~a.operands[0], ~a.operands[1])
     if op is ops.NOT and a.op in _OPPOSITES:
         left, right = a.operands
         # With a NaN, neither a < b nor b <= a holds.

@@ -12,6 +12,7 @@ from hotloop.ir.program import (
     Allocate,
     Block,
     Branch,
+    Check,
     Load,
     Loop,
     Program,
@@ -33,6 +34,7 @@ from hotloop.optimize.promote import escaping_memory
 
 # With the time loop inside, an array with a row per step is walked by columns. This much work per element hides that.
 _WORK_PER_STRIDED_ACCESS = 8
+_SHORT = 8
 
 
 def sink_time_loops(program: Program) -> Program:
@@ -49,6 +51,10 @@ class _Sinker:
     def block(self, block: Block, *, nested: bool) -> Block:
         statements: list[Statement] = []
         for statement in block.statements:
+            if isinstance(statement, Branch) and statement.condition is None:
+                # Its second block is a time loop as it was written, kept to raise the error.
+                statements.append(statement)
+                continue
             inside = nested or isinstance(statement, Loop)
             new = with_blocks(statement, lambda inner: self.block(inner, nested=inside))  # noqa: B023
             # Once a loop inside has changed, the aliases are out of date, and this loop waits for the next round.
@@ -56,15 +62,30 @@ class _Sinker:
             statements += (self.sink(new, nested) if ready else None) or [new]  # type: ignore[arg-type]
         return Block(tuple(statements), block.yields)
 
-    def sink(self, loop: Loop, nested: bool) -> list[Statement] | None:
-        if not any(isinstance(each, Loop) and each.independent for each in loop.body.statements):
-            return None
-        parts = self.with_fixed_state(loop, nested)
+    def sink(self, original: Loop, nested: bool) -> list[Statement] | None:
+        parts = self.with_fixed_state(original, nested)
         if parts is None:
             return None
         before, loop, after = parts
-        middle = self.interchange(replace(loop, body=fuse_block(loop.body, self.aliases)))
-        return None if middle is None else [*before, *middle, *after]
+        if not any(isinstance(each, Loop) and each.independent for each in loop.body.statements):
+            # Arrays of a few elements, once they stay in one place, become variables.
+            sizes = [each.operands for each in before if isinstance(each, Allocate)]
+            small = sizes and all(extent.is_constant and extent.value <= _SHORT for shape in sizes for extent in shape)
+            return [*before, loop, *after] if small else None
+        checks = [each for each in loop.body.statements if isinstance(each, Check)]
+        unchecked = Block(tuple(each for each in loop.body.statements if each not in checks), loop.body.yields)
+        stage = self.interchange(replace(loop, body=fuse_block(unchecked, self.aliases)))
+        if stage is None or (checks and summarize(stage).raises):
+            return None
+        # What is left of the time loop gives the scalars that it carries, and makes its checks first.
+        scalars = Block(
+            tuple(each for each in loop.body.statements if isinstance(each, Load | Check)), loop.body.yields
+        )
+        sunk = [replace(loop, body=scalars), *before, stage, *after]
+        if not checks:
+            return sunk
+        first, second = (Rewriter().block(Block(tuple(each), original.defines)) for each in (sunk, [original]))
+        return [Branch(loop.at, None, first, second, original.defines)]
 
     def with_fixed_state(self, loop: Loop, nested: bool) -> tuple[list[Statement], Loop, list[Statement]] | None:
         """Replace each array that the loop rebinds by one buffer that every iteration overwrites."""
@@ -126,7 +147,7 @@ class _Sinker:
         carries = tuple(carry for carry, _ in scalars)
         return before, replace(loop, body=Block(statements, tuple(yields)), carries=carries, proceed=proceed), after
 
-    def interchange(self, loop: Loop) -> list[Statement] | None:
+    def interchange(self, loop: Loop) -> Loop | None:
         summary, statements = summarize(loop), loop.body.statements
         stages = [each for each in statements if not isinstance(each, Load)]
         loads = tuple(each for each in statements if isinstance(each, Load))
@@ -139,17 +160,14 @@ class _Sinker:
         if any(self.aliases.may_overlap(memory_of(load.buffer), each) for load in loads for each in summary.written):
             return None
         inner = replace(loop, body=Block((*loads, *stage.body.statements), loop.body.yields))
-        deeper = self.interchange(inner)
-        outer = replace(stage, body=Rewriter().block(Block(tuple(deeper or [inner]))), independent=False)
+        outer = replace(stage, body=Rewriter().block(Block((self.interchange(inner) or inner,))), independent=False)
         outer = analyse(outer, self.aliases, self.assumptions)
-        # What is left of the time loop gives the scalars that it carries.
-        scalars = [replace(loop, body=Block(loads, loop.body.yields))] if loop.carries else []
-        return [*scalars, outer] if outer.independent else None
+        return outer if outer.independent else None
 
 
 def _copy(loop: Loop, source: Expr, target: Expr, order: tuple[int, ...]) -> tuple[Statement, ...]:
     shape = shape_of(target)
-    short = [axis for axis in order if shape[axis].is_constant and shape[axis].value <= 8]
+    short = [axis for axis in order if shape[axis].is_constant and shape[axis].value <= _SHORT]
     positions: list[dict[int, Expr]] = [{}]
     for axis in short:
         positions = [{**each, axis: shape[axis].like(k)} for each in positions for k in range(shape[axis].value)]

@@ -54,6 +54,10 @@ def _without(loop: Loop, unwanted: type, memories: set[Expr] | None = None) -> B
     return transform(Block((loop,), loop.defines), change)
 
 
+def _rerun(statement: Statement) -> Block:
+    return Block((Check(statement.at, FALSE, None),), tuple(constant(0, each.type) for each in statement.defines))
+
+
 def _cost(block: Block) -> int:
     everything = {variable for each in block.statements for variable in summarize(each).uses | summarize(each).inner}
     return sum(evaluate(work_of(each, everything), {}) for each in block.statements if isinstance(each, Loop))
@@ -74,6 +78,9 @@ class _Speculator:
                 statement = replace(
                     statement, independent=False, obstacle="it may raise, and its writes cannot be undone"
                 )
+            elif isinstance(statement, Branch) and statement.condition is None:
+                second = _rerun(statement) if untouched else keep_errors_in_order(statement.otherwise)
+                guarded = [replace(statement, otherwise=second)]
             if summary.raises and guarded is None:
                 inside = after if isinstance(statement, Loop) else untouched
                 statement = with_blocks(statement, lambda inner: self.block(inner, inside))  # noqa: B023
@@ -99,8 +106,7 @@ class _Speculator:
                 first = Block((*Rewriter().block(probe).statements, *unchecked.statements), unchecked.yields)
             else:
                 return None
-        rerun = Block((Check(loop.at, FALSE, None),), tuple(constant(0, each.type) for each in loop.defines))
-        second = rerun if untouched else keep_errors_in_order(whole)
+        second = _rerun(loop) if untouched else keep_errors_in_order(whole)
         second = Rewriter().block(Block((*restore.statements, *second.statements), second.yields))
         return [
             *before.statements,

@@ -35,8 +35,10 @@ def erf(x: Expr, machine: Machine) -> Expr:
     (step,), bits = coefficients.ERF_STEP[x.type.bits], x.type.bits
     size = at_most(abs(x), step * 15.999)
     interval = make(ops.FLOOR, size * (1 / step))
-    row = _row(coefficients.ERF[bits], bits_of(interval + shifter(x)), x)
-    return flipped(polynomial(fma(interval, -step, size), row), sign_bit(x))
+    start, *slope = _row(coefficients.ERF[bits], bits_of(interval + shifter(x)), x)
+    offset = fma(interval, -step, size)
+    # The first row holds erf(x) - x, and starts at zero. Every other starts above any offset.
+    return flipped(fma(offset, polynomial(offset, slope), make(ops.LARGER, offset, start)), sign_bit(x))
 
 
 def erfc(x: Expr, machine: Machine) -> Expr:

@@ -91,7 +91,9 @@ def _arcsine_parts(x: Expr) -> tuple[Expr, Expr, Expr]:
 
 def arcsin(x: Expr, machine: Machine) -> Expr:
     (central, s, t), (high, low) = _arcsine_parts(x), pair_constant(x, coefficients.HALF_PI)
-    return flipped(select(central, s + t, fma(s, -2, high) + fma(t, -2, low)), sign_bit(x))
+    # pi / 2 goes in by halves, so that the first subtraction is exact.
+    outer = high * 0.5 + (fma(s, -2, high * 0.5) + fma(t, -2, low))
+    return flipped(select(central, s + t, outer), sign_bit(x))
 
 
 def arccos(x: Expr, machine: Machine) -> Expr:

@@ -1,0 +1,257 @@
+"""Loops that run on lanes and threads: right at every size, with errors and memory as Python leaves them."""
+
+import math
+
+import numpy as np
+import pytest
+from oracle import agree, random
+from targets import TARGETS, kernel_for
+
+import hotloop
+
+SIZES = [0, 1, 7, 33, 1001]
+
+
+def push(x, v, dt, steps):
+    for step in range(steps):
+        v = v - dt * np.sin(x + step * dt)
+        x = x + dt * v
+    return x, v
+
+
+def push_in_place(x, v, dt, steps):
+    time = 0.0
+    for _ in range(steps):
+        v -= dt * x * math.cos(time)
+        x += dt * v
+        time += dt
+    return time
+
+
+def push_by_element(x, v, dt, steps):
+    for _ in range(steps):
+        for i in range(len(x)):
+            v[i] -= dt * x[i]
+            x[i] += dt * v[i]
+            if abs(x[i]) > 1:
+                v[i] = -v[i]
+
+
+def verlet(x, v, dt, steps):
+    old = x - dt * v
+    for _ in range(steps):
+        old, x = x, 2 * x - old - dt * dt * x
+    return x
+
+
+def stacked(x, v, dt, steps):
+    state = np.stack([x, v])
+    for _ in range(steps):
+        for _ in range(steps + 9):
+            state = state + dt * np.stack([state[1], -state[0]])
+    return state
+
+
+def recorded(x, v, dt, steps):
+    path = np.empty((steps, len(x)), x.dtype)
+    for step in range(steps):
+        x = x + dt * np.tanh(v - x)
+        path[step] = x
+    return path
+
+
+def coupled(x, v, dt, steps):
+    for _ in range(steps):
+        x = x + dt * (np.roll(x, 1) - x.sum() * dt)
+    return x
+
+
+def escape(x, v, dt, steps):
+    counts = np.zeros(len(x), np.int16)
+    for i in range(len(x)):
+        z, n = x[i], 0
+        while abs(z) < 2 and n < 3 * steps:
+            z = z * z + v[i]
+            n += 1
+            if z < -1:
+                break
+        else:
+            n = -n
+        counts[i] = n
+    return counts
+
+
+def ragged(x, v, dt, steps):
+    out = np.zeros_like(x)
+    for i in range(len(x)):
+        for j in range(i % 5):
+            if v[i - j] > 0:
+                out[i] += math.exp(x[i] * j * dt)
+    return out
+
+
+def periodic(x, v, dt, steps):
+    n = len(x)
+    for _ in range(steps):
+        for i in range(n):
+            v[i] = x[i - 1] + x[(i + 1) % n] - x[i]
+        x, v = v, x
+
+
+def recurrence(x, v, dt, steps):
+    for i in range(1, len(x)):
+        x[i] = dt * x[i - 1] + v[i]
+    for i in range(len(x) // 2):
+        v[i] = v[2 * i] + 1
+
+
+def statistics(x, v, dt, steps):
+    total, count, largest, product = 0.0, 0, 0.0, 1.0
+    for a, b in zip(x, v, strict=True):
+        if a > 0:
+            total += a * b
+            count += 1
+        largest = max(largest, abs(a))
+        product *= 1 + dt * dt * b
+    return total, count, largest, product
+
+
+def histogram(x, v, dt, steps):
+    bins = np.zeros((2, 8), x.dtype)
+    for i in range(len(x)):
+        cell = min(int(abs(x[i]) * 2), 6)
+        bins[0, cell] += v[i]
+        bins[0, cell + 1] -= dt
+        if v[i] > 0:
+            bins[1, cell - 8] += 1
+    return bins
+
+
+def small_arrays(x, v, dt, steps):
+    out = np.empty((len(x), 3), x.dtype)
+    for i in range(len(x)):
+        r = np.array([x[i], v[i], 1])
+        for _ in range(steps):
+            r = r + dt * np.cross(r, [0, 0, 1]) / np.sqrt(np.dot(r, r))
+        out[i] = r
+    return out
+
+
+FUNCTIONS = [
+    push, push_in_place, push_by_element, verlet, stacked, recorded, coupled, escape, ragged, periodic, recurrence,
+    statistics, histogram, small_arrays,
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_loop(function, dtype, target):
+    kernel = kernel_for(function, target)
+    for size, steps in [*((size, 5) for size in SIZES), (9, 0)]:
+        arguments = random(size, dtype=dtype), random(size, dtype=dtype, seed=1), 0.01, steps
+        assert agree(function, *arguments, kernel=kernel, ulps=256) is None
+
+
+@pytest.mark.parametrize("function", [each for each in FUNCTIONS if each not in (coupled, recurrence)])
+def test_loop_is_found_to_be_parallel(function):
+    report = hotloop.jit(function).explain(random(99), random(99, seed=1), 0.01, 5)
+    assert any(plan.threads for plan in report.schedule), report
+    assert function is histogram or any(plan.lanes > 1 for plan in report.schedule), report
+
+
+@pytest.mark.parametrize("function", [push, push_in_place, push_by_element, verlet, stacked, recorded, small_arrays])
+def test_time_loop_moves_inside_and_leaves_no_temporary(function):
+    report = str(hotloop.jit(function).explain(random(99), random(99, seed=1), 0.01, 5))
+    assert "it runs on the lanes of the loop around it" in report
+    assert "No temporary arrays" in report
+
+
+@pytest.mark.parametrize("function", [push, escape, statistics, histogram, recorded])
+def test_threads_give_the_right_bits_every_time(function):
+    kernel, arguments = hotloop.jit(function), (random(60_001), random(60_001, seed=1), 0.01, 2)
+    agree(function, *arguments, kernel=kernel, ulps=4096)
+    first = kernel(*arguments)
+    for _ in range(20):
+        np.testing.assert_equal(kernel(*arguments), first)
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_any_split_into_lanes_and_vectors_gives_the_same_bits(function):
+    def halved(program, schedule):
+        return tuple(
+            p._replace(lanes=p.lanes // 2, vectors=2 * p.vectors, masked=not p.masked) if p.lanes > 2 else p
+            for p in schedule
+        )
+
+    outcomes = []
+    for kernel in (hotloop.jit(function), kernel_for(function, reschedule=halved)):
+        x, v = random(5003, dtype="f4"), random(5003, dtype="f4", seed=1)
+        outcomes.append((kernel(x, v, 0.01, 3), x, v))
+    np.testing.assert_equal(*outcomes)
+
+
+def gather_into(out, table, index):
+    for i in range(len(index)):
+        out[i] = table[index[i]]
+
+
+def add_into(out, table, index):
+    for i in range(len(index)):
+        out[index[i]] += 1
+
+
+def heavy_update(out, table, index):
+    for i in range(len(index)):
+        for _ in range(3):
+            out[i] = math.sqrt(out[i] ** 2 + 50 - index[i])
+
+
+def gather_after_a_write(out, table, index):
+    out[0] = 5
+    fresh = np.zeros(len(index))
+    for i in range(len(index)):
+        fresh[i] += table[index[i]]
+    out[1] = fresh.sum()
+
+
+def whole_array_gather(out, table, index):
+    out[:] = table[index]
+    np.add.at(out, index[::-1], 1)
+
+
+@pytest.mark.parametrize("function", [gather_into, add_into, heavy_update, gather_after_a_write, whole_array_gather])
+def test_failure_in_a_parallel_loop_leaves_what_python_leaves(function):
+    kernel, index = hotloop.jit(function), random(40_001, dtype="i4").astype(int)
+    assert agree(function, np.ones(40_001), random(10), index, kernel=kernel, ulps=4096) is None
+    index[[25_003, 39_000]] = 777_777, 888_888
+    error = agree(function, np.ones(40_001), random(10), index, kernel=kernel, ulps=4096)
+    assert str(error) == "math domain error" if function is heavy_update else "index 777777 " in str(error)
+
+
+def test_lanes_that_are_off_neither_raise_nor_touch_memory():
+    def guarded(table, index):
+        out = np.zeros(len(index))
+        for i in range(len(index)):
+            if 0 <= index[i] < len(table):
+                out[i] = math.log(table[index[i]]) + math.sin(table[index[i]])
+        return out
+
+    index = random(333, dtype="i8") * 2**40 ** (random(333, dtype="?"))
+    assert agree(guarded, 1 + random(10) ** 2, index, ulps=8) is None
+
+
+def test_long_sums_are_as_accurate_as_pairwise_ones():
+    x = np.full((3, 1_000_003), 0.1, np.float32)
+    np.testing.assert_allclose(
+        hotloop.jit(lambda x: (x.sum() / 3, *x.sum(1)))(x), 1_000_003 * float(x[0, 0]), rtol=1e-6
+    )
+
+
+def test_products_fuse_only_where_that_is_harmless():
+    x = np.linspace(0.1, 0.9, 99)
+    agree(lambda x, y: (np.sqrt(y - x * x), x * x - y * 1.5, np.floor(x * 10 - 1), x * x + -y > 0), x, x * x, ulps=0)
+
+
+def test_large_outputs_that_bypass_the_cache():
+    agree(lambda x: x * 2, random(4_500_003), ulps=0)
