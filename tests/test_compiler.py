@@ -39,7 +39,7 @@ def test_every_pass_keeps_the_meaning(function):
         ]
         outcomes.append((results, memories))
 
-    compiler.translate(function, (x, v, 0.01, 3), {}, observe=run)
+    compiler.translate(function, (x, v, 0.01, 3), {}, caution=1, observe=run)
     function(x, v, 0.01, 3)
     for outcome in outcomes:
         assert_same(outcome, (outcomes[0][0], {"x": x, "v": v}), 64)

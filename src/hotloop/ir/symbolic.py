@@ -170,6 +170,8 @@ def facts_from(condition: Expr) -> list[Expr]:
     match condition:
         case Expr(ops.AND, (a, b)):
             return facts_from(a) + facts_from(b)
+        case Expr(ops.WITHIN, (position, extent)):
+            return [position + extent, extent - position - 1]
         case Expr(ops.NOT, (Expr(ops.OR, (a, b)),)):
             return facts_from(~a) + facts_from(~b)
         case Expr(ops.LESS | ops.LESS_EQUAL | ops.EQUAL | ops.NOT_EQUAL, (a, b)) if INDEX.holds(a.type):
@@ -265,7 +267,7 @@ class Prover:
                     quantifier, bounds = self._bounds(inner, upper, facts, assumptions)
                     return quantifier, [bound * scale for bound in bounds]
         limit = interval(atom)[upper]
-        return any, [constant(limit)] if abs(limit) < 2**62 else []
+        return any, [constant(limit)] if abs(limit) <= 2**62 else []
 
 
 def _innermost(variables: frozenset[Var]) -> int:

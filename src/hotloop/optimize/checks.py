@@ -13,7 +13,7 @@ from hotloop.ir.types import UNSIGNED
 
 def cheapen_checks(block: Block, *, hopeful: bool) -> Block:
     """With `hopeful`, an index that comes from data also fails the attempt if it is negative, so that none wraps."""
-    return transform((_Hopeful(block) if hopeful else Rewriter()).block(block), _hoist)
+    return transform((_Hopeful(block) if hopeful else Rewriter()).block(block), _checks_first)
 
 
 class _Hopeful(Rewriter):
@@ -58,9 +58,22 @@ def _position(condition: Expr) -> Expr | None:
     return None
 
 
-def _hoist(loop: Statement) -> list[Statement]:
+def _checks_first(loop: Statement) -> list[Statement]:
+    """Move each check up to where its values are known, so that checks lie together, and so do loads."""
+    if not isinstance(loop, Loop):
+        return [loop]
+    statements: list[Statement] = []
+    for statement in loop.body.statements:
+        place = len(statements)
+        while isinstance(statement, Check) and place and statement.condition.variables.isdisjoint(statements[place - 1].defines):
+            place -= 1
+        statements.insert(place, replace(statement, values=()) if isinstance(statement, Check) else statement)
+    return _hoist(replace(loop, body=Block(tuple(statements), loop.body.yields)))
+
+
+def _hoist(loop: Loop) -> list[Statement]:
     """Check an index that moves evenly at its two ends, and one that does not move once, before the loop."""
-    if not isinstance(loop, Loop) or loop.proceed is not TRUE:
+    if loop.proceed is not TRUE:
         return [loop]
     inner, before, kept = summarize(loop).inner, list[Statement](), list[Statement]()
     for statement in loop.body.statements:

@@ -25,6 +25,16 @@ def as_index(node: Expr) -> Expr:
     return cast(node, INDEX)
 
 
+def _polynomial(wide: Expr) -> Expr | None:
+    """Return a 128-bit integer as an index polynomial, for a proof. Its value need not fit an index."""
+    if wide.is_constant:
+        return cast(wide, INDEX) if _never_wraps(wide) else None
+    if wide.op is ops.CAST:
+        return cast(wide.operands[0], INDEX) if INDEX.holds(wide.operands[0].type) else None
+    parts = [_polynomial(each) for each in wide.operands] if wide.op in (ops.ADD, ops.SUBTRACT, ops.MULTIPLY) else []
+    return make(wide.op, parts[0], parts[1]) if parts and parts[0] is not None and parts[1] is not None else None
+
+
 def simplify_integer(node: Expr, prover: Prover, assuming: Prover) -> Expr:
     """`assuming` may add guards, and is asked only where the answer makes a loop faster."""
     op, operands = node.op, node.operands
@@ -32,7 +42,11 @@ def simplify_integer(node: Expr, prover: Prover, assuming: Prover) -> Expr:
         return as_index(operands[0])
     if op is ops.FITS:
         half, (low, high) = SIGNED[operands[0].type.bits // 2], interval(operands[0])
-        return TRUE if half.low <= low and high <= half.high else node
+        if half.low <= low and high <= half.high:
+            return TRUE
+        value = _polynomial(operands[0]) if half.bits == 64 else None
+        fits = value is not None and prover.nonnegative(value + INDEX.high) and prover.nonnegative(INDEX.high - value)
+        return TRUE if fits else node
     if op is ops.WRAP:
         if assuming.nonnegative(operands[0]):
             return operands[0]

@@ -159,7 +159,7 @@ class _Search:
                     exposed.add(cell)
                 elif writes:
                     written[cell] = safe, combine
-                cells[cell] = identity(combine, cell[0].type) if combine else _load_if(loop.at, safe, cell, before)
+                cells[cell] = identity(combine, cell[0].type) if combine else load_if(loop.at, safe, cell, before)
         if not cells:
             return [loop]
         promoter = _Promoter(cells, exposed)
@@ -204,7 +204,7 @@ class _Search:
         return None
 
 
-def _load_if(at: Location, condition: Expr, cell: Cell, output: list[Statement]) -> Expr:
+def load_if(at: Location, condition: Expr, cell: Cell, output: list[Statement]) -> Expr:
     value, result = Var("value", cell[0].type), Var("value", cell[0].type)
     load = Load(at, value, *cell)
     if condition is TRUE:

@@ -55,6 +55,17 @@ def load_word(code: Code, type: Type, words: str, position: int) -> str:
     return code.load(type_text(type), words, 8 * position)
 
 
+def _with_merged_checks(block: Block) -> Block:
+    """Testing a mask costs more than combining two."""
+    statements: list[Statement] = []
+    for statement in block.statements:
+        if isinstance(statement, Check) and statements and isinstance(last := statements[-1], Check):
+            statements[-1] = Check(last.at, last.condition & statement.condition, last.failure)
+        else:
+            statements.append(statement)
+    return Block(tuple(statements), block.yields)
+
+
 class _Emitter(Loops):
     """One function. Each memory variable owns a reference, kept in a slot that an early exit can release."""
 
@@ -102,6 +113,7 @@ class _Emitter(Loops):
         self, block: Block, results: Sequence[Slot], owned: Sequence[Var] = (), then: Callable[[], None] | None = None
     ) -> None:
         """Emit the statements, then `then`, and put the yields in `results`. Memory is released after its last use."""
+        block = _with_merged_checks(block) if self.lanes else block
         last_use: dict[Expr, int] = {variable: -1 for variable in owned if variable.type is MEMORY}
         for variable in last_use:
             self.own(variable, self.scalar(variable))

@@ -1,0 +1,21 @@
+"""Timing on a noisy machine: contestants take turns, so that a slow spell hits them all."""
+
+import statistics
+import time
+
+
+def medians(runs, seconds=1.0, rounds=5):
+    """Return the median seconds per call of each function in the dict `runs`."""
+    samples = {name: [] for name in runs}
+    for _ in range(rounds):
+        for name, run in runs.items():
+            # Let the thread pool of the one before go to sleep.
+            time.sleep(0.03)
+            end = time.perf_counter() + seconds / rounds / len(runs)
+            while True:
+                start = time.perf_counter()
+                run()
+                samples[name].append(time.perf_counter() - start)
+                if time.perf_counter() > end:
+                    break
+    return {name: statistics.median(each) for name, each in samples.items()}
