@@ -29,16 +29,16 @@ def program(inputs, small, large):
 
 @program(lambda n, rng: (rng.uniform(-2, 2, n), rng.uniform(-1, 1, n), 0.01, 100), 1_000, 200_000)
 class DrivenPendulums:
-    def arrays(angle, speed, dt, steps):
+    def arrays(self, speed, dt, steps):
         for step in range(steps):
-            speed = speed + dt * (1.2 * math.cos(0.66 * step * dt) - np.sin(angle) - 0.5 * speed)
-            angle = angle + dt * speed
-        return angle
+            speed = speed + dt * (1.2 * math.cos(0.66 * step * dt) - np.sin(self) - 0.5 * speed)
+            self = self + dt * speed
+        return self
 
-    def loops(angle, speed, dt, steps):
-        out = np.empty_like(angle)
-        for i in prange(len(angle)):
-            a, s = angle[i], speed[i]
+    def loops(self, speed, dt, steps):
+        out = np.empty_like(self)
+        for i in prange(len(self)):
+            a, s = self[i], speed[i]
             for step in range(steps):
                 s += dt * (1.2 * math.cos(0.66 * step * dt) - math.sin(a) - 0.5 * s)
                 a += dt * s
@@ -48,18 +48,18 @@ class DrivenPendulums:
 
 @program(lambda n, rng: (rng.standard_normal((n, 64)), 100.0, 0.2, 105.0), 500, 200_000)
 class AsianOption:
-    def arrays(noise, spot, volatility, strike):
-        dt = 1 / noise.shape[1]
-        paths = spot * np.exp(np.cumsum(-0.5 * volatility**2 * dt + volatility * math.sqrt(dt) * noise, axis=1))
+    def arrays(self, spot, volatility, strike):
+        dt = 1 / self.shape[1]
+        paths = spot * np.exp(np.cumsum(-0.5 * volatility**2 * dt + volatility * math.sqrt(dt) * self, axis=1))
         return np.maximum(paths.mean(axis=1) - strike, 0).mean()
 
-    def loops(noise, spot, volatility, strike):
-        count, steps = noise.shape
+    def loops(self, spot, volatility, strike):
+        count, steps = self.shape
         dt, total = 1 / steps, 0.0
         for i in prange(count):
             price, mean = spot, 0.0
             for t in range(steps):
-                price *= math.exp(-0.5 * volatility**2 * dt + volatility * math.sqrt(dt) * noise[i, t])
+                price *= math.exp(-0.5 * volatility**2 * dt + volatility * math.sqrt(dt) * self[i, t])
                 mean += price / steps
             total += max(mean - strike, 0.0)
         return total / count
@@ -67,17 +67,17 @@ class AsianOption:
 
 @program(lambda n, rng: (rng.standard_normal((n, 3)), rng.standard_normal((24, 3))), 2_000, 500_000)
 class NearestCentre:
-    def arrays(points, centres):
-        return ((points[:, None, :] - centres[None, :, :]) ** 2).sum(axis=2).argmin(axis=1)
+    def arrays(self, centres):
+        return ((self[:, None, :] - centres[None, :, :]) ** 2).sum(axis=2).argmin(axis=1)
 
-    def loops(points, centres):
-        labels = np.empty(len(points), np.int64)
-        for i in prange(len(points)):
+    def loops(self, centres):
+        labels = np.empty(len(self), np.int64)
+        for i in prange(len(self)):
             best, label = math.inf, 0
             for j in range(len(centres)):
                 distance = 0.0
-                for k in range(points.shape[1]):
-                    distance += (points[i, k] - centres[j, k]) ** 2
+                for k in range(self.shape[1]):
+                    distance += (self[i, k] - centres[j, k]) ** 2
                 if distance < best:
                     best, label = distance, j
             labels[i] = label
@@ -86,82 +86,86 @@ class NearestCentre:
 
 @program(lambda n, rng: (np.linspace(-4, 4, n), rng.standard_normal(n), 0.3), 200, 5_000)
 class KernelDensity:
-    def arrays(grid, data, width):
-        return np.exp(-0.5 * ((grid[:, None] - data) / width) ** 2).mean(axis=1) / (width * np.sqrt(2 * np.pi))
+    def arrays(self, data, width):
+        return np.exp(-0.5 * ((self[:, None] - data) / width) ** 2).mean(axis=1) / (width * np.sqrt(2 * np.pi))
 
-    def loops(grid, data, width):
-        out = np.zeros(len(grid))
-        for i in prange(len(grid)):
+    def loops(self, data, width):
+        out = np.zeros(len(self))
+        for i in prange(len(self)):
             for value in data:
-                out[i] += math.exp(-0.5 * ((grid[i] - value) / width) ** 2)
+                out[i] += math.exp(-0.5 * ((self[i] - value) / width) ** 2)
         return out / (len(data) * width * math.sqrt(2 * math.pi))
 
 
 @program(lambda n, rng: (rng.standard_normal((n, 384), "f4"), *rng.standard_normal((2, 384), "f4")), 64, 50_000)
 class LayerNorm:
-    def arrays(x, gain, bias):
-        return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * gain + bias
+    def arrays(self, gain, bias):
+        return (self - self.mean(-1, keepdims=True)) / np.sqrt(self.var(-1, keepdims=True) + 1e-5) * gain + bias
 
-    def loops(x, gain, bias):
-        out, width = np.empty_like(x), x.shape[1]
-        for i in prange(len(x)):
+    def loops(self, gain, bias):
+        out, width = np.empty_like(self), self.shape[1]
+        for i in prange(len(self)):
             mean = spread = np.float32(0)
             for j in range(width):
-                mean += x[i, j]
+                mean += self[i, j]
             mean /= np.float32(width)
             for j in range(width):
-                spread += (x[i, j] - mean) ** 2
+                spread += (self[i, j] - mean) ** 2
             scale = np.float32(1 / math.sqrt(spread / width + 1e-5))
             for j in range(width):
-                out[i, j] = (x[i, j] - mean) * scale * gain[j] + bias[j]
+                out[i, j] = (self[i, j] - mean) * scale * gain[j] + bias[j]
         return out
 
 
 @program(lambda n, rng: (rng.random((65, 81)), rng.uniform(0, 64, n), rng.uniform(0, 80, n)), 5_000, 5_000_000)
 class BilinearLookup:
-    def arrays(field, x, y):
+    def arrays(self, x, y):
         i, j = x.astype(int), y.astype(int)
         u, v = x - i, y - j
-        return (1 - u) * ((1 - v) * field[i, j] + v * field[i, j + 1]) + u * ((1 - v) * field[i + 1, j] + v * field[i + 1, j + 1])
+        return (1 - u) * ((1 - v) * self[i, j] + v * self[i, j + 1]) + u * (
+            (1 - v) * self[i + 1, j] + v * self[i + 1, j + 1]
+        )
 
-    def loops(field, x, y):
+    def loops(self, x, y):
         out = np.empty_like(x)
         for p in prange(len(x)):
             i, j = int(x[p]), int(y[p])
             u, v = x[p] - i, y[p] - j
-            out[p] = (1 - u) * ((1 - v) * field[i, j] + v * field[i, j + 1]) + u * ((1 - v) * field[i + 1, j] + v * field[i + 1, j + 1])
+            out[p] = (1 - u) * ((1 - v) * self[i, j] + v * self[i, j + 1]) + u * (
+                (1 - v) * self[i + 1, j] + v * self[i + 1, j + 1]
+            )
         return out
 
 
 @program(lambda n, rng: (rng.standard_normal((n, 3)), rng.random(n), 200), 10_000, 5_000_000)
 class RadialProfile:
-    def arrays(position, mass, bins):
-        shell = np.minimum((np.linalg.norm(position, axis=1) * 40).astype(int), bins - 1)
+    def arrays(self, mass, bins):
+        shell = np.minimum((np.linalg.norm(self, axis=1) * 40).astype(int), bins - 1)
         return np.bincount(shell, mass, minlength=bins)
 
-    def loops(position, mass, bins):
+    def loops(self, mass, bins):
         profile = np.zeros(bins)
         for i in range(len(mass)):
-            radius = math.sqrt(position[i, 0] ** 2 + position[i, 1] ** 2 + position[i, 2] ** 2)
+            radius = math.sqrt(self[i, 0] ** 2 + self[i, 1] ** 2 + self[i, 2] ** 2)
             profile[min(int(radius * 40), bins - 1)] += mass[i]
         return profile
 
 
 @program(lambda n, rng: (10 ** rng.uniform(4, 8, n), rng.uniform(0, 0.05, n)), 2_000, 1_000_000)
 class PipeFriction:
-    def arrays(reynolds, roughness):
-        x, change = np.full_like(reynolds, 7.0), np.inf
+    def arrays(self, roughness):
+        x, change = np.full_like(self, 7.0), np.inf
         while change > 1e-12:
-            new = -2 * np.log10(roughness / 3.7 + 2.51 * x / reynolds)
+            new = -2 * np.log10(roughness / 3.7 + 2.51 * x / self)
             x, change = new, np.abs(new - x).max()
         return 1 / x**2
 
-    def loops(reynolds, roughness):
-        out = np.empty_like(reynolds)
+    def loops(self, roughness):
+        out = np.empty_like(self)
         for i in prange(len(out)):
             x, change = 7.0, math.inf
             while change > 1e-12:
-                new = -2 * math.log10(roughness[i] / 3.7 + 2.51 * x / reynolds[i])
+                new = -2 * math.log10(roughness[i] / 3.7 + 2.51 * x / self[i])
                 x, change = new, abs(new - x)
             out[i] = 1 / x**2
         return out
@@ -169,10 +173,10 @@ class PipeFriction:
 
 @program(lambda n, rng: (rng.uniform(3, 12, n).astype("f4"), 200), 1_000, 200_000)
 class SpikingNeurons:
-    def arrays(current, steps):
-        v, u, spikes = np.full_like(current, -65), np.full_like(current, -13), np.zeros(len(current), np.int32)
+    def arrays(self, steps):
+        v, u, spikes = np.full_like(self, -65), np.full_like(self, -13), np.zeros(len(self), np.int32)
         for _ in range(steps):
-            v += 0.25 * (0.04 * v * v + 5 * v + 140 - u + current)
+            v += 0.25 * (0.04 * v * v + 5 * v + 140 - u + self)
             u += 0.005 * (0.2 * v - u)
             fired = v >= 30
             v[fired] = -65
@@ -180,12 +184,12 @@ class SpikingNeurons:
             spikes += fired
         return spikes
 
-    def loops(current, steps):
-        spikes, single = np.zeros(len(current), np.int32), np.float32
-        for i in prange(len(current)):
+    def loops(self, steps):
+        spikes, single = np.zeros(len(self), np.int32), np.float32
+        for i in prange(len(self)):
             v, u = single(-65), single(-13)
             for _ in range(steps):
-                v += single(0.25) * (single(0.04) * v * v + single(5) * v + single(140) - u + current[i])
+                v += single(0.25) * (single(0.04) * v * v + single(5) * v + single(140) - u + self[i])
                 u += single(0.005) * (single(0.2) * v - u)
                 if v >= 30:
                     v, u = single(-65), u + single(8)
@@ -200,19 +204,19 @@ def rays(n, rng):
 
 @program(rays, 1_000, 300_000)
 class RaysAndSpheres:
-    def arrays(directions, centres, radii):
-        nearest = np.full(len(directions), 100.0)
+    def arrays(self, centres, radii):
+        nearest = np.full(len(self), 100.0)
         for centre, radius in zip(centres, radii):  # noqa: B905
-            along = directions @ centre
+            along = self @ centre
             room = along * along - centre @ centre + radius * radius
             distance = along - np.sqrt(np.maximum(room, 0))
             nearest = np.where((room > 0) & (distance > 0), np.minimum(nearest, distance), nearest)
         return nearest
 
-    def loops(directions, centres, radii):
-        nearest = np.full(len(directions), 100.0)
-        for i in prange(len(directions)):
-            x, y, z = directions[i, 0], directions[i, 1], directions[i, 2]
+    def loops(self, centres, radii):
+        nearest = np.full(len(self), 100.0)
+        for i in prange(len(self)):
+            x, y, z = self[i, 0], self[i, 1], self[i, 2]
             for s in range(len(radii)):
                 a, b, c = centres[s, 0], centres[s, 1], centres[s, 2]
                 along = x * a + y * b + z * c
@@ -231,7 +235,9 @@ def main():
     for name in sys.argv[1:] or PROGRAMS:
         arrays, loops, inputs, *sizes = PROGRAMS[name]
         threaded = types.FunctionType(loops.__code__, {**globals(), "prange": numba.prange})
-        peer = numba.njit(parallel="prange" in loops.__code__.co_names, fastmath={"contract", "reassoc", "arcp", "afn", "nsz"})(threaded)
+        peer = numba.njit(
+            parallel="prange" in loops.__code__.co_names, fastmath={"contract", "reassoc", "arcp", "afn", "nsz"}
+        )(threaded)
         contestants = {"numpy": arrays, "numba": peer, "arrays": hotloop.jit(arrays), "loops": hotloop.jit(loops)}
         for label, size in zip(("small", "large"), sizes, strict=True):
             arguments = inputs(size, np.random.default_rng(0))

@@ -40,7 +40,8 @@ class Writer:
         return self.pick(
             x, x, f"({x} + {y})", f"({x} - {y})", f"({x} * {y} % 7)", f"max({x}, {y})", f"abs({x})", f"({x} // 2)",
             lambda: f"({x} if {self.condition()} else {y})",
-            lambda: self.pick(x, x, f"{self.vector(0)}.{self.pick('sum', 'max', 'argmin')}()", f"{self.pick(*VECTORS)}[:{self.index()}].sum()"),
+            lambda: self.pick(x, x, f"{self.vector(0)}.{self.pick('sum', 'max', 'argmin')}()",
+                              f"{self.pick(*VECTORS)}[:{self.index()}].sum()"),
         )  # fmt: skip
 
     def condition(self):
@@ -58,7 +59,8 @@ class Writer:
             return self.view()
         x, y = self.vector(depth - 1), self.vector(depth - 1)
         return self.pick(
-            x, f"({x} + {y})", f"({x} - {self.number(0)})", f"({x} * {y} % 5)", f"np.where({x} > {y}, {x}, {self.number(0)})",
+            x, f"({x} + {y})", f"({x} - {self.number(0)})", f"({x} * {y} % 5)",
+            f"np.where({x} > {y}, {x}, {self.number(0)})",
             f"np.minimum({x}, {y})", f"{x}[p]", f"np.roll({x}, 1)", f"{x}.copy()", f"({x}.cumsum() % 9)",
             lambda: f"({self.matrix(depth - 1)}.{self.pick('sum', 'max')}({self.pick('0', '1')}) % 11)",
         )  # fmt: skip

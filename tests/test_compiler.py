@@ -80,7 +80,7 @@ def test_what_the_prover_proves_is_true(tree):
         return (
             node[0](*map(build, node[1:]))
             if isinstance(node, tuple)
-            else {"n": n, "i": i, "j": j}.get(node, None)
+            else {"n": n, "i": i, "j": j}.get(node)
             if isinstance(node, str)
             else constant(node)
         )

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from oracle import agree, random
-from targets import TARGETS, kernel_for
+from targets import HOST, TARGETS, kernel_for
 
 import hotloop
 
@@ -255,3 +255,11 @@ def test_products_fuse_only_where_that_is_harmless():
 
 def test_large_outputs_that_bypass_the_cache():
     agree(lambda x: x * 2, random(4_500_003), ulps=0)
+
+
+@pytest.mark.skipif(HOST.family == "neon", reason="the other tests run 128-bit vectors there")
+@pytest.mark.parametrize("function", [push, escape, ragged, statistics, histogram])
+def test_128_bit_vectors(function):
+    for dtype in ("f4", "f8"):
+        arguments = random(101, dtype=dtype), random(101, dtype=dtype, seed=1), 0.01, 5
+        agree(function, *arguments, kernel=kernel_for(function, "sse2"), ulps=256)

@@ -143,7 +143,7 @@ def test_accumulator_settles_on_the_type_of_its_terms(dtype, start):
 
 @pytest.mark.parametrize("x", [-1.0, 0.0, 0.5, 1.0, 710.0, math.inf, math.nan])
 def test_math_raises_as_python_does(x):
-    for name in "sqrt log log1p exp sin asin acosh atanh cosh floor erf".split():
+    for name in ["sqrt", "log", "log1p", "exp", "sin", "asin", "acosh", "atanh", "cosh", "floor", "erf"]:
         agree(lambda function, x: function(x), getattr(math, name), x)
     agree(lambda x: (math.pow(x, -2), math.fmod(7, x), x**3, math.hypot(x, 3), round(x), int(x)), x)
 

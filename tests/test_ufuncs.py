@@ -9,7 +9,7 @@ from oracle import agree
 
 from hotloop.frontend.numpy import ufuncs
 
-DTYPES = [np.dtype(each) for each in "? i1 u1 i2 i4 u4 i8 u8 f4 f8 c8 c16".split()]
+DTYPES = [np.dtype(each) for each in ["?", "i1", "u1", "i2", "i4", "u4", "i8", "u8", "f4", "f8", "c8", "c16"]]
 NAMES = sorted(name for name in ufuncs.REAL if hasattr(np, name))
 
 
@@ -52,7 +52,7 @@ def test_ufunc(name):
         if name == "reciprocal" and dtype.kind != "f":
             arguments = (arguments[0][arguments[0] != 0],)
         if is_supported(ufunc, *[dtype] * ufunc.nin):
-            agree(lambda *xs: ufunc(*xs), *arguments)  # noqa: B023
+            agree(lambda *xs: ufunc(*xs), *arguments)
 
 
 @pytest.mark.parametrize("source", DTYPES, ids=str)

@@ -10,7 +10,7 @@ from typing import Any
 from hotloop.frontend import iteration, operators
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.calls import Caller
-from hotloop.frontend.control import branch
+from hotloop.frontend.control import branch, distribute
 from hotloop.frontend.functions import Frame, Function, unsupported
 from hotloop.frontend.joins import Variables
 from hotloop.frontend.liveness import assigned_in
@@ -87,7 +87,7 @@ class Expressions:
 
     def _unpack(self, targets: list[ast.expr], value: Value) -> Value:
         if isinstance(value, Mixed):
-            return operators.distribute(lambda each: self._unpack(targets, each), value)
+            return distribute(lambda each: self._unpack(targets, each), value)
         stars = [k for k, each in enumerate(targets) if isinstance(each, ast.Starred)]
         message = f"wrong number of values to unpack (expected {len(targets) - len(stars)})"
         if isinstance(value, Array) and value.ndim and not stars:
@@ -247,7 +247,7 @@ class Expressions:
             unsupported(ast.JoinedStr([]))
         convert: Callable[[Any], Any] = {ord("r"): repr, ord("s"): str, ord("a"): ascii}.get(
             node.conversion, lambda x: x
-        )  # type: ignore[assignment]
+        )
         return operators.run_static(format, convert(value), self.evaluate(node.format_spec) if node.format_spec else "")
 
     def on_call(self, node: ast.Call) -> Value:

@@ -125,7 +125,8 @@ def unsupported(node: ast.AST) -> Any:
     names = {
         ast.Global: "`global`", ast.Nonlocal: "`nonlocal`", ast.Try: "`try`", ast.With: "this `with`",
         ast.ClassDef: "a class definition", ast.Import: "`import`", ast.ImportFrom: "`import`", ast.Match: "`match`",
-        ast.Yield: "`yield`", ast.JoinedStr: "an f-string with run-time values", ast.Attribute: "assigning to an attribute",
+        ast.Yield: "`yield`", ast.JoinedStr: "an f-string with run-time values",
+        ast.Attribute: "assigning to an attribute",
     }  # fmt: skip
     what = names.get(type(node), f"this kind of syntax ({type(node).__name__})")
     refuse(f"{what} is not supported inside a compiled function", "move it to the function's caller")

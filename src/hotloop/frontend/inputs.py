@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import enum
 import functools
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import BuiltinFunctionType, EllipsisType, FunctionType, MethodType, ModuleType, NoneType
@@ -191,7 +192,7 @@ class Inputs:
             strides = dense_strides(array.itemsize, shape, order)
         else:
             strides = list(declared.strides)
-            for outer, inner in zip(order, order[1:], strict=False):
+            for outer, inner in itertools.pairwise(order):
                 self.assumptions.decide(abs(strides[outer]) >= abs(strides[inner]))
             if self.assumptions.decide(strides[order[-1]].equals(array.itemsize)):
                 strides[order[-1]] = constant(array.itemsize)
@@ -216,7 +217,8 @@ def _span(declared: ArrayInput, array: Array) -> tuple[Expr, Expr, Expr, Expr]:
     size = constant(array.dtype.itemsize)
     if list(array.strides) == dense_strides(array.dtype.itemsize, array.shape, declared.order):
         return declared.address, declared.address + array.size * size, array.size.equals(0), TRUE
-    low, simple = declared.address, TRUE
+    low: Expr = declared.address
+    simple = TRUE
     for axis in reversed(declared.order):
         extent, stride = array.shape[axis], array.strides[axis]
         simple &= (abs(stride) >= size) | extent.equals(1)

@@ -224,6 +224,10 @@ def _math(op: ops.Op, undefined: Callable[..., Expr] | None = None, *, overflows
     return function
 
 
+def _plain(kind: type, formula: Callable[[Expr], Expr]) -> Operator:
+    return lambda x: number(kind, formula(as_float(x)))
+
+
 def rounding(op: ops.Op) -> Operator:
     def function(x: Value) -> Value:
         whole = is_number(x) and not as_scalar(x).expr.type.is_float
@@ -276,9 +280,9 @@ MATH: dict[Any, Operator] = {
     math.fabs: _math(ops.ABSOLUTE),
     math.hypot: _hypot,
     math.gcd: _gcd,
-    math.degrees: lambda x: number(float, as_float(x) * (180 / math.pi)),
-    math.radians: lambda x: number(float, as_float(x) * (math.pi / 180)),
-    math.isnan: lambda x: number(bool, is_nan(as_float(x))),
-    math.isinf: lambda x: number(bool, is_infinite(as_float(x))),
-    math.isfinite: lambda x: number(bool, is_finite(as_float(x))),
+    math.degrees: _plain(float, lambda x: x * (180 / math.pi)),
+    math.radians: _plain(float, lambda x: x * (math.pi / 180)),
+    math.isnan: _plain(bool, is_nan),
+    math.isinf: _plain(bool, is_infinite),
+    math.isfinite: _plain(bool, is_finite),
 }

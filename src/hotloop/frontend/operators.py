@@ -9,7 +9,7 @@ import numpy as np
 from hotloop.frontend import numbers
 from hotloop.frontend.builder import NeedsUnrolling, current, refuse
 from hotloop.frontend.control import branch, choose, distribute
-from hotloop.frontend.numpy import composite, indexing, shapes, stages, ufuncs
+from hotloop.frontend.numpy import composite, indexing, reductions, shapes, stages, ufuncs
 from hotloop.frontend.values import (
     WRAP_IN_PYTHON,
     Array,
@@ -146,7 +146,7 @@ def contains(container: Value, item: Value) -> Value:
     if is_static(item) and (isinstance(container, dict) or is_static(container)):
         return run_static(operator.contains, container, item)
     if isinstance(container, Array):
-        return number(bool, truth(composite.reductions.any(operate(operator.eq, container, item))))
+        return number(bool, truth(reductions.any(operate(operator.eq, container, item))))
     if isinstance(container, set | frozenset | dict):
         container = list(container)
     return number(bool, any_of(truth(operate(operator.eq, each, item)) for each in shapes.items_of(container)))

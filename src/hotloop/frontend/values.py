@@ -174,8 +174,8 @@ def array_buffer(dtype: DType, memory: Expr, offset: Expr, shape: Sequence[Expr]
 
 def memory_order(arrays: Sequence[Array], ndim: int) -> tuple[int, ...]:
     """Return NumPy's "K" order: an axis moves inward only if all operands that have both axes agree."""
-    ranks = [
-        [None] * (ndim - array.ndim) + [None if x.along is None or x.extent is ONE else x.rank for x in array.axes]
+    ranks: list[list[float | None]] = [
+        [*[None] * (ndim - array.ndim), *(None if x.along is None or x.extent is ONE else x.rank for x in array.axes)]
         for array in arrays
     ]
     inner_first: list[int] = []

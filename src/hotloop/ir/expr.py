@@ -323,7 +323,7 @@ def _drop_identity(op: Op, type: Type, a: Expr, b: Expr) -> Expr | None:
     if b.value == 1:
         return a
     if op is ops.DIVIDE and abs(math.frexp(b.value)[0]) == 0.5 and 2.0**-100 < abs(b.value) < 2.0**100:
-        return a * (1 / b.value)
+        return a * float(1 / b.value)
     return None
 
 
@@ -416,16 +416,17 @@ def _wrap(op: Op, type: Type, position: Expr, extent: Expr) -> Expr | None:
 
 
 _OPPOSITES = {ops.LESS: ops.LESS_EQUAL, ops.LESS_EQUAL: ops.LESS, ops.EQUAL: ops.NOT_EQUAL, ops.NOT_EQUAL: ops.EQUAL}
-_RULES: dict[Op, Callable[..., Expr | None]] = {
-    **dict.fromkeys((ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.DIVIDE), _drop_identity),
-    **dict.fromkeys((ops.AND, ops.OR), _logic),
-    **dict.fromkeys((ops.NOT, ops.NEGATE), _negation),
-    **dict.fromkeys((*_OPPOSITES, ops.MINIMUM, ops.MAXIMUM, ops.SMALLER, ops.LARGER), _order),
-    **dict.fromkeys((ops.SELECT, ops.RARE), _choice),
-    **dict.fromkeys((ops.CAST, ops.EXACT_CAST, ops.BITCAST), _conversion),
-    **dict.fromkeys((ops.FLOOR_DIVIDE, ops.REMAINDER), _division),
-    ops.WRAP: _wrap,
-}
+_RULE_TABLE: list[tuple[Callable[..., Expr | None], tuple[Op, ...]]] = [
+    (_drop_identity, (ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.DIVIDE)),
+    (_logic, (ops.AND, ops.OR)),
+    (_negation, (ops.NOT, ops.NEGATE)),
+    (_order, (*_OPPOSITES, ops.MINIMUM, ops.MAXIMUM, ops.SMALLER, ops.LARGER)),
+    (_choice, (ops.SELECT, ops.RARE)),
+    (_conversion, (ops.CAST, ops.EXACT_CAST, ops.BITCAST)),
+    (_division, (ops.FLOOR_DIVIDE, ops.REMAINDER)),
+    (_wrap, (ops.WRAP,)),
+]
+_RULES = {op: rule for rule, members in _RULE_TABLE for op in members}
 
 
 def postorder(roots: Iterable[Expr], done: Container[Expr] = ()) -> Iterator[Expr]:

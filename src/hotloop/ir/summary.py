@@ -13,7 +13,7 @@ USUAL_COUNT = 16
 
 class Access(NamedTuple):
     buffer: Expr
-    index: tuple[Expr, ...]
+    index: tuple[Expr, ...]  # type: ignore[assignment]
     writes: bool
     combine: ops.Op | None
 

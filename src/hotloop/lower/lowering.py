@@ -52,7 +52,7 @@ def _hoist_scratch(loop: Statement) -> list[Statement]:
     inner, escaping = summarize(loop).inner, escaping_memory(loop.body)
 
     def is_fixed(extent: Expr) -> bool:
-        return inner.isdisjoint(extent.variables) and 0 <= interval(extent)[0] and interval(extent)[1] <= LARGEST_EXTENT
+        return inner.isdisjoint(extent.variables) and interval(extent)[0] >= 0 and interval(extent)[1] <= LARGEST_EXTENT
 
     hoisted = [
         each

@@ -85,7 +85,10 @@ def in_blocks(loop: Loop) -> list[Statement]:
 
 
 def in_tasks(loop: Loop, original: Loop, vectorize: Callable[[Block], Block]) -> list[Statement]:
-    """`original` is the loop before its inner ones were lowered. `vectorize` gives lanes to the loops that clear and add up private targets."""
+    """`original` is the loop before its inner ones were lowered.
+
+    `vectorize` gives lanes to the loops that clear and add up private targets.
+    """
     summary, at = summarize(original), loop.at
     targets: dict[Expr, Store] = {}
     for memory, accesses in summary.accesses.items():

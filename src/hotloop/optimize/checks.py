@@ -65,7 +65,11 @@ def _checks_first(loop: Statement) -> list[Statement]:
     statements: list[Statement] = []
     for statement in loop.body.statements:
         place = len(statements)
-        while isinstance(statement, Check) and place and statement.condition.variables.isdisjoint(statements[place - 1].defines):
+        while (
+            isinstance(statement, Check)
+            and place
+            and statement.condition.variables.isdisjoint(statements[place - 1].defines)
+        ):
             place -= 1
         statements.insert(place, replace(statement, values=()) if isinstance(statement, Check) else statement)
     return _hoist(replace(loop, body=Block(tuple(statements), loop.body.yields)))

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from hotloop.ir.aliases import role
 from hotloop.ir.expr import UNBOUNDED, Expr, Var
 from hotloop.ir.program import Block, Branch, Check, Loop, Statement, Store, memory_of
-from hotloop.ir.aliases import role
 
 
 def drop_dead(body: Block, kept_memory: frozenset[Var] | set[Var] = frozenset()) -> Block:

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from hotloop.ir.aliases import Aliases, role
 from hotloop.ir.expr import TRUE, Expr, Var, rewrite, substitute
 from hotloop.ir.program import Loop, Program, Statement, counter, memory_of
 from hotloop.ir.rewriter import transform
 from hotloop.ir.summary import Access, summarize
 from hotloop.ir.symbolic import Assumptions, Prover, slope
 from hotloop.ir.types import INDEX
-from hotloop.ir.aliases import Aliases, role
 from hotloop.optimize.reductions import as_combining_stores, find_reductions
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Generic, TypeVar
 
+from hotloop.ir.aliases import role
 from hotloop.ir.expr import Expr
 from hotloop.ir.program import memory_of
-from hotloop.ir.aliases import role
 
 Cell = tuple[Expr, tuple[Expr, ...]]
 T = TypeVar("T")

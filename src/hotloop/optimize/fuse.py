@@ -5,6 +5,7 @@ Nothing is recomputed, so this always saves memory traffic, and needs no schedul
 
 from dataclasses import replace
 
+from hotloop.ir.aliases import Aliases
 from hotloop.ir.expr import Expr
 from hotloop.ir.program import (
     Allocate,
@@ -20,7 +21,6 @@ from hotloop.ir.program import (
 )
 from hotloop.ir.rewriter import Rewriter, with_blocks
 from hotloop.ir.summary import Access, Summary, summarize
-from hotloop.ir.aliases import Aliases
 from hotloop.optimize.dependence import may_collide
 from hotloop.optimize.forwarding import plainly_distinct
 from hotloop.optimize.promote import escaping_memory

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from hotloop.errors import Location
 from hotloop.ir import ops
+from hotloop.ir.aliases import Aliases, role
 from hotloop.ir.expr import TRUE, Expr, Var, make
 from hotloop.ir.program import (
     Allocate,
@@ -22,7 +23,6 @@ from hotloop.ir.program import (
 from hotloop.ir.rewriter import Rewriter, with_blocks
 from hotloop.ir.summary import Access, Summary, summarize
 from hotloop.ir.symbolic import Assumptions, Prover
-from hotloop.ir.aliases import Aliases, role
 from hotloop.optimize.dependence import differ
 from hotloop.optimize.forwarding import Cell, plainly_distinct
 from hotloop.optimize.reductions import find_reductions

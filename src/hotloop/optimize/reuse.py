@@ -37,7 +37,12 @@ def _forward(loop: Statement, aliases: Aliases) -> list[Statement]:
         if len(writers) != 1 or role(memory) == "shared" or aliases.others_overlapping(memory, summary):
             continue
         store, following = writers[0], tuple(substitute(i, {loop.counter: loop.counter + 1}) for i in load.index)
-        if isinstance(store, Store) and not store.combine and (store.buffer, store.index) == (load.buffer, following) and store in statements[position:]:
+        if (
+            isinstance(store, Store)
+            and not store.combine
+            and (store.buffer, store.index) == (load.buffer, following)
+            and store in statements[position:]
+        ):
             before: list[Statement] = []
             first = load.buffer, tuple(substitute(i, {loop.counter: ZERO}) for i in load.index)
             carry = Carry(load.result, load_if(load.at, loop.count > 0, first, before), twin(load.result))

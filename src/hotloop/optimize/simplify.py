@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hotloop.ir import ops
-from hotloop.ir.expr import FALSE, TRUE, UNBOUNDED, Expr, Var, constant, maximum, select, substitute
+from hotloop.ir.aliases import role
+from hotloop.ir.expr import FALSE, TRUE, Expr, Var, constant, select
 from hotloop.ir.program import Block, Branch, Check, Load, Loop, Program, Statement, Store
 from hotloop.ir.rewriter import Rewriter
 from hotloop.ir.summary import is_cheap, summarize
-from hotloop.ir.symbolic import Assumptions, Prover, facts_from, slope
-from hotloop.ir.types import BOOL, INDEX, MEMORY
-from hotloop.ir.aliases import role
+from hotloop.ir.symbolic import Assumptions, Prover, facts_from
+from hotloop.ir.types import BOOL, MEMORY
 from hotloop.optimize.counters import counter_bounds
 from hotloop.optimize.forwarding import CellMap
 from hotloop.optimize.induction import closed_form
@@ -45,7 +45,7 @@ class _Simplifier(Rewriter):
     def prover(self, *, assuming: bool = False) -> Prover:
         return Prover(self.facts, self.assumptions if assuming and self.loop_depth else None)
 
-    def finish(self, node: Expr) -> Expr:  # type: ignore[override]
+    def finish(self, node: Expr) -> Expr:
         if node.type.is_float or not node.operands or node.op is ops.SUM or node.op is ops.BUFFER:
             return node
         if node in self.decided:
@@ -134,7 +134,7 @@ class _Simplifier(Rewriter):
             self.take(branch.then if condition.value else branch.otherwise, branch.results)
             return
         start, sides = Var("start", BOOL).serial, []
-        for block, self.given in zip(branch.blocks, (condition, ~condition), strict=True):  # noqa: B020
+        for block, self.given in zip(branch.blocks, (condition, ~condition), strict=True):
             sides.append(self.block(block))
         then, otherwise = sides
         match then, otherwise:

@@ -7,6 +7,7 @@ for t:                              each i:
 
 from dataclasses import replace
 
+from hotloop.ir.aliases import Aliases
 from hotloop.ir.expr import TRUE, Expr, Var, substitute
 from hotloop.ir.program import (
     Allocate,
@@ -27,7 +28,6 @@ from hotloop.ir.rewriter import Rewriter, copy_elements, nest, with_blocks
 from hotloop.ir.summary import iteration_cost, summarize
 from hotloop.ir.symbolic import Prover
 from hotloop.ir.types import MEMORY
-from hotloop.ir.aliases import Aliases
 from hotloop.optimize.dependence import analyse
 from hotloop.optimize.fuse import fuse_block
 from hotloop.optimize.promote import escaping_memory
@@ -94,7 +94,9 @@ class _Sinker:
         arrays = [(carry, following) for carry, following in pairs if carry.variable.type is MEMORY]
         if not arrays:
             return [], loop, []
-        allocations = {each.memory: each for each in loop.body.statements if isinstance(each, Allocate)}
+        allocations: dict[Expr, Allocate] = {
+            each.memory: each for each in loop.body.statements if isinstance(each, Allocate)
+        }
         initials = {carry.variable: carry.initial for carry in loop.carries}
         nexts = {carry.variable: following for carry, following in pairs}
         elsewhere = escaping_memory(Block(loop.body.statements))
@@ -133,7 +135,7 @@ class _Sinker:
                 replacements[buffer] = state
                 before += _copy(loop, substitute(buffer, initials), state, order)
         for carry, following in arrays:
-            state, allocation = states[carry.variable], allocations.get(following)  # type: ignore[call-overload]
+            state, allocation = states[carry.variable], allocations.get(following)
             order = next(each.order for each in before if isinstance(each, Allocate) and each.buffer is state)
             source = allocation.buffer if allocation else fresh_buffer("old", state.type, shape_of(state), order)
             if not allocation:

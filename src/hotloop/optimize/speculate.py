@@ -8,6 +8,7 @@ checks alone first, or by saving the elements beforehand.
 
 from dataclasses import replace
 
+from hotloop.ir.aliases import Aliases
 from hotloop.ir.expr import FALSE, Expr, constant, evaluate
 from hotloop.ir.program import (
     Allocate,
@@ -26,7 +27,6 @@ from hotloop.ir.program import (
 from hotloop.ir.rewriter import Rewriter, copy_elements, transform, with_blocks
 from hotloop.ir.summary import summarize, work_of
 from hotloop.ir.symbolic import Assumptions, Prover
-from hotloop.ir.aliases import Aliases
 from hotloop.optimize.checks import cheapen_checks
 from hotloop.optimize.dead import drop_dead
 

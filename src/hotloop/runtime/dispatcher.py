@@ -1,4 +1,4 @@
-"""A callable object whose calls go straight to native code. A Python `__call__` alone would cost more than a small kernel."""
+"""An object whose calls go straight to native code. A Python `__call__` would cost more than a small kernel."""
 
 import ctypes
 import struct

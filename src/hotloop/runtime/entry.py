@@ -227,8 +227,8 @@ class _Entry:
             if value.type is MEMORY:
                 code.run("release", results[position])
         code.start("leave")
-        for variable in self.held:
-            code.run("Py_DecRef", variable.get())
+        for reference in self.held:
+            code.run("Py_DecRef", reference.get())
         code.end(self.result.get())
 
     def box(self, result: Result, words: Word) -> Word:

@@ -15,7 +15,7 @@ from hotloop.runtime.kernel import compiler_lock
 
 
 class Explanation:
-    """Print it for the report. `ir` is the optimized program, `source` the LLVM text and `assembly` the machine code."""
+    """Print it for the report. `ir` is the optimized program, `source` LLVM text and `assembly` machine code."""
 
     def __init__(self, translation: Translation) -> None:
         self._translation = translation

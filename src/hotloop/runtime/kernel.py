@@ -71,7 +71,7 @@ class Kernel(_Variants, Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         super().__init__(function)
         if os.environ.get("HOTLOOP_DISABLE", "").strip().lower() not in ("", "0", "false", "no", "off"):
-            self._compile = function  # type: ignore[method-assign,assignment]
+            self._compile = function  # type: ignore[method-assign]
 
     if TYPE_CHECKING:
 

@@ -3,6 +3,7 @@
 import ctypes
 import struct
 import sys
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def dtype_codes(dtype: object) -> int:
     return word_at(id(dtype) + DTYPE_CODES) & 0xFFFFFF
 
 
-def python_function(name: str, result: type | None, *parameters: type) -> "ctypes._CFuncPtr":
+def python_function(name: str, result: type | None, *parameters: type) -> Any:
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 

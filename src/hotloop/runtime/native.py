@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import importlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -83,8 +84,8 @@ class Runtime:
     def __init__(self) -> None:
         machine = host_machine()
         table = layouts.python_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-            np._core._multiarray_umath._ARRAY_API,
-            None,  # type: ignore[attr-defined]
+            importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API,
+            None,
         )
         numpy = {name: layouts.word_at(table + 8 * position) for name, position in layouts.NUMPY_FUNCTIONS.items()}
         services = [service.name.lower() for service in Service if service is not Service.THREADS]

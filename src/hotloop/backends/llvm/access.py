@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 
 from hotloop.backends.llvm import transposes
 from hotloop.backends.llvm.grouping import LONGEST_ROW
-from hotloop.ir.lanes import split_address
 from hotloop.backends.llvm.operations import Speller, concatenate
 from hotloop.backends.llvm.text import LIKELY, suffix, type_text
 from hotloop.backends.llvm.values import Slot, Value, Values, Vectors
 from hotloop.ir import ops
 from hotloop.ir.aliases import role
 from hotloop.ir.expr import TRUE, Expr, from_terms, postorder, product, select, substitute, terms_of
+from hotloop.ir.lanes import split_address
 from hotloop.ir.program import Load, Store, address_of, memory_of, shape_of
 from hotloop.ir.symbolic import slope
 from hotloop.ir.types import BOOL, INT64, UNSIGNED, Type

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from hotloop.ir.expr import Expr, from_terms, terms_of
-from hotloop.ir.lanes import lane_stride, split_address
-from hotloop.ir.program import Check, Load, Statement, Store, address_of, memory_of, surely_apart
-from hotloop.ir.summary import summarize
 from hotloop.backends.llvm.values import Lanes
+from hotloop.ir.expr import Expr
+from hotloop.ir.lanes import lane_stride, split_address
+from hotloop.ir.program import Check, Load, Statement, Store, memory_of, surely_apart
+from hotloop.ir.summary import summarize
 
 LONGEST_ROW = 512
 Group = list[Load] | list[Store]

@@ -115,7 +115,7 @@ class Speller:
 
     def _shift(self, name: str, node: Expr, a: str, count: str) -> str:
         type, (low, high) = node.type, interval(node.operands[1])
-        if 0 <= low and high < type.bits:
+        if low >= 0 and high < type.bits:
             return self.binary(name, type, a, count)
         last = self.literal(type.bits - 1, type)
         shifted = self.binary(name, type, a, self.intrinsic("umin", type, count, last))

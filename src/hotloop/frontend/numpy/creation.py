@@ -136,7 +136,7 @@ def linspace(
     return (values, number(kind.type, select(parts > 0, step, np.nan))) if static(retstep, "`retstep`") else values
 
 
-def eye(N: Value, M: Value = None, k: Value = 0, dtype: Value = None) -> Array:  # noqa: N803
+def eye(N: Value, M: Value = None, k: Value = 0, dtype: Value = None) -> Array:
     kind, shift = as_dtype(dtype, float), as_index(k)
     shape = as_shape((N, N if M is None else M))
     return tabulate(kind, shape, lambda index: convert((cast((index[0] + shift).equals(index[1]), FLOAT64),), kind))

@@ -43,8 +43,8 @@ from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, all_of, cast, make, maximum, 
 from hotloop.ir.types import INDEX, INT64
 
 _INTP = np.dtype(np.intp)
-_BAD_INDEX = "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays are valid indices"  # fmt: skip
-COMBINING = {
+_BAD_INDEX = "only integers, slices, `...`, `None` and integer or boolean arrays are valid indices"
+COMBINING: dict[np.ufunc, ops.Op] = {
     np.add: ops.ADD, np.multiply: ops.MULTIPLY, np.minimum: ops.MINIMUM, np.maximum: ops.MAXIMUM,
     np.bitwise_or: ops.OR, np.bitwise_and: ops.AND, np.bitwise_xor: ops.XOR,
 }  # fmt: skip
@@ -134,7 +134,8 @@ def select_from(array: Array, key: Value) -> Selection:
     numbers: dict[int, int] = {}
     start = [ZERO] * array.ndim
     axis = 0
-    for item in items if ellipses else [*items, Ellipsis]:
+    items += [Ellipsis] * (not ellipses)
+    for item in items:
         taken = array.ndim - used if item is Ellipsis else item.ndim if _is_mask(item) else int(item is not None)
         old = array.axes[axis : axis + taken]
         if item is None:
@@ -160,7 +161,7 @@ def select_from(array: Array, key: Value) -> Selection:
 
 def _picked(selection: Selection) -> tuple[tuple[Expr, ...], Callable[[Index], Index]]:
     """Check the index arrays. Return the shape of what they pick, and a map from its indices to the view's."""
-    view, arrays = selection.view, {}
+    view, arrays = selection.view, dict[int, Array]()
     for axis, picker in selection.pickers.items():
         if _is_mask(picker):
             arrays.update(enumerate(nonzero(picker), axis))
@@ -216,11 +217,11 @@ def put(array: Array, key: Value, value: Value) -> None:
         and len(selection.pickers) == 1
         and _is_mask(mask := next(iter(selection.pickers.values())))
     ):
-        first, mask = min(selection.pickers), apart_from(array, mask)
+        first, mask = min(selection.pickers), as_array(apart_from(array, mask))
         with box(view.shape, view.order, independent=not may_overlap_itself(view)) as index:
             branch(
                 mask.read(index[first : first + mask.ndim])[0], lambda: view.write(index, source.parts), lambda: None
-            )  # type: ignore[union-attr]
+            )
         return
     shape, locate = _picked(selection)
     read = reader(source, shape, array.dtype)

@@ -220,9 +220,8 @@ def concatenate(arrays: Value, axis: Value = 0, *, dtype: Value = None) -> Array
     along = as_axis(0 if axis is None else static(axis, "`axis`"), parts[0].ndim)
     for part in parts:
         message = "all the input array dimensions except for the concatenation axis must match exactly"
-        require_same_shape(
-            *([n for k, n in enumerate(x.shape) if k != along] + [ONE] * x.ndim for x in (parts[0], part)), message
-        )  # type: ignore[call-arg]
+        first, other = ([ONE if k == along else n for k, n in enumerate(x.shape)] for x in (parts[0], part))
+        require_same_shape(first, other, message)
     shape = [current().canonical(extent) for extent in parts[0].shape]
     shape[along] = sum((part.shape[along] for part in parts), ZERO)
     kind = as_dtype(dtype, native(np.result_type(*(part.dtype for part in parts))))

@@ -84,7 +84,7 @@ def as_operand(value: Value) -> Operand:
 def as_array(value: Value, dtype: DType | None = None) -> Array:
     """Return what `np.asarray` would."""
     if isinstance(usable(value), Array):
-        return value if dtype is None or dtype == value.dtype else copy(value, dtype)  # type: ignore[no-any-return]
+        return value if dtype is None or dtype == value.dtype else copy(value, dtype)
     leaves: dict[tuple[int, ...], Operand] = {}
     shape = _gather_leaves(value, (), leaves)
     if dtype is None:
@@ -275,7 +275,7 @@ def as_dtype(value: Value, default: Any = None) -> DType:
     if not is_static(value):
         refuse("a dtype must be known before the function runs", "use a constant, or an array's `dtype`")
     try:
-        dtype = np.dtype(default if value is None else value)
+        dtype: DType = np.dtype(default if value is None else value)
     except TypeError as error:
         current().fail(error)
     element_type(dtype)

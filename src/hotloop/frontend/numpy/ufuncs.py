@@ -190,10 +190,11 @@ def resolve(
     ufunc: np.ufunc, operands: list[Operand], out: DType | None = None, dtype: DType | None = None
 ) -> list[DType]:
     """Return the dtypes of the inner loop that NumPy picks: one for each operand, then the result's."""
-    weak = [isinstance(x, Scalar) and x.kind in (int, float, complex) for x in operands]
-    kinds = [
-        x.kind if is_weak and not all(weak) else native(x.dtype) for x, is_weak in zip(operands, weak, strict=True)
-    ]  # type: ignore[union-attr]
+    kinds: list[Any] = [
+        x.kind if isinstance(x, Scalar) and x.kind in (int, float, complex) else native(x.dtype) for x in operands
+    ]
+    if all(isinstance(kind, type) for kind in kinds):
+        kinds = [np.dtype(kind) for kind in kinds]
     try:
         return list(ufunc.resolve_dtypes((*kinds, out), signature=(*[None] * len(kinds), dtype)))
     except TypeError as error:

@@ -1,6 +1,6 @@
 """Building blocks: the bits of a float, polynomials, and pairs of floats that give twice the precision."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr, Operand, cast, make, select
@@ -91,7 +91,7 @@ def scale(x: Expr, n: Expr, machine: Machine) -> Expr:
     return rarely(abs(n) > bias(n) - 1, x * power_of_two(half) * power_of_two(n - half), x * power_of_two(n))
 
 
-def pair_constant(x: Expr, table: dict[int, tuple[float, ...]]) -> Pair:
+def pair_constant(x: Expr, table: Mapping[int, Sequence[float]]) -> Pair:
     return x.like(table[x.type.bits][0]), x.like(table[x.type.bits][1])
 
 

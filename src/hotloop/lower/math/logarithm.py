@@ -1,6 +1,7 @@
 """Logarithms, and the inverse hyperbolic functions that are made of them."""
 
 import math
+from collections.abc import Mapping, Sequence
 
 from hotloop.ir.expr import Expr, select
 from hotloop.ir.schedule import Machine
@@ -85,7 +86,7 @@ def log_parts(x: Expr, *, precise: bool = False) -> Pair:
     return total, error + (octaves[1] + (tail + fma(s[1], 2, rest[1])))
 
 
-def _in_base(x: Expr, table: dict[int, tuple[float, ...]]) -> Expr:
+def _in_base(x: Expr, table: Mapping[int, Sequence[float]]) -> Expr:
     high, low = pair_product(log_parts(x), pair_constant(x, table))
     return _with_special_cases(x, high + low)
 
