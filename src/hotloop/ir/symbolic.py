@@ -289,3 +289,17 @@ def slope(index: Expr, variable: Var, varying: frozenset[Var] | set[Var]) -> Exp
             return None
         total += scale * factor
     return total
+
+
+def never_negative(node: Expr, depth: int = 16) -> bool:
+    """Whether a float's sign bit is clear, unless it is NaN."""
+    match node:
+        case Expr(ops.CONSTANT):
+            return not str(node.value).startswith("-")
+        case Expr(ops.MULTIPLY, (a, b)) if a is b:
+            return True
+        case Expr(ops.FMA, (a, b, c)) if a is b:
+            return depth > 0 and never_negative(c, depth - 1)
+        case Expr(ops.ADD | ops.MULTIPLY | ops.DIVIDE | ops.SQRT | ops.CAST | ops.EXACT_CAST, operands):
+            return depth > 0 and all(each.type.is_float and never_negative(each, depth - 1) for each in operands)
+    return node.op in (ops.ABSOLUTE, ops.EXP, ops.HYPOT)

@@ -7,7 +7,7 @@ from hotloop.ir.expr import Expr, make, postorder, rebuild
 from hotloop.ir.program import Program, expressions_in
 from hotloop.ir.rewriter import Rewriter
 from hotloop.ir.schedule import Machine
-from hotloop.optimize.reductions import never_negative
+from hotloop.ir.symbolic import never_negative
 
 _SUMS = (ops.ADD, ops.SUBTRACT)
 # These turn a rounding error near zero, or near a threshold, into a different answer.

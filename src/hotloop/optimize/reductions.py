@@ -8,24 +8,13 @@ from hotloop.ir.expr import Expr, Var, make
 from hotloop.ir.program import Block, Branch, Load, Loop, Statement, Store, identity
 from hotloop.ir.rewriter import Rewriter, with_blocks
 from hotloop.ir.summary import summarize
+from hotloop.ir.symbolic import never_negative
 from hotloop.ir.types import BOOL, INDEX
 
 _COMBINES = {
     ops.ADD: ops.ADD, ops.SUBTRACT: ops.ADD, ops.SUM: ops.ADD,
     **{op: op for op in (ops.MULTIPLY, ops.MINIMUM, ops.MAXIMUM, ops.SMALLER, ops.LARGER, ops.AND, ops.OR, ops.XOR)},
 }  # fmt: skip
-
-
-def never_negative(node: Expr, depth: int = 16) -> bool:
-    """Whether a float's sign bit is clear, unless it is NaN."""
-    match node:
-        case Expr(ops.CONSTANT):
-            return not str(node.value).startswith("-")
-        case Expr(ops.MULTIPLY, (a, b)) if a is b:
-            return True
-        case Expr(ops.ADD | ops.MULTIPLY | ops.DIVIDE | ops.SQRT | ops.CAST | ops.EXACT_CAST, operands):
-            return depth > 0 and all(each.type.is_float and never_negative(each, depth - 1) for each in operands)
-    return node.op in (ops.ABSOLUTE, ops.EXP, ops.HYPOT)
 
 
 class _Flow:

@@ -14,7 +14,7 @@ from hotloop.ir.expr import FALSE, TRUE, Expr, Var, constant, select
 from hotloop.ir.program import Block, Branch, Check, Load, Loop, Program, Statement, Store
 from hotloop.ir.rewriter import Rewriter
 from hotloop.ir.summary import is_cheap, summarize
-from hotloop.ir.symbolic import Assumptions, Prover, facts_from
+from hotloop.ir.symbolic import Assumptions, Prover, facts_from, never_negative
 from hotloop.ir.types import BOOL, MEMORY
 from hotloop.optimize.counters import counter_bounds
 from hotloop.optimize.forwarding import CellMap
@@ -46,6 +46,9 @@ class _Simplifier(Rewriter):
         return Prover(self.facts, self.assumptions if assuming and self.loop_depth else None)
 
     def finish(self, node: Expr) -> Expr:
+        if node.op is ops.ADD and node.type.is_float and node.operands[1] is node.like(0):
+            # Adding zero changes only -0.
+            return node.operands[0] if never_negative(node.operands[0]) else node
         if node.type.is_float or not node.operands or node.op is ops.SUM or node.op is ops.BUFFER:
             return node
         if node in self.decided:

@@ -2,7 +2,6 @@
 
 import functools
 import gc
-import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -78,14 +77,4 @@ def load(translation: Translation) -> Variant:
 
 
 def compile_variant(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], caution: int) -> Variant:
-    """Call this with the compiler's lock held."""
-    # LLVM lets go of the GIL, so it can compile the runtime while this thread traces.
-    helper = threading.Thread(target=runtime)
-    if not runtime.cache_info().currsize:
-        helper.start()
-    try:
-        translation = translate(function, arguments, keywords, caution=caution)
-    finally:
-        if helper.ident:
-            helper.join()
-    return load(translation)
+    return load(translate(function, arguments, keywords, caution=caution))

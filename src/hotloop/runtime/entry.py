@@ -12,7 +12,7 @@ from hotloop.backends.llvm.values import Values
 from hotloop.ir.expr import Var, all_of
 from hotloop.ir.interface import ArrayInput, Guard, Interface, NumberInput, Result, Source
 from hotloop.ir.program import Check, Program
-from hotloop.ir.schedule import Machine
+from hotloop.ir.schedule import Machine, loops_of
 from hotloop.ir.types import BOOL, MEMORY
 from hotloop.runtime import dispatcher, layouts
 from hotloop.runtime.words import Routine, Variable, Word
@@ -25,6 +25,9 @@ def emit_entry(
 ) -> tuple[Any, ...]:
     """Define `entry` in `module`, and return the objects that it expects as its constants."""
     entry = _Entry(module, interface, machine)
+    if loops_of(program.body):
+        # Optimizing the entry takes a fifth of the compile time, and saves less than a short loop costs.
+        entry.code.attributes += " noinline optnone"
     entry.check_inputs(program)
     entry.run_body(program, _Raiser(checks))
     return tuple(entry.objects)

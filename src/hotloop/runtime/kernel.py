@@ -53,9 +53,7 @@ class _Variants(Dispatcher):
         with compiler_lock:
             # If another thread has compiled meanwhile, its variant is tried first.
             if self._variants is seen:
-                variant = compiler.load(
-                    compiler.translate(self.__wrapped__, arguments, keywords, caution=self._caution)
-                )
+                variant = compiler.compile_variant(self.__wrapped__, arguments, keywords, self._caution)
                 self._variants = (variant, *seen[: MOST_VARIANTS - 1])
                 self._compiles += 1
                 self._install(native.runtime().dispatch, self._variants, self._compile, self._careful or self._compile)

@@ -141,7 +141,20 @@ class Lanes:
         if hottest is self.loop:
             return 4 if work <= 12 or (work <= 200 and self.machine.registers > 16) else 2 if work <= 400 else 1
         # A few spills cost less than waiting for results, so the registers are overbooked.
-        return max(min(int(1.25 * self.machine.registers // self._pressure(hottest)), 4, 600 // max(work, 1)), 1)
+        room = int(1.25 * self.machine.registers // self._pressure(hottest))
+        # A step takes about four cycles, and a core starts two in each.
+        enough = 8 * self._recurrence(hottest) // max(work, 1) + 2
+        return max(min(room, enough, 4, 600 // max(work, 1)), 1)
+
+    def _recurrence(self, loop: Loop) -> int:
+        """Return the steps in the longest chain from one iteration to the next."""
+        depth: dict[Expr, int] = {carry.variable: 0 for carry in loop.carries}
+        loads = {each.result: each.index for each in level(loop.body) if isinstance(each, Load)}
+        for node in self.nodes[loop]:
+            earlier = [depth[x] for x in loads.get(node, node.operands) if x in depth]  # type: ignore[call-overload]
+            if earlier:
+                depth[node] = max(earlier) + node.op.cost
+        return max(depth.values(), default=0)
 
     def _pressure(self, loop: Loop) -> float:
         """Return the most registers that one vector's values need at once, in the order that they are emitted."""

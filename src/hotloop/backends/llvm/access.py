@@ -51,7 +51,7 @@ class Access(Values):
         address = split_address(loads[0])[0] + min(offsets)
         columns = [(offset - min(offsets)) // type.size for offset in offsets]
         found: dict[int, Value]
-        if not self.lanes or self.lanes.varying.isdisjoint(address.variables):
+        if not self.varies(address):
             found = {0: self.code.load(type_text(_stored(type)), self.pointer(memory, address))}
         else:
             found = dict(self._load_lanes(memory, address, _stored(type), columns))

@@ -9,7 +9,7 @@ from hotloop.backends.llvm.operations import Speller
 from hotloop.backends.llvm.text import LIKELY, LOOPING, UNLIKELY, Code, type_text, vector_literal
 from hotloop.backends.llvm.values import Lanes, Slot, Vectors
 from hotloop.ir import ops
-from hotloop.ir.expr import FALSE, TRUE, Expr, Var, cast, maximum, minimum
+from hotloop.ir.expr import FALSE, Expr, Var, all_of, cast, maximum, minimum
 from hotloop.ir.lanes import varying_variables
 from hotloop.ir.program import Block, Load, Loop, Store, identity
 from hotloop.ir.schedule import Machine
@@ -50,11 +50,7 @@ class Loops(Access):
     def burn_fuel(self, loop: Loop) -> None:
         """Charge the body that was just emitted, and poll when the fuel is gone: that is where Ctrl-C is seen."""
         code, size = self.code, len(self.code.lines)
-        if (
-            len(self.loop_depths) > 1
-            and not (self.lanes and self.lanes.varying & loop.count.variables)
-            and _is_brief(loop, size)
-        ):
+        if len(self.loop_depths) > 1 and not self.varies(loop.count) and _is_brief(loop, size):
             # It is paid for in advance, and the loop around it polls.
             with self.hoisted(self.loop_depths[-1] - 1):
                 cost = self.scalar(maximum(loop.count, 0) * max(size // (loop.lanes * loop.vectors), 1))
@@ -68,20 +64,18 @@ class Loops(Access):
             self.take_fuel()
 
     def slot_for(self, variable: Var) -> Slot:
-        return Slot(self, variable.type, self.lanes is not None and variable in self.lanes.varying)
+        return Slot(self, variable.type, self.varies(variable))
 
     def ordered_loop(self, loop: Loop) -> None:
         code = self.code
-        diverges = self.lanes is not None and not self.lanes.varying.isdisjoint(
-            loop.count.variables | loop.proceed.variables
-        )
-        ragged = self.lanes is not None and not self.lanes.varying.isdisjoint(loop.count.variables)
+        ragged, diverges = self.varies(loop.count), self.varies(loop.count) or self.varies(loop.proceed)
+        plain_exit = not ragged and all(map(self.varies, _conjuncts(loop.proceed)))
         carried = [self.slot_for(carry.variable) for carry in loop.carries]
         # Lanes that have left run on with values that nobody reads. Their results are set aside as they go.
         read = [k for k, carry in enumerate(loop.carries) if diverges and carry.result in self.used]
         # A flag that says only that the loop was left early can be read off the last mask.
         flags = [
-            k for k in read if loop.body.yields[k] is ~loop.proceed and loop.carries[k].initial is FALSE and not ragged
+            k for k in read if loop.body.yields[k] is ~loop.proceed and loop.carries[k].initial is FALSE and plain_exit
         ]
         kept = {k: self.slot_for(loop.carries[k].result) for k in read if k not in flags}
         for position, carry in enumerate(loop.carries):
@@ -91,21 +85,23 @@ class Loops(Access):
         running, counter, top = Slot(self, BOOL, diverges), code.slot("i64"), code.new_label()
         code.store("i64", 0, counter)
         if diverges:
-            entered = self.active(loop.count > 0)
-            running.put(entered)
+            running.put(self.active(loop.count > 0))
         going = code.slot("i1")
+        # The reasons to stop that all lanes share stay out of the masks.
+        reasons = _conjuncts(loop.proceed & (loop.counter + 1 < loop.count))
+        own = all_of(each for each in reasons if self.varies(each))
+        shared = all_of(each for each in reasons if not self.varies(each))
 
         def finish_iteration() -> None:
             if self.lanes:
                 self.prepare(loop.body.yields)
             for position, slot in kept.items():
                 slot.blend(self.mask or (), loop.body.yields[position])
-            more = loop.counter + 1 < loop.count
             if diverges:
-                running.put(self.active(loop.proceed & more if ragged else loop.proceed))
-            code.store("i1", self.any_lane(running.get()) if diverges else self.scalar(loop.proceed & more), going)
+                running.put(self.active(own))
+            code.store("i1", self.scalar(shared), going)
 
-        with self.scope_if(self.holds_anywhere(loop.count > 0)), self.scope(loop=True):
+        with self.mask_set_aside(diverges), self.scope_if(self.holds_anywhere(loop.count > 0)), self.scope(loop=True):
             code.start(top)
             self.bind(loop.counter, code.load("i64", counter))
             for carry, slot in zip(loop.carries, carried, strict=True):
@@ -114,13 +110,25 @@ class Loops(Access):
                 self.block(loop.body, carried, [carry.variable for carry in loop.carries], finish_iteration)
             code.store("i64", code.value(f"add nuw nsw i64 {self.scalar(loop.counter)}, 1"), counter)
             self.burn_fuel(loop)
-            with code.when(self.scalar(loop.counter + 1 < loop.count if diverges and not ragged else TRUE), LIKELY):
-                code.branch(code.load("i1", going), top, LOOPING)
+            with code.when(code.load("i1", going), LIKELY):
+                code.branch(self.any_lane(running.get()) if diverges else "true", top, LOOPING)
         for position, carry in enumerate(loop.carries):
             self.bind(carry.result, kept.get(position, carried[position]).get())
         for position in flags:
-            left = (self.vectors.apply(ops.XOR, BOOL, *pair) for pair in zip(entered, running.get(), strict=True))
+            pairs = zip(running.get(), self.spread(loop.count > 0), strict=True)
+            left = (self.vectors.choose(BOOL, still, "zeroinitializer", entered) for still, entered in pairs)
             self.bind(loop.carries[position].result, tuple(left))
+
+    @contextmanager
+    def mask_set_aside(self, wanted: bool) -> Iterator[None]:
+        """There are only seven mask registers, and LLVM may spill an inner loop's to keep an outer one's."""
+        code, vector, bits = self.code, type_text(BOOL, self.width), f"i{self.width}"
+        slots = [code.slot(bits) for _ in self.mask or () if wanted and self.machine.has_masks]
+        for slot, mask in zip(slots, self.mask or (), strict=False):
+            code.do(f"store volatile {bits} {code.value(f'bitcast {vector} {mask} to {bits}')}, ptr {slot}")
+        yield
+        loaded = [code.value(f"load volatile {bits}, ptr {slot}") for slot in slots]
+        self.mask = tuple(code.value(f"bitcast {bits} {each} to {vector}") for each in loaded) or self.mask
 
     @contextmanager
     def scope_if(self, condition: str, weights: str = "") -> Iterator[None]:
@@ -222,3 +230,9 @@ def _is_brief(loop: Loop, size: int) -> bool:
     accesses = (each for each in loop.body.statements if isinstance(each, Load | Store))
     steps = (slope(i, loop.counter, summarize(loop).inner) for access in accesses for i in access.index)
     return size <= _SHORT * loop.vectors and any(step is not None and step.is_constant and step.value for step in steps)
+
+
+def _conjuncts(condition: Expr) -> list[Expr]:
+    return (
+        [part for each in condition.operands for part in _conjuncts(each)] if condition.op is ops.AND else [condition]
+    )

@@ -68,7 +68,7 @@ class Speller:
             return self.intrinsic(f"{'s' if type.kind == 'i' else 'u'}{'min' if low else 'max'}", type, a, b)
         first, second = (a, b) if op in (ops.MINIMUM, ops.MAXIMUM) else (b, a)
         result = self.choose(type, self.binary(f"fcmp {'olt' if low else 'ogt'}", type, first, second), first, second)
-        return result if first is b else self.choose(type, self.binary("fcmp uno", type, a, a), a, result)
+        return result if first is b else self.choose(type, self.binary("fcmp ord", type, a, a), result, a)
 
     def node(self, node: Expr, operands: Sequence[str]) -> str:
         special: Callable[..., str] | None = getattr(self, f"spell_{node.op.name}", None)

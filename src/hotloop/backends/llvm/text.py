@@ -12,7 +12,7 @@ _FOOTER = """
 attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }
 !0 = !{!"branch_weights", i32 1, i32 100000}
 !1 = !{!"branch_weights", i32 100000, i32 1}
-!2 = !{!"branch_weights", i32 31, i32 1}
+!2 = !{!"branch_weights", i32 255, i32 1}
 """
 
 

@@ -59,15 +59,19 @@ class Values:
     def width(self) -> int:
         return self.vectors.width
 
+    def varies(self, expr: Expr) -> bool:
+        return self.lanes is not None and not self.lanes.varying.isdisjoint(expr.variables)
+
     @contextmanager
     def scope(self, *, loop: bool = False) -> Iterator[None]:
-        scope = _Scope(len(self.scopes), [])
+        scope, mask = _Scope(len(self.scopes), []), self.mask
         self.scopes.append(scope)
         self.loop_depths += [scope.depth] * loop
         self.code.lines = scope.lines
         yield
         del self.loop_depths[len(self.loop_depths) - loop :]
         self.scopes.pop()
+        self.mask = mask
         self.code.lines = self.scopes[-1].lines
         self.code.lines += scope.lines
 
@@ -224,7 +228,12 @@ class Values:
 
     def holds_anywhere(self, condition: Expr) -> str:
         value = self.get(condition)
-        return value if isinstance(value, str) else self.any_lane(self.active(condition))
+        if isinstance(value, str):
+            return value
+        key = condition, self.mask
+        if not self.find(key):
+            self.bind(key, self.any_lane(self.active(condition)))
+        return self.known[key][0]  # type: ignore[no-any-return]
 
     def lane_integer(self) -> Type:
         """The integer type whose lanes fill a register."""

@@ -5,6 +5,7 @@ import math
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr, cast, make, select
 from hotloop.ir.schedule import Machine
+from hotloop.ir.symbolic import never_negative
 from hotloop.ir.types import FLOAT64
 from hotloop.lower.math import coefficients
 from hotloop.lower.math.exponential import clamped, exp, exp_parts
@@ -66,7 +67,7 @@ def fixed_power(x: Expr, exponent: float, machine: Machine) -> Expr:
     if exponent % 1 == 0:
         return _whole_power(x, int(exponent))
     # A power is +0 at -0 and +inf at -inf, where a square root is not.
-    size = select(x.equals(-math.inf), math.inf, x + 0.0)
+    size = x if never_negative(x) else select(x.equals(-math.inf), math.inf, x + 0.0)
     root, whole = sqrt(size), int(abs(exponent))
     if exponent > 0:
         return (root, size * root, size * root * size)[whole]
@@ -77,14 +78,13 @@ def fixed_power(x: Expr, exponent: float, machine: Machine) -> Expr:
         limit = 2.0 ** (bias(x) // 2)
         return rarely(~((x > 1 / limit) & (x < limit)), careful, 1 / (x * sqrt(x)))
     # With e = 1 - x * estimate**2, at most 2**-13, the result is estimate**3 * (1 - e)**-1.5.
-    estimate = make(ops.RSQRT_ESTIMATE, x)
+    estimate = make(ops.RSQRT_ESTIMATE, size)
     square = estimate * estimate
-    error = fma(-x, square, 1)
+    error = fma(-size, square, 1)
     # In float64 the series' fourth term is folded into its second, which keeps 83% of it.
     series = (1.5, 1.875 + 0.83 * 2.4609375 * 2.0**-26, 2.1875) if x.type is FLOAT64 else (1.5,)
-    usual = fma(estimate * error, polynomial(error, series), estimate) * square
-    # The error is NaN or -inf for every x that the estimate does not serve.
-    return rarely(~(error > -1), careful, usual)
+    # The error is NaN or -inf just where the result is zero, infinite or NaN, and then so is the estimate's cube.
+    return select(error > -1, estimate * polynomial(error, (1, *series)), estimate) * square
 
 
 def cbrt(x: Expr, machine: Machine) -> Expr:
