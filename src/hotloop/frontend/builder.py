@@ -38,6 +38,7 @@ class Builder:
         # Whether a loop around this point is short and fixed, so that asking to unroll it would work.
         self.may_unroll = False
         self.emitted = 0
+        self.inputs: Any = None
 
     @property
     def will_restart(self) -> bool:

@@ -29,7 +29,7 @@ from hotloop.frontend.values import (
     number,
 )
 from hotloop.ir.expr import TRUE, ZERO, Expr, Var, all_of, constant, minimum
-from hotloop.ir.interface import ArrayInput, Guard, NumberInput, Source
+from hotloop.ir.interface import ArrayInput, Guard, NumberInput, ObjectInput, Source
 from hotloop.ir.program import dense_strides
 from hotloop.ir.symbolic import LARGEST_EXTENT, Assumptions
 from hotloop.ir.types import INDEX, INT32, MEMORY, type_of
@@ -57,9 +57,8 @@ class Bound(Staged):
 class Inputs:
     """All that a function has read from outside. The parameters outlive a trace; the guards do not."""
 
-    def __init__(self, shared: bool) -> None:
-        self.shared = shared
-        self.assumptions = Assumptions()
+    def __init__(self, shared: bool, assumptions: Assumptions) -> None:
+        self.shared, self.assumptions = shared, assumptions
         self.steps: dict[tuple[Source, str], Guard | NumberInput | ArrayInput] = {}
         self.arrays: dict[Expr, tuple[ArrayInput, Array]] = {}
         self._constants: dict[int, Source] = {}
@@ -154,6 +153,10 @@ class Inputs:
             self.steps[source, test] = create()
         return self.steps[source, test]
 
+    def reference(self, source: Source) -> Var:
+        """Return the memory that stands for the object itself."""
+        return self._declared(source, "object", lambda: ObjectInput(source, Var("object", MEMORY))).memory
+
     def _parameter(self, variable: Var, example: Any) -> Var:
         self.assumptions.declare(variable, example)
         return variable
@@ -176,7 +179,7 @@ class Inputs:
             flags = self._parameter(Var(f"{name}_flags", INT32), array.flags.num)
             address = self._parameter(Var(f"{name}_address", INDEX), array.__array_interface__["data"][0])
             return ArrayInput(
-                source, array.dtype, memory, tuple(shape), tuple(strides), flags, address, _order_of(array)
+                source, type(array), array.dtype, memory, tuple(shape), tuple(strides), flags, address, _order_of(array)
             )
 
         builder, declared = current(), self._declared(source, "array", create)

@@ -5,7 +5,7 @@ from types import EllipsisType, ModuleType, NoneType
 
 import numpy as np
 
-from hotloop.frontend.builder import refuse
+from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.values import Array, Container, Mixed, Outside, Scalar, Value, is_number, type_name, usable
 from hotloop.ir.expr import Expr
 from hotloop.ir.interface import Result
@@ -30,7 +30,7 @@ def describe(value: Value, yields: list[Expr]) -> Result:
         conditions, alternatives = zip(*value.alternatives, strict=True)
         return Result("choice", None, place(*conditions[:-1]), tuple(describe(each, yields) for each in alternatives))
     if isinstance(value, Outside) or (isinstance(value, Container) and value.source):
-        return Result("source", value.source)
+        return Result("object", None, place(current().inputs.reference(value.source)))
     if isinstance(value, _IMMUTABLE) or is_number(value):
         return Result("constant", value)
     if isinstance(value, dict):

@@ -10,14 +10,18 @@ from hotloop.frontend.results import describe
 from hotloop.frontend.statements import make_caller
 from hotloop.ir.aliases import Aliases
 from hotloop.ir.expr import Expr, Var
-from hotloop.ir.interface import ArrayInput, Interface, NumberInput, Result, Source
+from hotloop.ir.interface import ArrayInput, Interface, NumberInput, ObjectInput, Result, Source
 from hotloop.ir.program import Block, Program, Store, memory_of, walk
+from hotloop.ir.symbolic import Assumptions
+from hotloop.options import Options
 
 
-def trace(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Program, Interface]:
+def trace(
+    function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], options: Options
+) -> tuple[Program, Interface]:
     """Trace for arrays that do not overlap, and once more, with caution, if this call's do."""
     for shared in (False, True):
-        inputs = Inputs(shared)
+        inputs = Inputs(shared, Assumptions(options.math))
         program, interface = _trace(function, arguments, keywords, inputs)
         aliases = Aliases(program.body)
         written = {memory_of(each.buffer) for each in walk(program.body) if isinstance(each, Store)}
@@ -36,6 +40,7 @@ def _trace(
     sources = [Source("argument", position) for position in range(len(arguments) + len(keywords))]
     while True:
         builder, yields, result = Builder(at, inputs.assumptions, equalities), list[Expr](), Result("constant")
+        builder.inputs = inputs
         try:
             with building(builder):
                 callee = inputs.read(inputs.constant(function), function, "function")
@@ -60,6 +65,7 @@ def _trace(
     steps = tuple(inputs.steps.values())
     parameters = [part for step in steps if isinstance(step, NumberInput) for part in step.parts]
     parameters += [v for x in steps if isinstance(x, ArrayInput) for v in (x.memory, *x.shape, *x.strides, x.flags)]
+    parameters += [step.memory for step in steps if isinstance(step, ObjectInput)]
     body = Block(tuple(builder.statements), tuple(yields))
     program = Program(getattr(function, "__name__", "function"), tuple(parameters), body, inputs.assumptions)
     guards = tuple(variable.equals(value) for variable, value in equalities.items())

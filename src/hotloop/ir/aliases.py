@@ -2,7 +2,7 @@
 
 from hotloop.ir.expr import Expr, Var
 from hotloop.ir.program import Block, Branch, Loop, Statement, surely_apart, walk
-from hotloop.ir.summary import Summary
+from hotloop.ir.summary import Summary, summarize
 from hotloop.ir.types import MEMORY
 
 
@@ -15,10 +15,13 @@ class Aliases:
         # For each joined memory: the statement that joins it, and what arrives on each path.
         self.joins: dict[Expr, tuple[Statement, tuple[Expr, Expr]]] = {}
         self.order: dict[Expr, int] = {}
+        # What a `try` writes can be read after an exception, just as the caller's memory can.
+        self.exposed: set[Expr] = set()
         self._overlaps: dict[tuple[Expr, Expr], bool] = {}
         for position, statement in enumerate(walk(body)):
             joined: list[tuple[Var, Expr, Expr]] = []
             if isinstance(statement, Branch):
+                self.exposed |= summarize(statement).written if statement.catches else set()
                 joined += zip(statement.results, statement.then.yields, statement.otherwise.yields, strict=True)
             elif isinstance(statement, Loop):
                 for carry, following in zip(statement.carries, statement.body.yields, strict=True):
@@ -40,7 +43,9 @@ class Aliases:
         return seen - self.joins.keys()
 
     def visible(self, memory: Expr) -> bool:
-        return role(memory) != "fresh" and any(role(root) not in ("fresh", "none") for root in self.roots(memory))
+        if role(memory) == "fresh" or memory in self.exposed:
+            return memory in self.exposed
+        return any(role(root) not in ("fresh", "none") for root in self.roots(memory))
 
     def writes_visible(self, summary: Summary) -> bool:
         return any(map(self.visible, summary.written))

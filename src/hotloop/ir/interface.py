@@ -29,7 +29,7 @@ class Source:
 
 
 class Guard(NamedTuple):
-    """`test` is "is", "equals", "type", "length" or "absent"."""
+    """`test` is "is", "equals", "type", "length", "satisfies" or "absent"."""
 
     source: Source
     test: str
@@ -44,8 +44,16 @@ class NumberInput(NamedTuple):
     parts: tuple[Var, ...]
 
 
+class ObjectInput(NamedTuple):
+    """Any object, as the memory that owns it."""
+
+    source: Source
+    memory: Var
+
+
 class ArrayInput(NamedTuple):
     source: Source
+    kind: type
     dtype: np.dtype[Any]
     memory: Var
     shape: tuple[Var, ...]
@@ -61,11 +69,15 @@ class Result(NamedTuple):
 
     | form | detail | positions | items |
     | "constant" | the object | | |
-    | "source" | a Source | | |
+    | "object" | its type | its memory | |
     | "number" | its type | its parts | |
     | "array" | its dtype | memory, offset, whole, writeable, *shape, *strides | |
     | "tuple" | None, or a function to call with the items | | the items |
     | "choice" | | a condition for each item but the last | the alternatives |
+
+    Read the other way, it takes a host function's result apart. Then an array's detail is its dtype
+    and dimensions, and its positions are memory, writeable, *shape, *strides. A tuple's detail is
+    its type, a choice sets every item's condition, and the form "error" matches a caught exception.
     """
 
     form: str
@@ -77,7 +89,7 @@ class Result(NamedTuple):
 class Interface(NamedTuple):
     positional: int
     keywords: tuple[str, ...]
-    steps: tuple[Guard | NumberInput | ArrayInput, ...]
+    steps: tuple[Guard | NumberInput | ArrayInput | ObjectInput, ...]
     result: Result
     # Conditions on parameters that were replaced by what they were found to equal.
     equalities: tuple[Expr, ...]

@@ -11,6 +11,7 @@ from hotloop.ir.program import (
     Allocate,
     Block,
     Branch,
+    Call,
     Check,
     Load,
     Loop,
@@ -60,6 +61,8 @@ class _Interpreter:
                     )
                 case Check(failure=failure) if not self.get([statement.condition])[0]:
                     raise failure.build(self.get(statement.values)) if failure else Rerun()
+                case Call():
+                    raise NotImplementedError("the interpreter makes no calls")
                 case Branch():
                     results = self.branch(statement)
                 case Loop():
@@ -70,11 +73,12 @@ class _Interpreter:
     def branch(self, branch: Branch) -> list[Any]:
         if branch.condition is not None:
             return self.block(branch.then if self.get([branch.condition])[0] else branch.otherwise)
+        caught = branch.catches or Exception
         try:
             return self.block(branch.then)
-        except AssertionError:
+        except (AssertionError, NotImplementedError):
             raise
-        except Exception:
+        except caught:
             return self.block(branch.otherwise)
 
     def loop(self, loop: Loop) -> list[Any]:

@@ -9,6 +9,7 @@ from hotloop.ir.program import (
     Allocate,
     Block,
     Branch,
+    Call,
     Check,
     Load,
     Loop,
@@ -32,7 +33,7 @@ def format_program(program: Program) -> str:
     parameters = ", ".join(f"{printer.name(each)}: {each.type}" for each in program.parameters)
     printer.lines.append(f"program {program.name}({parameters}):")
     printer.block(program.body, "return")
-    return "\n".join(printer.lines)
+    return "\n".join([*printer.lines, *(format_program(each.program) for each in program.routines)])
 
 
 class _Printer:
@@ -113,6 +114,8 @@ class _Printer:
                 )
             case Check(condition=condition, failure=failure):
                 self.line(f"check {self.expr(condition)} else {failure.kind.__name__ if failure else 'rerun'}")
+            case Call():
+                self.line(f"{target}call {statement.target.name}({self.exprs(statement.arguments)})")
             case Branch(condition=condition):
                 self.line(target + ("attempt:" if condition is None else f"if {self.expr(condition)}:"))
                 self.block(statement.then)

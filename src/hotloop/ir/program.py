@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from hotloop.errors import Location
 from hotloop.ir import ops
 from hotloop.ir.expr import TRUE, ZERO, Expr, Var, constant, make
+from hotloop.ir.interface import Result
 from hotloop.ir.symbolic import Assumptions
 from hotloop.ir.types import INDEX, MEMORY, Type
 
@@ -161,13 +162,15 @@ class Check(Statement):
 class Branch(Statement):
     """Run one of two blocks, whose yields become `results`.
 
-    With no condition, `then` is an attempt: if a check in it fails, `otherwise` runs instead.
+    With no condition, `then` is an attempt: if a check in it fails, `otherwise` runs instead. With
+    `catches` it is the user's own `try`: only those exceptions count, and what `then` wrote stays.
     """
 
     condition: Expr | None
     then: Block
     otherwise: Block
     results: tuple[Var, ...] = ()
+    catches: tuple[type[BaseException], ...] = ()
 
     @property
     def operands(self) -> tuple[Expr, ...]:
@@ -180,6 +183,47 @@ class Branch(Statement):
     @property
     def blocks(self) -> tuple[Block, ...]:
         return self.then, self.otherwise
+
+
+class HostFunction(NamedTuple):
+    """A Python function. `arguments` builds its tuple from a call's arguments; `returns` fills the call's results."""
+
+    name: str
+    function: Any
+    arguments: Result
+    returns: Result
+
+
+class Routine:
+    """A recursive function. Its program is set once it has been traced."""
+
+    program: Program
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+class Foreign(NamedTuple):
+    """A C function from one pointer to a float64. The call's arguments are its address and that pointer."""
+
+    name: str
+
+
+@dataclass(slots=True, eq=False)
+class Call(Statement):
+    """It may raise, and may read and write any memory that has been handed to a call."""
+
+    target: HostFunction | Routine | Foreign
+    arguments: tuple[Expr, ...]
+    results: tuple[Var, ...]
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.arguments
+
+    @property
+    def defines(self) -> tuple[Var, ...]:
+        return self.results
 
 
 class Carry(NamedTuple):
@@ -239,6 +283,7 @@ class Program(NamedTuple):
     parameters: tuple[Var, ...]
     body: Block
     assumptions: Assumptions
+    routines: tuple[Routine, ...] = ()
 
 
 def walk(block: Block) -> Iterator[Statement]:

@@ -11,6 +11,7 @@ from hotloop.ir.program import (
     Allocate,
     Block,
     Branch,
+    Call,
     Carry,
     Check,
     Load,
@@ -122,7 +123,13 @@ class Rewriter:
     def branch(self, branch: Branch) -> None:
         condition = None if branch.condition is None else self.expr(branch.condition)
         then, otherwise = self.block(branch.then), self.block(branch.otherwise)
-        self.output.append(Branch(branch.at, condition, then, otherwise, tuple(map(self.define, branch.results))))
+        results = tuple(map(self.define, branch.results))
+        self.output.append(replace(branch, condition=condition, then=then, otherwise=otherwise, results=results))
+
+    def call(self, call: Call) -> None:
+        self.output.append(
+            Call(call.at, call.target, self.exprs(call.arguments), tuple(map(self.define, call.results)))
+        )
 
     def loop(self, loop: Loop) -> None:
         self.output.append(self.copy_loop(loop, self.expr(loop.count)))
@@ -141,4 +148,6 @@ class Rewriter:
         return replace(loop, counter=position, count=count, body=body, carries=carries, proceed=proceed)
 
 
-_HANDLERS: dict[type, str] = {kind: kind.__name__.lower() for kind in (Allocate, Load, Store, Check, Branch, Loop)}
+_HANDLERS: dict[type, str] = {
+    kind: kind.__name__.lower() for kind in (Allocate, Load, Store, Check, Branch, Loop, Call)
+}

@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr, Var, constant, maximum, minimum, postorder
-from hotloop.ir.program import Block, Check, Load, Loop, Statement, Store, memory_of
+from hotloop.ir.program import Block, Branch, Call, Check, Load, Loop, Statement, Store, memory_of
+from hotloop.ir.types import MEMORY
 
 # The iterations that a loop is taken to run when its count is not known in advance.
 USUAL_COUNT = 16
+# Stands for whatever a call may touch, and so may overlap every memory. Nothing moves past a write to it.
+WORLD = Var("the outside", MEMORY)
 
 
 class Access(NamedTuple):
@@ -57,6 +60,11 @@ def summarize(statement: Statement) -> Summary:
             summary.unsure.add(memory)
         if store:
             summary.written.add(memory)
+    elif isinstance(statement, Call) or (isinstance(statement, Branch) and statement.catches):
+        summary.accesses[WORLD] = {}
+        summary.written.add(WORLD)
+        summary.unsure.add(WORLD)
+        summary.raises.update([BaseException] * isinstance(statement, Call))
     elif isinstance(statement, Check):
         summary.raises.add(statement.failure.kind if statement.failure else None)
     elif isinstance(statement, Loop):

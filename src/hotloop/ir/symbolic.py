@@ -117,7 +117,9 @@ class Assumptions:
     is a function of the call alone, never of the calls before it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, math: str = "default") -> None:
+        # The liberties that may be taken with floats.
+        self.strict, self.fast = math == "strict", math == "fast"
         self.examples: dict[Expr, Any] = {}
         self.inputs: set[Var] = set()
         self._guards: dict[Expr, None] = {}

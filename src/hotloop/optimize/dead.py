@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from hotloop.ir.aliases import role
 from hotloop.ir.expr import UNBOUNDED, Expr, Var
-from hotloop.ir.program import Block, Branch, Check, Loop, Statement, Store, memory_of
+from hotloop.ir.program import Block, Branch, Call, Check, Loop, Statement, Store, memory_of
 
 
 def drop_dead(body: Block, kept_memory: frozenset[Var] | set[Var] = frozenset()) -> Block:
@@ -37,7 +37,7 @@ def _link(block: Block, parent: Statement | None, needs: dict[object, list[objec
         match statement:
             case Store(buffer=buffer) if role(memory_of(buffer)) == "fresh":
                 needs.setdefault(memory_of(buffer), []).append(statement)
-            case Store() | Check():
+            case Store() | Check() | Call():
                 roots.append(statement)
             case Branch():
                 for result, a, b in zip(

@@ -1,12 +1,13 @@
 """Dependence analysis: which loops have iterations that can run in any order."""
 
+import math
 from dataclasses import replace
 
 from hotloop.ir.aliases import Aliases, role
-from hotloop.ir.expr import TRUE, Expr, Var, rewrite, substitute
-from hotloop.ir.program import Loop, Program, Statement, counter, memory_of
+from hotloop.ir.expr import TRUE, Expr, Var, rewrite, substitute, terms_of
+from hotloop.ir.program import Loop, Program, Statement, counter, memory_of, strides_of
 from hotloop.ir.rewriter import transform
-from hotloop.ir.summary import Access, summarize
+from hotloop.ir.summary import WORLD, Access, summarize
 from hotloop.ir.symbolic import Assumptions, Prover, slope
 from hotloop.ir.types import INDEX
 from hotloop.optimize.reductions import as_combining_stores, find_reductions
@@ -33,13 +34,27 @@ def differ(a: list[Expr] | tuple[Expr, ...], b: list[Expr] | tuple[Expr, ...], a
     )
 
 
+def _same_grid(a: Expr, b: Expr) -> bool:
+    """Whether different indices of two buffers are different bytes, as for one buffer, or two fields of a record."""
+    if a is b or a.operands[2:] != b.operands[2:]:
+        return a is b
+    gap, spacing = a.operands[1] - b.operands[1], 0
+    for terms, offset in map(terms_of, strides_of(a)):
+        spacing = math.gcd(spacing, offset, *terms.values())
+    return gap.is_constant and max(gap.value + a.type.size, b.type.size - gap.value) <= spacing
+
+
 def may_collide(a: Access, first: Loop, b: Access, second: Loop, assumptions: Assumptions | None = None) -> bool:
     """Whether `a` in one iteration of `first` and `b` in another iteration of `second` may touch one element.
 
     The loops have the same count, and may be the same loop.
     """
     inner_a, inner_b = summarize(first).inner, summarize(second).inner
-    if a.buffer is not b.buffer or role(memory_of(a.buffer)) == "shared" or not inner_a.isdisjoint(a.buffer.variables):
+    if (
+        not _same_grid(a.buffer, b.buffer)
+        or role(memory_of(a.buffer)) == "shared"
+        or not inner_a.isdisjoint(a.buffer.variables)
+    ):
         return True
     for i, j in zip(a.index, b.index, strict=True):
         if i is first.counter and j is second.counter:
@@ -68,7 +83,9 @@ def analyse(loop: Loop, aliases: Aliases, assumptions: Assumptions) -> Loop:
     """Return the loop marked as independent, or with the reason why it is not."""
     if loop.proceed is not TRUE:
         return replace(loop, obstacle="it may stop early")
-    new = find_reductions(loop)
+    if WORLD in summarize(loop).written:
+        return replace(loop, obstacle="it has a call or a `try` that must happen in order")
+    new = find_reductions(loop, reorder_floats=not assumptions.strict)
     for carry in new.carries:
         if not carry.combine:
             return replace(loop, obstacle=f"`{carry.variable.name}` depends on its value in the iteration before")
@@ -79,7 +96,7 @@ def analyse(loop: Loop, aliases: Aliases, assumptions: Assumptions) -> Loop:
             return replace(loop, obstacle=f"{name} may overlap another array")
         if collides_with_itself(new, memory, assumptions):
             combining = as_combining_stores(new, memory)
-            if combining is None:
+            if combining is None or (assumptions.strict and next(iter(summary.accesses[memory])).buffer.type.is_float):
                 return replace(loop, obstacle=f"an iteration may use an element of {name} that another one writes")
             new = combining
     return replace(new, independent=True, obstacle="")

@@ -40,12 +40,15 @@ def _is_sensitive(node: Expr) -> bool:
 
 def fuse_multiply_adds(program: Program, machine: Machine) -> Program:
     """Fuse each product that has one use into its sum, but for the exceptions that the manual's numerics page lists."""
+    if program.assumptions.strict:
+        return program
+    fast = program.assumptions.fast
     roots = list(expressions_in(program.body))
     nodes = list(postorder(roots))
     uses = Counter(roots)
     uses.update(operand for node in nodes for operand in node.operands)
     exact: set[Expr] = set()
-    for node in reversed(nodes):
+    for node in () if fast else reversed(nodes):
         if _is_sensitive(node) or (
             node in exact and (node.op in _TRANSPARENT or (node.op in _SUMS and not never_negative(node)))
         ):
@@ -54,7 +57,7 @@ def fuse_multiply_adds(program: Program, machine: Machine) -> Program:
     for node in nodes:
         if node.op in _SUMS and node.type.is_float and (node not in exact or never_negative(node)):
             products = [k for k, operand in enumerate(node.operands) if _factors(operand)]
-            if not (node.op is ops.SUBTRACT and len(products) == 2):
+            if fast or not (node.op is ops.SUBTRACT and len(products) == 2):
                 chosen.update((node, k) for k in products if uses[node.operands[k]] == 1)
     doublings: set[Expr] = set()
     arithmetic = Counter(node.op for node in nodes if node.type.is_float and node not in chosen)

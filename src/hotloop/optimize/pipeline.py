@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from hotloop.ir.program import Program
 from hotloop.ir.schedule import Machine
+from hotloop.optimize.algebra import use_algebra
 from hotloop.optimize.dead import drop_dead
 from hotloop.optimize.dependence import find_independent_loops
 from hotloop.optimize.fma import fuse_multiply_adds
@@ -34,11 +35,7 @@ def fuse_around_time_loops(program: Program) -> Program:
         program = drop_dead_code(simplify(fuse(sunk)))
 
 
-def speculate_hopefully(program: Program) -> Program:
-    return speculate(program, hopeful=True)
-
-
-def passes_for(machine: Machine, caution: int = 0) -> list[Pass]:
+def passes_for(machine: Machine, caution: int = 0, *, can_rerun: bool = True) -> list[Pass]:
     """Each time that a call's attempt fails, it runs again with one more degree of `caution`.
 
     At 1, negative indices are expected. At 2 nothing moves, so the first error is the one that Python meets.
@@ -46,6 +43,9 @@ def passes_for(machine: Machine, caution: int = 0) -> list[Pass]:
 
     def choose_fmas(program: Program) -> Program:
         return fuse_multiply_adds(program, machine)
+
+    def attempt_loops(program: Program) -> Program:
+        return speculate(program, hopeful=not caution, can_rerun=can_rerun)
 
     if caution >= 2:
         return [simplify, drop_dead_code, run_in_order]
@@ -63,7 +63,8 @@ def passes_for(machine: Machine, caution: int = 0) -> list[Pass]:
         simplify,
         drop_dead_code,
         find_independent_loops,
+        use_algebra,
         reuse_across_iterations,
         *[choose_fmas] * machine.has_fma,
-        speculate if caution else speculate_hopefully,
+        attempt_loops,
     ]

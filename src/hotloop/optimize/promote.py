@@ -10,6 +10,7 @@ from hotloop.ir.program import (
     Allocate,
     Block,
     Branch,
+    Call,
     Carry,
     Load,
     Loop,
@@ -23,6 +24,7 @@ from hotloop.ir.program import (
 from hotloop.ir.rewriter import Rewriter, with_blocks
 from hotloop.ir.summary import Access, Summary, summarize
 from hotloop.ir.symbolic import Assumptions, Prover
+from hotloop.ir.types import MEMORY
 from hotloop.optimize.dependence import differ
 from hotloop.optimize.forwarding import Cell, plainly_distinct
 from hotloop.optimize.reductions import find_reductions
@@ -36,12 +38,17 @@ def promote(program: Program) -> Program:
 
 def escaping_memory(block: Block) -> set[Expr]:
     """Return the memories that are handed on as values, rather than only read and written."""
-    found = set(block.yields)
+    found = _memories(block.yields)
     for statement in block.statements:
-        found.update(statement.operands if isinstance(statement, Loop) else ())
+        found.update(_memories(statement.operands) if isinstance(statement, Loop | Call) else ())
+        found.update(summarize(statement).written if isinstance(statement, Branch) and statement.catches else ())
         for inner in statement.blocks:
             found |= escaping_memory(inner)
     return found
+
+
+def _memories(exprs: tuple[Expr, ...]) -> set[Expr]:
+    return {each for each in exprs if each.type is MEMORY}
 
 
 class _Promoter(Rewriter):
@@ -90,7 +97,7 @@ class _Promoter(Rewriter):
             sides.append(Block(statements, (*yields, *(self.cells[cell] for cell in cells))))
             self.cells.update(before)
         results = (*map(self.define, branch.results), *self.variables_for(cells))
-        self.output.append(Branch(branch.at, condition, sides[0], sides[1], results))
+        self.output.append(replace(branch, condition=condition, then=sides[0], otherwise=sides[1], results=results))
 
     def loop(self, loop: Loop) -> None:
         cells = self.changed_by(loop)

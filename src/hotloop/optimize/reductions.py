@@ -93,14 +93,15 @@ def _without_running_extremes(loop: Loop) -> Loop:
     return replace(loop, body=Block(loop.body.statements, tuple(yields)))
 
 
-def find_reductions(loop: Loop) -> Loop:
+def find_reductions(loop: Loop, *, reorder_floats: bool = True) -> Loop:
     """Bring each carry that is a reduction into the form `combine(variable, term)`."""
     loop = _without_running_extremes(loop)
     found: dict[Var, ops.Op] = {}
     for position, carry in enumerate(loop.carries):
         flow, yields = _Flow(carry.variable), list(loop.body.yields)
         following = yields.pop(position)
-        if not carry.combine and flow.through(loop.body) and not flow.touches(*yields, loop.proceed):
+        allowed = reorder_floats or not carry.variable.type.is_float
+        if allowed and not carry.combine and flow.through(loop.body) and not flow.touches(*yields, loop.proceed):
             if flow.carries(following) and flow.combines:
                 found[carry.variable] = flow.combines.pop()
     if not found:

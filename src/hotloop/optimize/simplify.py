@@ -11,7 +11,7 @@ from dataclasses import replace
 from hotloop.ir import ops
 from hotloop.ir.aliases import role
 from hotloop.ir.expr import FALSE, TRUE, Expr, Var, constant, select
-from hotloop.ir.program import Block, Branch, Check, Load, Loop, Program, Statement, Store
+from hotloop.ir.program import Block, Branch, Call, Check, Load, Loop, Program, Statement, Store
 from hotloop.ir.rewriter import Rewriter
 from hotloop.ir.summary import is_cheap, summarize
 from hotloop.ir.symbolic import Assumptions, Prover, facts_from, never_negative
@@ -38,7 +38,7 @@ class _Simplifier(Rewriter):
         self.held = CellMap[Expr]()
         self.unread = CellMap[Store]()
         self.overwritten: set[Statement] = set()
-        self.loop_depth = 0
+        self.loop_depth = self.catching = 0
         # What the next block may take for granted.
         self.given = TRUE
 
@@ -106,9 +106,15 @@ class _Simplifier(Rewriter):
         self.output.append(statement)
         self.held.forget(summary.written)
         self.unread.forget(summary.accesses)
-        if summary.raises:
+        if summary.raises and self.catching:
+            self.unread.groups.clear()
+        elif summary.raises:
             self.unread.forget([each for each in self.unread.groups if each is not None and role(each) != "fresh"])
             self.unread.groups.pop(None, None)
+
+    def call(self, call: Call) -> None:
+        super().call(call)
+        self.emit(self.output.pop())
 
     def check(self, check: Check) -> None:
         self.require(replace(check, condition=self.expr(check.condition), values=self.exprs(check.values)))
@@ -128,8 +134,12 @@ class _Simplifier(Rewriter):
 
     def branch(self, branch: Branch) -> None:
         if branch.condition is None:
-            then, otherwise = self.block(branch.then), self.block(branch.otherwise)
-            self.emit(Branch(branch.at, None, then, otherwise, tuple(map(self.define, branch.results))))
+            self.catching += bool(branch.catches)
+            then = self.block(branch.then)
+            self.catching -= bool(branch.catches)
+            self.held.forget(each for statement in then.statements for each in summarize(statement).written)
+            results = tuple(map(self.define, branch.results))
+            self.emit(replace(branch, then=then, otherwise=self.block(branch.otherwise), results=results))
             return
         condition = self.expr(branch.condition)
         condition = self.decided.get(condition, condition)

@@ -51,7 +51,7 @@ class _Sinker:
     def block(self, block: Block, *, nested: bool) -> Block:
         statements: list[Statement] = []
         for statement in block.statements:
-            if isinstance(statement, Branch) and statement.condition is None:
+            if isinstance(statement, Branch) and statement.condition is None and not statement.catches:
                 # Its second block is a time loop as it was written, kept to raise the error.
                 statements.append(statement)
                 continue

@@ -31,10 +31,10 @@ from hotloop.optimize.checks import cheapen_checks
 from hotloop.optimize.dead import drop_dead
 
 
-def speculate(program: Program, *, hopeful: bool = False) -> Program:
+def speculate(program: Program, *, hopeful: bool = False, can_rerun: bool = True) -> Program:
     """With `hopeful`, a call that can be rerun also is when it meets a negative index in its data."""
     speculator = _Speculator(Aliases(program.body), program.assumptions, hopeful)
-    return program._replace(body=speculator.block(program.body, True))
+    return program._replace(body=speculator.block(program.body, can_rerun))
 
 
 def keep_errors_in_order(block: Block) -> Block:
@@ -78,7 +78,7 @@ class _Speculator:
                 statement = replace(
                     statement, independent=False, obstacle="it may raise, and its writes cannot be undone"
                 )
-            elif isinstance(statement, Branch) and statement.condition is None:
+            elif isinstance(statement, Branch) and statement.condition is None and not statement.catches:
                 second = _rerun(statement) if untouched else keep_errors_in_order(statement.otherwise)
                 guarded = [replace(statement, otherwise=second)]
             if summary.raises and guarded is None:

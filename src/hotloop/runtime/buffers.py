@@ -41,7 +41,7 @@ class Objects(IntEnum):
 
 
 def define(module: Module) -> None:
-    for each in (_take, _allocate, _give_back, _references, _handler, _wrap, _box_array):
+    for each in (_take, _allocate, _give_back, _references, _handler, _adopt, _wrap, _box_array):
         each(module)
 
 
@@ -102,6 +102,10 @@ def _give_back(module: Module) -> None:
     code = Routine(module, "give_back", 1)
     (record,) = code.parameters
     size = record[Memory.CAPACITY]
+    with code.given(size < 0):
+        gil = code.run("PyGILState_Ensure", bits=32)
+        code.run("Py_DecRef", record[Memory.OBJECT])
+        code.run("PyGILState_Release", gil)
     with code.given((size < _SMALLEST_POOLED + 1) | (size > POOL_BYTES)):
         code.give(code.run("free", record[Memory.BLOCK]))
     pool = _locked_pool(code)
@@ -152,7 +156,10 @@ def _handler(module: Module) -> None:
 
     code = Routine(module, "handler_free", 3)
     with code.given(code.parameters[1]):
-        code.run("@release", code.parameters[1] - _RECORD)
+        # The array is going, but a running kernel may still use its memory.
+        record = code.parameters[1] - _RECORD
+        record[Memory.OBJECT] = record[Memory.OBJECT_IS_FLAT] = 0
+        code.run("@release", record)
     code.end()
 
     code = Routine(module, "handler_realloc", 3)
@@ -162,6 +169,17 @@ def _handler(module: Module) -> None:
         code.run("memmove", data, old, size.at_most((old - _RECORD)[Memory.CAPACITY]))
         code.run("@handler_free", 0, old, 0)
     code.end(data)
+
+
+def _adopt(module: Module) -> None:
+    """adopt(object, data) gives a memory that keeps a Python object alive."""
+    code = Routine(module, "adopt", 2)
+    record = code.run("@allocate", 0)
+    with code.given(record):
+        code.run("Py_IncRef", code.parameters[0])
+        record[Memory.OBJECT], record[Memory.DATA] = code.parameters
+        record[Memory.CAPACITY] = -1
+    code.end(record)
 
 
 def _wrap(module: Module) -> None:

@@ -6,22 +6,22 @@ from typing import Any
 import numpy as np
 
 from hotloop.backends.llvm.abi import CONTEXT_WORDS, FIRST_FUEL, Context, Memory, Status
-from hotloop.backends.llvm.emitter import store_word
+from hotloop.backends.llvm.emitter import Links, store_word
 from hotloop.backends.llvm.text import UNLIKELY, Module, type_text
 from hotloop.backends.llvm.values import Values
 from hotloop.ir.expr import Var, all_of
-from hotloop.ir.interface import ArrayInput, Guard, Interface, NumberInput, Result, Source
+from hotloop.ir.interface import ArrayInput, Guard, Interface, NumberInput, ObjectInput, Source
 from hotloop.ir.program import Check, Program
 from hotloop.ir.schedule import Machine, loops_of
-from hotloop.ir.types import BOOL, MEMORY
+from hotloop.ir.types import MEMORY
 from hotloop.runtime import dispatcher, layouts
+from hotloop.runtime.boxing import Boxing
+from hotloop.runtime.hosts import emit_host_call
 from hotloop.runtime.words import Routine, Variable, Word
-
-_EQUAL = 2
 
 
 def emit_entry(
-    module: Module, program: Program, interface: Interface, checks: list[Check], machine: Machine
+    module: Module, program: Program, interface: Interface, links: Links, machine: Machine
 ) -> tuple[Any, ...]:
     """Define `entry` in `module`, and return the objects that it expects as its constants."""
     entry = _Entry(module, interface, machine)
@@ -29,7 +29,9 @@ def emit_entry(
         # Optimizing the entry takes a fifth of the compile time, and saves less than a short loop costs.
         entry.code.attributes += " noinline optnone"
     entry.check_inputs(program)
-    entry.run_body(program, _Raiser(checks))
+    entry.run_body(program, _Raiser(links.checks))
+    for number, call in enumerate(links.hosts):
+        emit_host_call(module, f"host{number}", call, entry.objects)
     return tuple(entry.objects)
 
 
@@ -50,23 +52,15 @@ class _Raiser:
         raise error
 
 
-class _Entry:
+class _Entry(Boxing):
     def __init__(self, module: Module, interface: Interface, machine: Machine) -> None:
-        self.code = Routine(module, "entry", 4)
+        code = Routine(module, "entry", 4)
+        super().__init__(code, [], code.parameters[0])
         self.values, self.interface = Values(self.code, machine), interface
-        self.objects: list[Any] = []
         self.found: dict[Source, Word] = {}
         # References that are dropped on the way out. They keep captured arrays alive while the GIL is released.
         self.held: list[Variable] = []
         self.result = Variable(self.code, dispatcher.MISS)
-
-    def constant(self, thing: object) -> Word:
-        position = next((k for k, each in enumerate(self.objects) if each is thing), len(self.objects))
-        self.objects[position : position + 1] = [thing]
-        return self.code.parameters[0][position]
-
-    def require(self, condition: Word) -> None:
-        self.code.branch(condition.equals(0).truth, "leave", UNLIKELY)
 
     def hold(self, reference: Word) -> Word:
         variable = Variable(self.code, reference)
@@ -117,16 +111,6 @@ class _Entry:
             self.code.run("Py_IncRef", self.hold(thing))
         return thing
 
-    def require_type(self, thing: Word, kind: type) -> None:
-        self.require(thing.field(layouts.TYPE).equals(self.constant(kind)))
-
-    def require_equal(self, thing: Word, expected: object) -> None:
-        with self.code.given(thing.differs(self.constant(expected)), UNLIKELY):
-            self.require_type(thing, type(expected))
-            self.require(
-                self.code.run("PyObject_RichCompareBool", thing, self.constant(expected), _EQUAL, bits=32).equals(1)
-            )
-
     def guard(self, guard: Guard) -> None:
         if guard.test == "absent":
             self.require(self.follow(guard.source).equals(0))
@@ -139,39 +123,33 @@ class _Entry:
         elif guard.test == "length":
             # Tuples, lists and dicts all keep their length in the same place.
             self.require(thing.field(layouts.LENGTH).equals(guard.expected))
+        elif guard.test == "satisfies":
+            verdict = self.hold(self.code.run("PyObject_CallOneArg", self.constant(guard.expected), thing))
+            self.code.run("PyErr_Clear")
+            self.require(verdict.equals(self.constant(True)))
         elif guard.source.step != "constant":
             self.require_type(thing, guard.expected)
 
     def number(self, step: NumberInput) -> None:
-        code, thing, part = self.code, self.find(step.source), step.parts[0]
-        self.require_type(thing, step.kind)
-        if step.kind is int:
-            overflow = code.words(1)
-            self.values.bind(part, str(code.run("PyLong_AsLongLongAndOverflow", thing, overflow)))
-            self.require(overflow.field(0, 32).equals(0))
-        elif part.type is BOOL:
-            self.values.bind(part, thing.equals(self.constant(step.kind(True))).truth)
-        else:
-            for position, each in enumerate(step.parts):
-                self.values.bind(
-                    each,
-                    code.load(type_text(each.type), thing.pointer(layouts.SCALAR_VALUE + position * each.type.size)),
-                )
+        code = self.code
+        for part, word in zip(step.parts, self.unbox_number(self.find(step.source), step.kind), strict=True):
+            bits = code.value(f"trunc i64 {word} to i{part.type.bits}") if part.type.bits < 64 else str(word)
+            self.values.bind(part, code.value(f"bitcast i{part.type.bits} {bits} to {type_text(part.type)}"))
+
+    def memory(self, variable: Var, thing: Word, data: Word | int) -> None:
+        record = self.code.words(len(Memory))
+        record[Memory.DATA], record[Memory.OBJECT] = data, thing
+        record[Memory.REFERENCES] = record[Memory.OBJECT_IS_FLAT] = 0
+        self.values.bind(variable, record.pointer())
 
     def array(self, step: ArrayInput) -> None:
         code, array, bind = self.code, self.keep(step.source), self.values.bind
-        self.require_type(array, np.ndarray)
-        codes = array.field(layouts.ARRAY_DTYPE).field(layouts.DTYPE_CODES, 32) & 0xFFFFFF
-        self.require(
-            codes.equals(layouts.dtype_codes(step.dtype)) & array.field(layouts.ARRAY_NDIM, 32).equals(len(step.shape))
-        )
+        self.require_array(array, step.kind, step.dtype, len(step.shape))
         for offset, variables in ((layouts.ARRAY_SHAPE, step.shape), (layouts.ARRAY_STRIDES, step.strides)):
             for axis, variable in enumerate(variables):
                 bind(variable, str(array.field(offset)[axis]))
-        record, data = code.words(len(Memory)), array.field(layouts.ARRAY_DATA)
-        record[Memory.DATA], record[Memory.OBJECT] = data, array
-        record[Memory.REFERENCES] = record[Memory.OBJECT_IS_FLAT] = 0
-        bind(step.memory, record.pointer())
+        data = array.field(layouts.ARRAY_DATA)
+        self.memory(step.memory, array, data)
         bind(step.address, str(data))
         bind(step.flags, code.load("i32", array.pointer(layouts.ARRAY_FLAGS)))
 
@@ -187,17 +165,12 @@ class _Entry:
                 self.guard(step)
             elif isinstance(step, NumberInput):
                 self.number(step)
+            elif isinstance(step, ObjectInput):
+                self.memory(step.memory, self.keep(step.source), 0)
             else:
                 self.array(step)
-        self.keep_sources(self.interface.result)
         conditions = all_of((*self.interface.equalities, *program.assumptions.guards()))
         self.code.branch(self.values.scalar(~conditions), "leave", UNLIKELY)
-
-    def keep_sources(self, result: Result) -> None:
-        if result.form == "source":
-            self.keep(result.detail)
-        for item in result.items:
-            self.keep_sources(item)
 
     def run_body(self, program: Program, raiser: _Raiser) -> None:
         code, yields = self.code, program.body.yields
@@ -208,7 +181,7 @@ class _Entry:
         context[Context.SERVICES] = code.address(
             code.module.once("services", lambda: "@services = external global i64")
         )
-        context[Context.FUEL] = FIRST_FUEL
+        context[Context.FUEL], context[Context.HOST_CONSTANTS] = FIRST_FUEL, self.table
         context[Context.PARENT] = context[Context.STOP] = context[Context.HOST_STATE] = 0
         status = Word(
             code, code.call("i64", "@body", *(f"ptr {each.pointer()}" for each in (context, inputs, results)))
@@ -233,56 +206,3 @@ class _Entry:
         for reference in self.held:
             code.run("Py_DecRef", reference.get())
         code.end(self.result.get())
-
-    def box(self, result: Result, words: Word) -> Word:
-        """Return a new reference, or null with an error set."""
-        code = self.code
-        place = words + 8 * result.positions[0] if result.positions else words
-        match result.form:
-            case "number":
-                return self.box_number(result.detail, place)
-            case "array":
-                return code.run("box_array", self.constant(result.detail), (len(result.positions) - 4) // 2, place)
-            case "tuple":
-                return self.box_items(result, words)
-            case "choice":
-                chosen, done = Variable(code, 0), code.new_label()
-                for position, item in zip(result.positions, result.items, strict=False):
-                    with code.given(words[position]):
-                        chosen.set(self.box(item, words))
-                        code.leave(f"br label %{done}")
-                chosen.set(self.box(result.items[-1], words))
-                code.start(done)
-                return chosen.get()
-        thing = self.found[result.detail] if result.form == "source" else self.constant(result.detail)
-        code.run("Py_IncRef", thing)
-        return thing
-
-    def box_number(self, kind: type, place: Word) -> Word:
-        code = self.code
-        if kind in (int, bool):
-            return code.run("PyLong_FromLongLong" if kind is int else "PyBool_FromLong", place[0])
-        if kind in (float, complex):
-            parts = [f"double {code.load('double', place.pointer(8 * k))}" for k in range(1 + (kind is complex))]
-            return Word(
-                code, code.call("i64", "PyFloat_FromDouble" if kind is float else "PyComplex_FromDoubles", *parts)
-            )
-        if kind is np.complex64:
-            code.store("float", code.load("float", place.pointer(8)), place.pointer(4))
-        return code.run("PyArray_Scalar", place, self.constant(np.dtype(kind)), 0)
-
-    def box_items(self, result: Result, words: Word) -> Word:
-        code, done = self.code, self.code.new_label()
-        items, boxed = code.run("PyTuple_New", len(result.items)), Variable(code, 0)
-        code.branch(items.equals(0).truth, done, UNLIKELY)
-        with code.forever() as failed:
-            for position, item in enumerate(result.items):
-                thing = (items + layouts.TUPLE_ITEMS)[position] = self.box(item, words)
-                code.branch(thing.equals(0).truth, failed, UNLIKELY)
-            boxed.set(
-                items if result.detail is None else code.run("PyObject_Call", self.constant(result.detail), items, 0)
-            )
-            code.leave(f"br label %{done if result.detail is None else failed}")
-        code.run("Py_DecRef", items)
-        code.start(done)
-        return boxed.get()

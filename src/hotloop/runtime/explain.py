@@ -6,7 +6,7 @@ from pathlib import Path
 from hotloop.backends.llvm.target import assembly_of
 from hotloop.errors import Location
 from hotloop.ir.printer import format_program
-from hotloop.ir.program import Allocate, Block, Branch, Loop, Store, walk
+from hotloop.ir.program import Allocate, Block, Branch, Call, Foreign, HostFunction, Loop, Routine, Store, walk
 from hotloop.ir.schedule import LoopPlan, loops_of
 from hotloop.ir.summary import level
 from hotloop.optimize.promote import escaping_memory
@@ -52,9 +52,14 @@ def _describe(block: Block, plans: dict[Loop, LoopPlan], indent: str) -> list[st
             lines.append(f"{indent}{_lines({statement.at})}: {statement.at.text.strip()}")
             lines += [f"{indent}  - {fact}" for fact in _facts(statement, plans[statement])]
             lines += _describe(statement.body, plans, indent + "    ")
+        elif isinstance(statement, Call):
+            how = {HostFunction: "through Python", Routine: "recursively", Foreign: "through its C interface"}[
+                type(statement.target)
+            ]
+            lines.append(f"{indent}{_lines({statement.at})}: calls `{statement.target.name}` {how}")
         elif isinstance(statement, Branch):
             # The second block of an attempt runs only to raise an error.
-            for side in statement.blocks[: 1 if statement.condition is None else 2]:
+            for side in statement.blocks[: 1 if statement.condition is None and not statement.catches else 2]:
                 lines += _describe(side, plans, indent)
     return lines
 

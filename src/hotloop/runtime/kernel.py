@@ -10,6 +10,7 @@ from collections.abc import Callable
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
+from hotloop.options import DEFAULTS, MATH_MODES, Options
 from hotloop.runtime.dispatcher import Dispatcher, Variant, enable_native_calls
 
 if TYPE_CHECKING:
@@ -33,12 +34,12 @@ class Stats(NamedTuple):
 class _Variants(Dispatcher):
     """A function's compiled variants, newest first. It compiles one more when no guards fit."""
 
-    def __init__(self, function: Callable[..., Any], caution: int = 0) -> None:
-        self.__wrapped__, self._caution = function, caution
+    def __init__(self, function: Callable[..., Any], options: Options, caution: int = 0) -> None:
+        self.__wrapped__, self._options, self._caution = function, options, caution
         self._variants: tuple[Variant, ...] = ()
         self._compiles = 0
         # Takes the calls whose attempt failed here. The most cautious code makes no attempts.
-        self._careful = _Variants(function, caution + 1) if caution < 2 else None
+        self._careful = _Variants(function, options, caution + 1) if caution < 2 else None
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         return self(*arguments, **keywords) if self._variants else self._compile(*arguments, **keywords)
@@ -53,7 +54,9 @@ class _Variants(Dispatcher):
         with compiler_lock:
             # If another thread has compiled meanwhile, its variant is tried first.
             if self._variants is seen:
-                variant = compiler.compile_variant(self.__wrapped__, arguments, keywords, self._caution)
+                variant = compiler.load(
+                    compiler.translate(self.__wrapped__, arguments, keywords, self._options, caution=self._caution)
+                )
                 self._variants = (variant, *seen[: MOST_VARIANTS - 1])
                 self._compiles += 1
                 self._install(native.runtime().dispatch, self._variants, self._compile, self._careful or self._compile)
@@ -65,9 +68,9 @@ class Kernel(_Variants, Generic[P, R]):
 
     _is_hotloop_kernel = True
 
-    def __init__(self, function: Callable[P, R]) -> None:
+    def __init__(self, function: Callable[P, R], options: Options = DEFAULTS) -> None:
         functools.update_wrapper(self, function, updated=())
-        super().__init__(function)
+        super().__init__(function, options)
         if os.environ.get("HOTLOOP_DISABLE", "").strip().lower() not in ("", "0", "false", "no", "off"):
             self._compile = function  # type: ignore[method-assign]
 
@@ -86,14 +89,14 @@ class Kernel(_Variants, Generic[P, R]):
         found: Any = sys.modules.get(self.__module__)
         for part in name.split("."):
             found = getattr(found, part, None)
-        return name if found is self else (Kernel, (self.__wrapped__,))
+        return name if found is self else (Kernel, (self.__wrapped__, self._options))
 
     def explain(self, /, *arguments: P.args, **keywords: P.kwargs) -> Explanation:
         """Report how a call with these arguments is compiled, by source line. Nothing is run."""
         from hotloop.runtime import compiler, explain
 
         with compiler_lock:
-            return explain.Explanation(compiler.translate(self.__wrapped__, arguments, keywords))
+            return explain.Explanation(compiler.translate(self.__wrapped__, arguments, keywords, self._options))
 
     def stats(self) -> Stats:
         return Stats(self._count_compiles())
@@ -104,16 +107,25 @@ enable_native_calls(Kernel)
 
 
 @overload
-def jit(function: Callable[P, R], /) -> Kernel[P, R]: ...
+def jit(function: Callable[P, R], /, *, math: str = ..., nan_to_zero: bool = ...) -> Kernel[P, R]: ...
 @overload
-def jit() -> Callable[[Callable[P, R]], Kernel[P, R]]: ...
-def jit(function: Callable[P, R] | None = None, /) -> Any:
-    """Compile `function` on its first call, and again whenever the types or layouts of its inputs change."""
+def jit(*, math: str = ..., nan_to_zero: bool = ...) -> Callable[[Callable[P, R]], Kernel[P, R]]: ...
+def jit(function: Callable[P, R] | None = None, /, *, math: str = "default", nan_to_zero: bool = False) -> Any:
+    """Compile `function` on its first call, and again whenever the types or layouts of its inputs change.
+
+    `math="strict"` rounds and orders every operation as the plain function does, and `"fast"` allows algebra.
+    `nan_to_zero` puts 0 in place of NaN in all that the function returns or writes to its caller's arrays.
+    """
+    if math not in MATH_MODES:
+        raise ValueError(f"math must be one of {', '.join(map(repr, MATH_MODES))}, not {math!r}")
     if function is None:
-        return jit
+        return functools.partial(jit, math=math, nan_to_zero=nan_to_zero)
     if not callable(function):
         raise TypeError(f"jit takes a function, not {type(function).__name__}")
-    return function if isinstance(function, Kernel) else Kernel(function)
+    options = Options(math, bool(nan_to_zero))
+    if isinstance(function, Kernel):
+        return function if function._options == options else Kernel(function.__wrapped__, options)
+    return Kernel(function, options)
 
 
 def set_threads(count: int) -> None:

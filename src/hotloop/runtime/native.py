@@ -18,7 +18,7 @@ from hotloop.runtime.words import Routine, Variable, state
 
 _HANDLER_FUNCTIONS = ("handler_malloc", "handler_calloc", "handler_realloc", "handler_free")
 _STATE = {"buffer_pool": buffers.POOL_WORDS, "team": threads.TEAM_WORDS}
-_IMPORTED_BY_KERNELS = ("services", "box_array", "release")
+_IMPORTED_BY_KERNELS = ("services", "box_array", "adopt", "release")
 
 
 class _Handler(ctypes.Structure):

@@ -3,6 +3,7 @@
     status body(context*, words* parameters, words* results)
     status task(context*, words* frame, number)
 
+The host defines a function like `body` for each of its own functions that the kernel calls.
 Every value takes one 8-byte word. Each enum lists the words of one structure.
 """
 
@@ -20,11 +21,12 @@ class Context(IntEnum):
     # The caller's context, if this is a worker's.
     PARENT = 2
     STOP = 3
-    # The host keeps these two.
+    # The host keeps these three.
     HOST_STATE = 4
     NEXT_SIGNAL_CHECK = 5
+    HOST_CONSTANTS = 6
     # The values of the check that failed.
-    VALUES = 6
+    VALUES = 7
 
 
 MOST_FAILURE_VALUES = 64
@@ -56,12 +58,14 @@ class Memory(IntEnum):
     # The host's object for this memory, and whether that is a mere owner of its bytes.
     OBJECT = 2
     OBJECT_IS_FLAT = 3
+    # Below zero if the memory is the host object's own.
     CAPACITY = 4
     BLOCK = 5
 
 
 class Status(IntEnum):
     DONE = 0
+    # By Ctrl-C or in a host function: either way the host has an exception waiting.
     INTERRUPTED = 1
     OUT_OF_MEMORY = 2
     # From here up a check has failed. The statuses after this one number the checks that raise.

@@ -10,7 +10,22 @@ from hotloop.backends.llvm.loops import Loops
 from hotloop.backends.llvm.text import UNLIKELY, Code, Module, type_text
 from hotloop.backends.llvm.values import Slot
 from hotloop.ir.expr import Expr, Var, constant
-from hotloop.ir.program import Allocate, Block, Branch, Check, Load, Loop, Program, Statement, Store, expressions_in
+from hotloop.ir.program import (
+    Allocate,
+    Block,
+    Branch,
+    Call,
+    Check,
+    Failure,
+    Foreign,
+    Load,
+    Loop,
+    Program,
+    Routine,
+    Statement,
+    Store,
+    expressions_in,
+)
 from hotloop.ir.schedule import Machine
 from hotloop.ir.summary import summarize
 from hotloop.ir.types import BOOL, MEMORY, Type
@@ -20,28 +35,42 @@ from hotloop.optimize.promote import escaping_memory
 _LARGEST_ON_STACK = 2048
 
 
+class Links(NamedTuple):
+    """What the host must supply: an exception for each status after RERUN, and `host0`, `host1` and so on."""
+
+    checks: list[Check]
+    hosts: list[Call]
+
+
 class _Shared(NamedTuple):
     module: Module
     machine: Machine
     used: set[Var]
     escaping: set[Expr]
-    checks: list[Check]
+    links: Links
+    routines: list[Routine]
 
 
-def emit_program(module: Module, program: Program, machine: Machine) -> list[Check]:
-    """Define `body` in `module`. Return the checks, in the order of the statuses that follow RERUN."""
-    used = {variable for expr in expressions_in(program.body) for variable in expr.variables}
-    shared = _Shared(module, machine, used, escaping_memory(program.body), [])
-    emitter = _Emitter(shared, "body", "ptr %results")
-    emitter.receive([each for each in program.parameters if each is not THREADS])
-    if THREADS in used:
-        emitter.bind(THREADS, emitter.code.value(f"ptrtoint ptr {emitter.scalars.service(Service.THREADS)} to i64"))
-    results = [Slot(emitter, each.type, False) for each in program.body.yields]
-    emitter.block(program.body, results)
-    for position, slot in enumerate(results):
-        store_word(emitter.code, slot.type, str(slot.get()), "%results", position)
-    emitter.finish()
-    return shared.checks
+def emit_program(module: Module, program: Program, machine: Machine) -> Links:
+    """Define `body` in `module`."""
+    links, routines = Links([], []), list(program.routines)
+    for name, each in [("body", program), *((f"routine{k}", routine.program) for k, routine in enumerate(routines))]:
+        used = {variable for expr in expressions_in(each.body) for variable in expr.variables}
+        emitter = _Emitter(
+            _Shared(module, machine, used, escaping_memory(each.body), links, routines), name, "ptr %results"
+        )
+        emitter.receive([parameter for parameter in each.parameters if parameter is not THREADS])
+        if THREADS in used:
+            emitter.bind(THREADS, emitter.code.value(f"ptrtoint ptr {emitter.scalars.service(Service.THREADS)} to i64"))
+        results = [Slot(emitter, value.type, False) for value in each.body.yields]
+        if name != "body":
+            # Recursion can run for ever without a loop.
+            emitter.spend(100)
+        emitter.block(each.body, results)
+        for position, slot in enumerate(results):
+            store_word(emitter.code, slot.type, str(slot.get()), "%results", position)
+        emitter.finish()
+    return links
 
 
 def store_word(code: Code, type: Type, value: str, words: str, position: int) -> None:
@@ -76,8 +105,16 @@ class _Emitter(Loops):
         super().__init__(code, shared.machine, shared.used)
         self.shared = shared
         self.owners: dict[Expr, int] = {}
-        # Where a failed check goes, inside an attempt.
-        self.fallback: str | None = None
+        # The attempts around this point: what each catches, or nothing for every check, and where it goes on.
+        self.attempts: list[tuple[tuple[type[BaseException], ...], str]] = []
+
+    def fallback(self, failure: Failure | None) -> str | None:
+        caught = (
+            label
+            for kinds, label in reversed(self.attempts)
+            if not kinds or (failure and issubclass(failure.kind, kinds))
+        )
+        return next(caught, None)
 
     def receive(self, variables: Sequence[Var]) -> None:
         for position, variable in enumerate(variables):
@@ -97,7 +134,13 @@ class _Emitter(Loops):
         code.finish()
 
     def own(self, memory: Expr, record: str) -> None:
-        self.code.store("ptr", record, "%owned", 8 * self.owners.setdefault(memory, len(self.owners)))
+        place = 8 * self.owners.setdefault(memory, len(self.owners))
+        if self.attempts and record != "null":
+            # A caught exception may have left last time's memory here.
+            self.code.call(
+                "i64", self.scalars.service(Service.RELEASE_ALL), f"ptr {self.code.at('%owned', place)}", "i64 1"
+            )
+        self.code.store("ptr", record, "%owned", place)
 
     def release(self, memory: Expr) -> None:
         if memory in self.owners:
@@ -149,6 +192,8 @@ class _Emitter(Loops):
                 self.allocate(statement)
             case Check():
                 self.check(statement)
+            case Call():
+                self.call(statement)
             case Branch():
                 self.branch(statement)
             case Loop():
@@ -159,7 +204,7 @@ class _Emitter(Loops):
                     if statement.lanes > 1
                     else self.ordered_loop
                 )(statement)
-        if statement.blocks:
+        if statement.blocks or isinstance(statement, Call):
             for variable in statement.defines:
                 if variable.type is MEMORY:
                     self.own(variable, self.scalar(variable))
@@ -194,17 +239,45 @@ class _Emitter(Loops):
         self.bind(memory, record)
         self.own(memory, record)
 
+    def call(self, call: Call) -> None:
+        code, target, values = self.code, call.target, [self.scalar(each) for each in call.arguments]
+        if isinstance(target, Foreign):
+            self.bind(
+                call.results[0], code.call("double", code.value(f"inttoptr i64 {values[0]} to ptr"), f"i64 {values[1]}")
+            )
+            return
+        inputs, results = (code.slot(f"[{len(each) + 1} x i64]") for each in (values, call.results))
+        for position, (argument, value) in enumerate(zip(call.arguments, values, strict=True)):
+            store_word(code, argument.type, value, inputs, position)
+        if isinstance(target, Routine):
+            function = f"@routine{self.shared.routines.index(target)}"
+        else:
+            function = f"@host{len(self.shared.links.hosts)}"
+            self.shared.links.hosts.append(call)
+        self.give_fuel()
+        pointers = ["%context", inputs, results]
+        if isinstance(target, Routine):
+            status = code.call("i64", function, *(f"ptr {each}" for each in pointers))
+        else:
+            status = code.call(
+                "i64", function, *(f"i64 {code.value(f'ptrtoint ptr {each} to i64')}" for each in pointers)
+            )
+        self.take_fuel()
+        self.exit_on(status)
+        for position, result in enumerate(call.results):
+            self.bind(result, load_word(code, result.type, results, position))
+
     def check(self, check: Check) -> None:
         code, failed = self.code, self.holds_anywhere(~check.condition)
-        if self.fallback:
-            code.branch(failed, self.fallback, UNLIKELY)
+        if fallback := self.fallback(check.failure):
+            code.branch(failed, fallback, UNLIKELY)
             return
         assert not self.lanes, "a loop on lanes may raise only inside an attempt"
         with self.scope_if(failed, UNLIKELY):
             for position, value in enumerate(check.values[:MOST_FAILURE_VALUES]):
                 store_word(code, value.type, self.scalar(value), "%context", Context.VALUES + position)
-            self.shared.checks.extend([check] * bool(check.failure))
-            self.exit_on(str(Status.RERUN + (len(self.shared.checks) if check.failure else 0)))
+            self.shared.links.checks.extend([check] * bool(check.failure))
+            self.exit_on(str(Status.RERUN + (len(self.shared.links.checks) if check.failure else 0)))
 
     def branch(self, branch: Branch) -> None:
         code, results = self.code, [self.slot_for(each) for each in branch.results]
@@ -214,10 +287,10 @@ class _Emitter(Loops):
                 self.block(block, results)
 
         if branch.condition is None:
-            outer, after = self.fallback, code.new_label()
-            self.fallback = fallback = code.new_label()
+            fallback, after = code.new_label(), code.new_label()
+            self.attempts.append((branch.catches, fallback))
             side(branch.then)
-            self.fallback = outer
+            self.attempts.pop()
             code.lines += [f"br label %{after}", f"{fallback}:"]
             side(branch.otherwise)
             code.start(after)
@@ -253,7 +326,7 @@ class _Emitter(Loops):
         task = _Emitter(self.shared, f"task{len(self.shared.module.parts)}", "i64 %number")
         task.receive(captured)
         task.bind(loop.counter, "%number")
-        task.fallback = "failed"
+        task.attempts.append(((), "failed"))
         task.block(loop.body, ())
         task.code.lines += ["br label %done", "failed:"]
         task.exit_on(str(Status.RERUN.value))
@@ -282,6 +355,6 @@ class _Emitter(Loops):
         )
         self.take_fuel()
         outcome = code.load("i64", status)
-        if self.fallback:
-            code.branch(code.value(f"icmp eq i64 {outcome}, {Status.RERUN.value}"), self.fallback, UNLIKELY)
+        if fallback := self.fallback(None):
+            code.branch(code.value(f"icmp eq i64 {outcome}, {Status.RERUN.value}"), fallback, UNLIKELY)
         self.exit_on(outcome)

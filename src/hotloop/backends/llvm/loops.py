@@ -11,9 +11,9 @@ from hotloop.backends.llvm.values import Lanes, Slot, Vectors
 from hotloop.ir import ops
 from hotloop.ir.expr import FALSE, Expr, Var, all_of, cast, maximum, minimum
 from hotloop.ir.lanes import varying_variables
-from hotloop.ir.program import Block, Load, Loop, Store, identity
+from hotloop.ir.program import Block, Call, HostFunction, Load, Loop, Store, identity
 from hotloop.ir.schedule import Machine
-from hotloop.ir.summary import summarize
+from hotloop.ir.summary import WORLD, level, summarize
 from hotloop.ir.symbolic import slope
 from hotloop.ir.types import BOOL, INDEX, INT64, Type
 
@@ -50,12 +50,24 @@ class Loops(Access):
     def burn_fuel(self, loop: Loop) -> None:
         """Charge the body that was just emitted, and poll when the fuel is gone: that is where Ctrl-C is seen."""
         code, size = self.code, len(self.code.lines)
+        if WORLD in summarize(loop).written:
+            # A call takes far longer than its few lines.
+            self.spend(
+                size
+                + 2000
+                * any(isinstance(each, Call) and isinstance(each.target, HostFunction) for each in level(loop.body))
+            )
+            return
         if len(self.loop_depths) > 1 and not self.varies(loop.count) and _is_brief(loop, size):
             # It is paid for in advance, and the loop around it polls.
             with self.hoisted(self.loop_depths[-1] - 1):
                 cost = self.scalar(maximum(loop.count, 0) * max(size // (loop.lanes * loop.vectors), 1))
                 code.store("i64", code.value(f"sub i64 {code.load('i64', self.fuel)}, {cost}"), self.fuel)
             return
+        self.spend(size)
+
+    def spend(self, size: int) -> None:
+        code = self.code
         left = code.value(f"sub i64 {code.load('i64', self.fuel)}, {size}")
         code.store("i64", left, self.fuel)
         with code.when(code.value(f"icmp slt i64 {left}, 0"), UNLIKELY):

@@ -40,6 +40,10 @@ class _Scope:
         self.depth, self.lines = depth, lines
 
 
+def no_memory(code: Code) -> str:
+    return code.module.once("nothing", lambda: f"@nothing = internal constant [{len(Memory)} x i64] zeroinitializer")
+
+
 def _needed(node: Expr) -> tuple[Expr, ...]:
     return node.operands[::2] if node.op is ops.RARE else node.operands
 
@@ -116,7 +120,7 @@ class Values:
                 pending += reversed(missing)
             elif node.op is ops.CONSTANT:
                 self.known[node] = (
-                    self._no_memory() if node.type is MEMORY else literal(node.value, node.type),
+                    no_memory(self.code) if node.type is MEMORY else literal(node.value, node.type),
                     self.scopes[0],
                 )
             else:
@@ -168,11 +172,6 @@ class Values:
             with self.hoisted(self.known[memory][1].depth):
                 self.bind(key, self.code.load("ptr", record, 8 * Memory.DATA))
         return self.known[key][0]  # type: ignore[no-any-return]
-
-    def _no_memory(self) -> str:
-        return self.code.module.once(
-            "nothing", lambda: f"@nothing = internal constant [{len(Memory)} x i64] zeroinitializer"
-        )
 
     def _compute(self, node: Expr) -> Value:
         if node.op is ops.RARE:

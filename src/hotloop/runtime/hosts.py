@@ -1,0 +1,108 @@
+"""Generated code for a kernel's call of a Python function."""
+
+import reprlib
+from typing import Any
+
+import numpy as np
+
+from hotloop.backends.llvm.abi import Context, Status
+from hotloop.backends.llvm.text import UNLIKELY, Module
+from hotloop.backends.llvm.values import no_memory
+from hotloop.errors import CompileError
+from hotloop.ir.interface import Result
+from hotloop.ir.program import Call, HostFunction
+from hotloop.ir.types import MEMORY
+from hotloop.runtime import layouts
+from hotloop.runtime.boxing import Boxing
+from hotloop.runtime.words import Routine, Word
+
+
+def emit_host_call(module: Module, name: str, call: Call, objects: list[Any]) -> None:
+    target, at = call.target, call.at
+    assert isinstance(target, HostFunction)
+    label = target.name
+
+    def refuse(result: object) -> None:
+        kind = (
+            f"{result.ndim}-dimensional array of {result.dtype}"
+            if isinstance(result, np.ndarray)
+            else type(result).__name__
+        )
+        raise CompileError(
+            f"`{label}` gave {reprlib.repr(result)}, and the code was not compiled for this {kind}",
+            "call it through `hotloop.callback`, which takes an example of its result",
+            at,
+        )
+
+    code = Routine(module, name, 3, "internal i64")
+    code.attributes += " noinline optnone"
+    context, inputs, results = code.parameters
+    # The GIL then stays with this thread until the next poll.
+    with code.given(context[Context.HOST_STATE]):
+        code.run("PyEval_RestoreThread", context[Context.HOST_STATE])
+        context[Context.HOST_STATE] = 0
+    boxing = _Unboxing(code, objects, context[Context.HOST_CONSTANTS])
+    arguments = boxing.box(target.arguments, inputs)
+    code.give_if(arguments.equals(0), Status.INTERRUPTED.value)
+    result = code.run("PyObject_Call", boxing.constant(target.function), arguments, 0)
+    code.run("Py_DecRef", arguments)
+    code.give_if(result.equals(0), Status.INTERRUPTED.value)
+    for position, variable in enumerate(call.results):
+        results[position] = code.address(no_memory(code)) if variable.type is MEMORY else 0
+    boxing.unbox(target.returns, result, results, fill=False)
+    boxing.unbox(target.returns, result, results, fill=True)
+    code.run("Py_DecRef", result)
+    code.give(Status.DONE.value)
+    code.start("leave")
+    code.run("PyObject_CallOneArg", boxing.constant(refuse), result)
+    code.run("Py_DecRef", result)
+    code.end(Status.INTERRUPTED.value)
+
+
+class _Unboxing(Boxing):
+    def unbox(self, form: Result, thing: Word, words: Word, *, fill: bool) -> None:
+        """Without `fill`, only test that `thing` has the form. That comes first, so a mismatch leaks nothing."""
+        code, places = self.code, form.positions
+        match form.form:
+            case "constant":
+                self.require(thing.equals(self.constant(form.detail)))
+            case "error":
+                self.require(code.run("PyErr_GivenExceptionMatches", thing, self.constant(form.detail), bits=32))
+            case "number":
+                for place, word in zip(places, self.unbox_number(thing, form.detail), strict=True):
+                    words[place] = word
+            case "object" if not fill:
+                self.require_type(thing, form.detail)
+            case "array" if not fill:
+                self.require_array(thing, np.ndarray, *form.detail)
+            case "object" | "array":
+                record = words[places[0]] = code.run(
+                    "adopt", thing, thing.field(layouts.ARRAY_DATA) if places[1:] else 0
+                )
+                with code.given(record.equals(0), UNLIKELY):
+                    code.give(Status.OUT_OF_MEMORY.value)
+                if form.form == "array":
+                    self.describe_array(thing, words, places[1:])
+            case "tuple":
+                self.require_type(thing, form.detail)
+                self.require(thing.field(layouts.LENGTH).equals(len(form.items)))
+                for position, item in enumerate(form.items):
+                    self.unbox(item, (thing + layouts.TUPLE_ITEMS)[position], words, fill=fill)
+            case "choice":
+                outer, done = self.mismatch, code.new_label()
+                for place, item in zip(places, form.items, strict=True):
+                    self.mismatch = code.new_label()
+                    self.unbox(item, thing, words, fill=False)
+                    if fill:
+                        self.unbox(item, thing, words, fill=True)
+                        words[place] = 1
+                    code.lines += [f"br label %{done}", f"{self.mismatch}:"]
+                self.mismatch = outer
+                code.lines += [f"br label %{outer}", f"{done}:"]
+
+    def describe_array(self, array: Word, words: Word, places: tuple[int, ...]) -> None:
+        ndim = len(places) // 2
+        words[places[0]] = (array.field(layouts.ARRAY_FLAGS, 32) & layouts.WRITEABLE).differs(0)
+        for axis in range(ndim):
+            words[places[1 + axis]] = array.field(layouts.ARRAY_SHAPE)[axis]
+            words[places[1 + ndim + axis]] = array.field(layouts.ARRAY_STRIDES)[axis]
