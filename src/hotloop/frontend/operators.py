@@ -9,7 +9,7 @@ import numpy as np
 from hotloop.frontend import numbers
 from hotloop.frontend.builder import NeedsUnrolling, current, refuse
 from hotloop.frontend.control import branch, choose, distribute
-from hotloop.frontend.numpy import composite, indexing, reductions, shapes, stages, ufuncs
+from hotloop.frontend.numpy import contractions, indexing, reductions, shapes, stages, ufuncs
 from hotloop.frontend.values import (
     WRAP_IN_PYTHON,
     Array,
@@ -64,7 +64,7 @@ def operate(function: Operator, *operands: Value) -> Value:
     if not staged and (function in (operator.add, operator.mul) or is_static(operands)):
         return run_static(function, *operands)
     if function is operator.matmul:
-        return composite.matmul(*operands)
+        return contractions.matmul(*operands)
     if any(isinstance(each, Array) for each in staged) and not any(each is None for each in operands):
         if function is operator.pow and type(operands[1]) is int and operands[1] == 2:
             return ufuncs.apply(np.square, operands[0])
@@ -104,7 +104,7 @@ def operate_in_place(function: Operator, target: Value, value: Value) -> Value:
         return distribute(lambda *pair: operate_in_place(function, *pair), target, value)
     if isinstance(target, Array):
         if function is operator.matmul:
-            return ufuncs.apply(np.positive, composite.matmul(target, value), out=target)
+            return ufuncs.apply(np.positive, contractions.matmul(target, value), out=target)
         return ufuncs.apply(UFUNCS[function], target, value, out=target)
     if isinstance(target, Container):
         target.before_change()

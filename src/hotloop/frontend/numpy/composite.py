@@ -86,62 +86,8 @@ def diff(a: Value, n: Value = 1, axis: Value = -1) -> Value:
     return array
 
 
-def _contract(a: Value, b: Value, axis: int) -> Value:
-    terms = apply(np.multiply, a, b)
-    return reductions.sum(terms, axis, terms.dtype)
-
-
-def matmul(x1: Value, x2: Value) -> Value:
-    a, b = as_array(x1), as_array(x2)
-    if not a.ndim or not b.ndim:
-        current().fail(ValueError("matmul: an operand does not have enough dimensions"))
-    require_same_shape(a.shape[-1:], b.shape[-2:][:1], "matmul: the operands' core dimensions do not match")
-    if b.ndim == 1:
-        return _contract(a, b, -1)
-    result = _contract(a[..., None], b if a.ndim == 1 else b[..., None, :, :], -2)
-    return result if result.order == tuple(range(result.ndim)) else stages.copy(result, order=range(result.ndim))
-
-
-def dot(a: Value, b: Value) -> Value:
-    if not ndim(a) or not ndim(b):
-        return apply(np.multiply, as_array(a), as_array(b))
-    if ndim(b) <= 2:
-        return matmul(a, b)
-    return matmul(as_array(a)[(..., *[None] * (ndim(b) - 1), slice(None))], b)[..., 0, :]
-
-
-def vdot(a: Value, b: Value) -> Value:
-    return matmul(apply(np.conjugate, shapes.ravel(a)), shapes.ravel(b))
-
-
 def outer_of(ufunc: np.ufunc, a: Value, b: Value) -> Value:
     return apply(ufunc, as_array(a)[(..., *[None] * ndim(b))], as_array(b))
-
-
-def outer(a: Value, b: Value) -> Value:
-    return outer_of(np.multiply, shapes.ravel(a), shapes.ravel(b))
-
-
-def cross(a: Value, b: Value, *, axis: Value = -1) -> Value:
-    u, v = (shapes.moveaxis(each, axis, -1) for each in (a, b))
-    if [current().fix(each.shape[-1], "the length of a vector") for each in (u, v)] != [3, 3]:
-        refuse("`cross` is supported for vectors of three components", "write the other cases out")
-    parts = [u[..., j] * v[..., k] - u[..., k] * v[..., j] for j, k in ((1, 2), (2, 0), (0, 1))]
-    result = shapes.stack(parts, -1)
-    return result if axis == -1 else shapes.moveaxis(result, -1, axis)
-
-
-def norm(x: Value, ord: Value = None, axis: Value = None, keepdims: Value = False) -> Value:
-    array, ord = as_array(x), static(ord, "`ord`")
-    array = array if array.dtype.kind in "fc" else as_array(array, np.dtype(float))
-    matrix = array.ndim == 2 if axis is None else isinstance(axis, tuple) and len(axis) == 2
-    if ord is None or ord == ("fro" if matrix else 2):
-        squares = real(array) * real(array) + imag(array) * imag(array) if array.dtype.kind == "c" else array * array
-        return apply(np.sqrt, reductions.sum(squares, axis, keepdims=keepdims))
-    reduction = {1: reductions.sum, np.inf: reductions.max, -np.inf: reductions.min}.get(ord)
-    if matrix or reduction is None or (axis is None and array.ndim != 1):
-        refuse(f"`norm` with ord={ord} is not supported here", "write the norm out with `abs` and `sum`")
-    return reduction(abs(array), axis, keepdims=keepdims)
 
 
 def trace(a: Value, offset: Value = 0) -> Value:

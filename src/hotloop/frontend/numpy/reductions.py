@@ -1,4 +1,4 @@
-"""Reductions and scans."""
+"""Reductions and scans by a ufunc."""
 
 import builtins
 from collections.abc import Callable, Sequence
@@ -8,63 +8,78 @@ import numpy as np
 from hotloop.frontend.arithmetic import is_nan
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import loop
-from hotloop.frontend.numpy import ufuncs
-from hotloop.frontend.numpy.shapes import ravel
+from hotloop.frontend.numpy import shapes, ufuncs
 from hotloop.frontend.numpy.stages import (
     Index,
     adopt,
-    allocate,
     as_array,
     as_axis,
     as_dtype,
+    as_mask,
+    as_number,
+    as_operand,
     assign,
     box,
     convert,
     copy,
-    elementwise,
     native,
+    pick,
+    reader,
+    rehearse,
     require_same_shape,
     shape_of,
     tabulate,
 )
 from hotloop.frontend.values import Array, Axis, DType, Element, Scalar, Value, as_scalar, element_type, number, static
 from hotloop.ir import ops
-from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, Var, all_of, cast, make, product, select
+from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, Var, all_of, cast, make, select
 from hotloop.ir.program import Block, Carry, Loop, counter, identity
 from hotloop.ir.types import INT64
 
 # The op that each ufunc reduces with: for numbers, and for Booleans.
-_OPS = {
+_OPS: dict[np.ufunc, tuple[ops.Op, ops.Op]] = {
     np.add: (ops.ADD, ops.OR), np.multiply: (ops.MULTIPLY, ops.AND), np.minimum: (ops.MINIMUM, ops.AND),
     np.maximum: (ops.MAXIMUM, ops.OR), np.logical_and: (ops.AND, ops.AND), np.logical_or: (ops.OR, ops.OR),
     np.logical_xor: (ops.XOR, ops.XOR), np.bitwise_and: (ops.AND, ops.AND), np.bitwise_or: (ops.OR, ops.OR),
     np.bitwise_xor: (ops.XOR, ops.XOR),
 }  # fmt: skip
 _SHORT = 8
+Reader = Callable[[Index], Element]
 
 
-def _axes(array: Array, axis: Value) -> list[int]:
+def combining_op(ufunc: np.ufunc, dtype: DType) -> ops.Op:
+    return _OPS[ufunc][dtype.kind == "b"]
+
+
+def reduced_axes(array: Array, axis: Value) -> list[int]:
+    if isinstance(axis, list):
+        current().fail(TypeError("'list' object cannot be interpreted as an integer"))
     axis = static(axis, "`axis`")
     if axis is None or (array.ndim == 0 and axis in (0, -1)):
         return list(range(array.ndim))
-    axes = [as_axis(each, array.ndim) for each in (axis if isinstance(axis, tuple) else (axis,))]
-    if len(set(axes)) < len(axes):
-        current().fail(ValueError("duplicate value in 'axis'"))
-    return axes
+    return shapes.axis_list(axis, array.ndim)
 
 
-def _result_dtype(ufunc: np.ufunc, array: Array, dtype: Value) -> DType:
-    if dtype is not None:
-        return as_dtype(dtype)
+def _loop_dtype(ufunc: np.ufunc, array: Array, dtype: Value, out: Value) -> DType:
+    """Return the dtype that NumPy combines the elements in."""
+    if out is not None and not isinstance(out, Array):
+        refuse("this `out` is not supported", "pass one array")
     try:
-        return np.asarray(ufunc.reduce(np.ones(1, native(array.dtype)))).dtype
-    except TypeError as error:
-        current().fail(error)
+        kinds = ufunc.resolve_dtypes(
+            (None if out is None else out.dtype, native(array.dtype), None),
+            signature=(None if dtype is None else native(as_dtype(dtype)), None, None),
+            casting="unsafe",
+            reduction=True,
+        )
+    except (TypeError, ValueError):
+        rehearse(ufunc.reduce, shapes.ravel(array), dtype=dtype)
+        refuse(f"reducing {array.dtype} with `{ufunc.__name__}` is not supported", "write the reduction as a loop")
+    if len(set(kinds)) > 1:
+        refuse(f"reducing {array.dtype} with `{ufunc.__name__}` is not supported", "write the reduction as a loop")
+    return kinds[0]
 
 
-def _fold(
-    op: ops.Op, start: Element, axes: Sequence[int], shape: Index, index: list[Expr], read: Callable[[Index], Element]
-) -> Element:
+def fold(op: ops.Op, start: Element, axes: Sequence[int], shape: Index, index: list[Expr], read: Reader) -> Element:
     """Combine the elements along `axes` into `start`, in loops that may be reordered."""
     if not axes:
         return tuple(make(op, a, b) for a, b in zip(start, read(index), strict=True))
@@ -73,13 +88,50 @@ def _fold(
     carries = tuple(Carry(Var("total", x.type), x, Var("total", x.type), op, op is ops.ADD) for x in start)
     with builder.nested(loop=True) as statements:
         terms = (
-            _fold(op, tuple(identity(op, x.type) for x in start), axes[1:], shape, index, read)
+            fold(op, tuple(identity(op, x.type) for x in start), axes[1:], shape, index, read)
             if axes[1:]
             else read(index)
         )
     yields = tuple(make(op, carry.variable, term) for carry, term in zip(carries, terms, strict=True))
     builder.emit(Loop(builder.at, position, count, Block(tuple(statements), yields), carries, independent=True))
     return tuple(carry.result for carry in carries)
+
+
+def _collapse(kind: DType, shape: Index, order: Sequence[int], axes: Sequence[int], keep: bool, total: Reader) -> Value:
+    """Return `total` at each index that is zero along `axes`."""
+    shown = [k for k in range(len(shape)) if keep or k not in axes]
+
+    def element(index: Index) -> Element:
+        return total([index[shown.index(k)] if k in shown else ZERO for k in range(len(shape))])
+
+    if not shown:
+        return number(kind.type, *element(()))
+    extents = [ONE if k in axes else shape[k] for k in shown]
+    return tabulate(kind, extents, element, [shown.index(k) for k in order if k in shown])
+
+
+def reduce_box(
+    op: ops.Op,
+    start: Element,
+    kind: DType,
+    shape: Index,
+    order: Sequence[int],
+    axes: Sequence[int],
+    read: Reader,
+    keep: bool = False,
+) -> Value:
+    """Combine what `read` gives along `axes` of a box. `order` is that of the loops, and of the result in memory."""
+    inner = [axis for axis in order if axis in axes]
+    after = order[order.index(inner[-1]) + 1 :] if inner else ()
+    if builtins.all(shape[each].is_constant and shape[each].value <= _SHORT for each in after):
+        return _collapse(kind, shape, order, axes, keep, lambda index: fold(op, start, inner, shape, [*index], read))
+    # The innermost axis is kept, so whole rows are combined, in the order that they lie in memory.
+    result = _collapse(kind, shape, order, axes, keep, lambda _: start)
+    kept = iter(axis for k, axis in enumerate(result.axes) if not keep or k not in axes)
+    target = result.view([Axis(extent) if k in axes else next(kept) for k, extent in enumerate(shape)])
+    with box(shape, order) as index:
+        target.write(index, read(index), op)
+    return result
 
 
 def reduce(
@@ -90,61 +142,81 @@ def reduce(
     out: Value = None,
     keepdims: Value = False,
     initial: Value = None,
+    where: Value = True,
 ) -> Value:
-    source = as_array(array)
-    axes, kind = (
-        _axes(source, axis),
-        _result_dtype(ufunc, source, dtype if out is None or dtype is not None else out.dtype),
-    )
-    if ufunc not in _OPS or (kind.kind == "c" and ufunc is not np.add):
-        refuse(f"reducing {kind} with `{ufunc.__name__}` is not supported", "write the reduction as a loop")
-    op, type = _OPS[ufunc][kind.kind == "b"], element_type(kind)
+    source, mask = as_array(array), as_mask(where)
+    axes, kind = reduced_axes(source, axis), _loop_dtype(ufunc, source, dtype, out)
+    shape, order, keep = source.shape, source.order, bool(static(keepdims, "`keepdims`"))
+    if len(shape_of(mask)) > source.ndim:
+        current().fail(ValueError("input operand has more dimensions than allowed by the axis remapping"))
+    if len(axes) > 1 and ufunc not in _OPS:
+        rehearse(ufunc.reduce, source, tuple(axes))
+    start = None
     if initial is not None:
-        start = adopt(as_scalar(initial), kind)
+        start = adopt(as_scalar(as_number(initial)), kind)
+    elif ufunc.identity is not None:
+        start = convert(as_scalar(ufunc.identity).parts, kind)
+    elif where is not True:
+        current().fail(ValueError(f"reduction operation '{ufunc.__name__}' needs `initial` to use a `where` mask"))
     else:
-        # A sum starts from +0, so that it is +0 even for terms that are all -0.
-        start = convert((ZERO,), kind) if op is ops.ADD else (identity(op, type),)
-        if ufunc.identity is None:
-            filled = all_of(source.shape[each] > 0 for each in axes)
-            message = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
-            current().check(filled, ValueError, message)
-    kept = [each for each in range(source.ndim) if each not in axes]
-    keep = static(keepdims, "`keepdims`")
-    order, shape = source.order, source.shape
+        message = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
+        current().check(all_of(shape[each] > 0 for each in axes), ValueError, message)
+    read, counts = reader(source, shape, kind), reader(mask, shape, np.dtype(bool))
+    if ufunc not in _OPS or (kind.kind == "c" and ufunc is not np.add):
+        total = _in_order(ufunc, kind, start, [each for each in order if each in axes], shape, read, counts)
+        return deliver(_collapse(kind, shape, order, axes, keep, total), out)
+    op = combining_op(ufunc, kind)
+    neutral = (identity(op, element_type(kind)),) * (1 + (kind.kind == "c"))
 
-    def read(index: Index) -> Element:
-        return convert(source.read(index), kind)
+    def term(index: Index) -> Element:
+        return pick(counts(index)[0], read(index), neutral)
 
-    if not kept and not (keep and source.ndim):
-        return deliver(number(kind.type, *_fold(op, start, order, shape, [ZERO] * source.ndim, read)), out)
-    shown = list(range(source.ndim)) if keep else kept
-    result = allocate(
-        kind, [shape[k] if k in kept else ONE for k in shown], [shown.index(k) for k in order if k in shown]
-    )
-    target = result.view([result.axes[shown.index(k)] if k in kept else Axis(shape[k]) for k in range(source.ndim)])
-    last = builtins.max((order.index(each) for each in axes), default=source.ndim)
-    if builtins.all(shape[each].is_constant and shape[each].value <= _SHORT for each in order[last + 1 :]):
-        with box(shape, [each for each in order if each in kept]) as index:
-            target.write(index, _fold(op, start, [each for each in order if each in axes], shape, list(index), read))
-    else:
-        # The innermost axis is kept, so whole rows are combined, in the order that they lie in memory.
-        assign(result, Scalar(kind.type, start))
-        with box(shape, order) as index:
-            target.write(index, read(index), op)
-    return deliver(result, out)
+    return deliver(reduce_box(op, start or neutral, kind, shape, order, axes, term, keep), out)
+
+
+def _in_order(
+    ufunc: np.ufunc, kind: DType, start: Element | None, axes: list[int], shape: Index, read: Reader, counts: Reader
+) -> Reader:
+    """Return a function that applies `ufunc` to one element after another. With no `start`, the first one is it."""
+    formula = ufuncs.formula_of(ufunc, kind)
+    # Only the extremes may have several axes and no identity, and meeting the first element twice does not move them.
+    skipped = int(start is None and len(axes) <= 1)
+
+    def along(rest: list[int], index: Index, state: Value) -> Value:
+        if not rest:
+            before = as_scalar(state).parts
+            return Scalar(kind.type, pick(counts(index)[0], formula(before, read(index)), before))
+
+        def step(position: Expr, state: Value) -> tuple[Value, Expr]:
+            return along(
+                rest[1:], [position + skipped if k == rest[0] else i for k, i in enumerate(index)], state
+            ), TRUE
+
+        return loop(shape[rest[0]] - skipped, state, step)
+
+    def total(index: Index) -> Element:
+        first = Scalar(kind.type, start or read(index))
+        return as_scalar(along(axes, index, first) if axes or start else first).parts
+
+    return total
 
 
 def deliver(result: Value, out: Value) -> Value:
     if out is None:
         return result
-    require_same_shape(shape_of(result), out.shape, "output parameter has the wrong shape")
-    assign(out, as_array(result))
+    if not isinstance(out, Array) or out.dtype != as_operand(result).dtype:
+        # NumPy may then round each partial result to the dtype of `out`.
+        refuse("`out` must be an array of the result's dtype here", "assign the result with `out[...] = `")
+    require_same_shape(shape_of(as_operand(result)), out.shape, "output parameter has the wrong shape")
+    assign(out, result)
     return out
 
 
 def accumulate(ufunc: np.ufunc, array: Value, axis: Value = 0, dtype: Value = None, out: Value = None) -> Value:
     source = as_array(array)
-    along, kind = as_axis(static(axis, "`axis`"), source.ndim), _result_dtype(ufunc, source, dtype)
+    if not source.ndim:
+        current().fail(TypeError("cannot accumulate on a scalar"))
+    along, kind = as_axis(static(axis, "`axis`"), source.ndim), _loop_dtype(ufunc, source, dtype, out)
     result, formula, order = copy(source, kind), ufuncs.formula_of(ufunc, kind), source.order
     with box(result.shape, order[: order.index(along)]) as outer:
 
@@ -160,25 +232,32 @@ def accumulate(ufunc: np.ufunc, array: Value, axis: Value = 0, dtype: Value = No
 
 
 def _arithmetic(ufunc: np.ufunc) -> Callable[..., Value]:
-    return lambda a, axis=None, dtype=None, out=None, keepdims=False, initial=None: reduce(
-        ufunc, a, axis, dtype, out, keepdims, initial
+    return lambda a, axis=None, dtype=None, out=None, keepdims=False, initial=None, where=True: reduce(
+        ufunc, a, axis, dtype, out, keepdims, initial, where
     )
 
 
 def _ordering(ufunc: np.ufunc) -> Callable[..., Value]:
-    return lambda a, axis=None, out=None, keepdims=False, initial=None: reduce(
-        ufunc, a, axis, None, out, keepdims, initial
+    return lambda a, axis=None, out=None, keepdims=False, initial=None, where=True: reduce(
+        ufunc, a, axis, None, out, keepdims, initial, where
+    )
+
+
+def _logical(ufunc: np.ufunc) -> Callable[..., Value]:
+    return lambda a, axis=None, out=None, keepdims=False, *, where=True: reduce(
+        ufunc, a, axis, bool, out, keepdims, None, where
     )
 
 
 def _scan(ufunc: np.ufunc) -> Callable[..., Value]:
     return lambda a, axis=None, dtype=None, out=None: accumulate(
-        ufunc, ravel(a) if axis is None else a, 0 if axis is None else axis, dtype, out
+        ufunc, shapes.ravel(a) if axis is None else shapes.at_least(a, 1), 0 if axis is None else axis, dtype, out
     )
 
 
 sum, prod = _arithmetic(np.add), _arithmetic(np.multiply)
-min, max, any, all = map(_ordering, (np.minimum, np.maximum, np.logical_or, np.logical_and))
+min, max = amin, amax = _ordering(np.minimum), _ordering(np.maximum)
+any, all = _logical(np.logical_or), _logical(np.logical_and)
 cumsum, cumprod = _scan(np.add), _scan(np.multiply)
 
 
@@ -186,44 +265,14 @@ def count_nonzero(a: Value, axis: Value = None, *, keepdims: Value = False) -> V
     return sum(as_array(as_array(a), np.dtype(bool)), axis, np.intp, keepdims=keepdims)
 
 
-def _count(array: Array, axis: Value) -> Value:
-    return number(np.intp, cast(product(array.shape[each] for each in _axes(array, axis)), INT64))
-
-
-def _divide_in_place(total: Value, count: Value) -> Value:
-    kind = as_array(total).dtype if isinstance(total, Array) else as_scalar(total).dtype
-    quotient = ufuncs.apply(np.divide, total, count)
-    return elementwise(lambda x: x, [quotient if isinstance(quotient, Array) else as_scalar(quotient)], [kind], kind)
-
-
-def mean(a: Value, axis: Value = None, dtype: Value = None, out: Value = None, keepdims: Value = False) -> Value:
-    array = as_array(a)
-    dtype = np.float64 if dtype is None and array.dtype.kind in "biu" else dtype
-    return deliver(_divide_in_place(sum(array, axis, dtype, keepdims=keepdims), _count(array, axis)), out)
-
-
-def var(
-    a: Value, axis: Value = None, dtype: Value = None, out: Value = None, ddof: Value = 0, keepdims: Value = False
-) -> Value:
-    array = as_array(a)
-    offset = array - mean(array, axis, dtype, keepdims=True)
-    squares = abs(offset) ** 2 if array.dtype.kind == "c" else offset * offset
-    freedom = ufuncs.apply(np.maximum, ufuncs.apply(np.subtract, _count(array, axis), ddof), 0)
-    return deliver(_divide_in_place(sum(squares, axis, dtype, keepdims=keepdims), freedom), out)
-
-
-def std(
-    a: Value, axis: Value = None, dtype: Value = None, out: Value = None, ddof: Value = 0, keepdims: Value = False
-) -> Value:
-    return deliver(ufuncs.apply(np.sqrt, var(a, axis, dtype, None, ddof, keepdims)), out)
-
-
 def _position_of(extreme: Callable[..., Value]) -> Callable[..., Value]:
     """Find the first extreme or NaN as the least index that holds one, which any order of search agrees on."""
 
     def function(a: Value, axis: Value = None, out: Value = None, *, keepdims: Value = False) -> Value:
-        array = as_array(a)
-        axes, best = _axes(array, axis), as_array(extreme(array, axis, keepdims=True))
+        array, keep = as_array(a), bool(static(keepdims, "`keepdims`"))
+        if array.dtype.kind == "c" or isinstance(axis, tuple):
+            refuse("this search for an extreme is not compiled", "use real numbers, and one axis or none")
+        axes, best = reduced_axes(array, axis), as_array(extreme(array, axis, keepdims=True))
 
         def rank(index: Index) -> Element:
             flat = ZERO
@@ -232,7 +281,9 @@ def _position_of(extreme: Callable[..., Value]) -> Callable[..., Value]:
             (value,), (target,) = array.read(index), best.read([ZERO if k in axes else i for k, i in enumerate(index)])
             return (select(value.equals(target) | is_nan(value), cast(flat, INT64), INT64.high),)
 
-        return min(tabulate(np.dtype(np.intp), array.shape, rank, array.order), axis, out, keepdims)
+        start = (identity(ops.MINIMUM, INT64),)
+        found = reduce_box(ops.MINIMUM, start, np.dtype(np.intp), array.shape, array.order, axes, rank, keep)
+        return deliver(shapes.in_c_order(found), out)
 
     return function
 

@@ -17,7 +17,7 @@ from hotloop.frontend.numpy.stages import (
     native,
     require_same_shape,
 )
-from hotloop.frontend.values import Array, Axis, Value, as_index, is_integer, memory_order, static
+from hotloop.frontend.values import Array, Axis, Value, as_index, is_integer, memory_order, number, static
 from hotloop.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, all_of, maximum, product, select
 from hotloop.ir.program import dense_strides
 
@@ -40,6 +40,10 @@ def as_extents(shape: Value) -> list[Expr]:
     ]
 
 
+def as_numbers(extents: Sequence[Expr]) -> tuple[Value, ...]:
+    return tuple(number(int, extent) for extent in extents)
+
+
 def as_shape(shape: Value) -> list[Expr]:
     extents = as_extents(shape)
     valid = all_of(n >= 0 for n in extents if not current().assumes(n >= 0))
@@ -48,12 +52,32 @@ def as_shape(shape: Value) -> list[Expr]:
 
 
 def order_of(order: Value, ndim: int, like: Array | None = None) -> Sequence[int]:
-    order = (order or "C").upper()
+    if order is not None and not isinstance(order, str):
+        current().fail(TypeError("order must be str"))
+    order = ("C" if like is None else "K") if order is None else order.upper()
+    if order not in (("C", "F") if like is None else ("C", "F", "A", "K")):
+        current().fail(ValueError(f"the order '{order}' is not permitted here"))
     if like is not None and like.ndim == ndim and order == "K":
         return like.order
-    if order == "A":
-        refuse('`order="A"` is not supported', 'use "C", "F" or "K"')
+    if order == "A" and like is not None:
+        order = "F" if is_fortran(like) else "C"
     return range(ndim)[:: -1 if order == "F" else 1]
+
+
+def is_fortran(array: Array) -> bool:
+    """Whether the array is contiguous in Fortran's order and not in C's."""
+    forward = tuple(range(array.ndim))
+    if array.order == forward:
+        return False
+    fortran = is_contiguous(array, forward[::-1]) & ~is_contiguous(array, forward)
+    # Where only the run can tell, the array is too small for the order to matter, or has gaps.
+    return bool(fortran.value) if fortran.is_constant else array.order == forward[::-1]
+
+
+def in_c_order(value: Value) -> Value:
+    """Return a new result, copied if that is needed to lay it out in C's order."""
+    ready = not isinstance(value, Array) or value.order == tuple(range(value.ndim))
+    return value if ready else copy(value, order=range(value.ndim))
 
 
 def transpose(a: Value, axes: Value = None) -> Array:
@@ -71,9 +95,11 @@ def swapaxes(a: Value, axis1: Value, axis2: Value) -> Array:
     return transpose(a, order)
 
 
-def axis_list(value: Value, ndim: int) -> list[int]:
-    value = static(value, "an axis")
-    return [as_axis(each, ndim) for each in (value if isinstance(value, tuple) else (value,))]
+def axis_list(value: Value, ndim: int, *, repeats: bool = False) -> list[int]:
+    axes = [as_axis(each, ndim) for each in (value if isinstance(value, tuple | list | range) else (value,))]
+    if len(set(axes)) < len(axes) and not repeats:
+        current().fail(ValueError("repeated axis"))
+    return axes
 
 
 def moveaxis(a: Value, source: Value, destination: Value) -> Array:
@@ -262,7 +288,7 @@ def roll(a: Value, shift: Value, axis: Value = None) -> Value:
                 array.shape, dense_strides(array.dtype.itemsize, array.shape, range(array.ndim)), range(array.ndim)
             )
         )
-    shifts, axes = as_extents(shift), axis_list(axis, array.ndim)
+    shifts, axes = as_extents(shift), axis_list(axis, array.ndim, repeats=True)
     for along, distance in zip(
         axes * len(shifts) if len(axes) == 1 else axes, shifts * len(axes) if len(shifts) == 1 else shifts, strict=True
     ):
@@ -289,7 +315,7 @@ def section(array: Array, along: int, start: Expr, length: Expr) -> Array:
 
 def sliding_window_view(x: Value, window_shape: Value, axis: Value = None) -> Array:
     array, windows = as_array(x), as_shape(window_shape)
-    places = list(range(array.ndim)) if axis is None else axis_list(axis, array.ndim)
+    places = list(range(array.ndim)) if axis is None else axis_list(axis, array.ndim, repeats=True)
     if len(places) != len(windows):
         current().fail(ValueError("must provide matching length window_shape and axis"))
     axes = list(array.axes)

@@ -1,8 +1,10 @@
 """What every whole-array operation is made of: fresh arrays, broadcasting, conversion and loops over a box."""
 
+import inspect
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -17,12 +19,14 @@ from hotloop.frontend.values import (
     Scalar,
     Value,
     array_buffer,
+    as_index,
     as_scalar,
     element_type,
     is_number,
     is_static,
     memory_order,
     number,
+    static,
     type_name,
     usable,
 )
@@ -108,11 +112,71 @@ def _gather_leaves(value: Value, position: tuple[int, ...], leaves: dict[tuple[i
     return (constant(len(value)), *(shapes[0] if shapes else ()))
 
 
-def require_same_shape(a: Sequence[Expr], b: Sequence[Expr], message: str) -> None:
+def as_number(value: Value) -> Value:
+    """Return a number, or the one in a 0-d array."""
+    if isinstance(usable(value), Array) and not value.ndim:
+        return number(value.dtype.type, *value.read(()))
+    if not is_number(value):
+        refuse(f"a {type_name(value)} is not supported here", "pass one number")
+    return value
+
+
+def as_mask(where: Value) -> Operand:
+    """Return the `where` of a ufunc."""
+    if isinstance(where, Array) and where.dtype.kind != "b":
+        current().fail(TypeError(f"Cannot cast array data from {where.dtype!r} to dtype('bool') safely"))
+    return as_operand(where)
+
+
+def _stand_in(value: Value) -> Any:
+    if isinstance(usable(value), Array):
+        return np.ones((1,) * value.ndim, value.dtype)
+    if isinstance(value, Scalar):
+        return value.kind(1)
+    if isinstance(value, tuple | list):
+        return (list if isinstance(value, list) else tuple)(map(_stand_in, value))
+    return static(value, "this argument")
+
+
+def rehearse(function: Callable[..., Any], /, *arguments: Value, **keywords: Value) -> Any:
+    """Call NumPy itself with a 1 for each run-time number and extent, for the dtype that it gives or its error.
+
+    The caller makes sure that neither depends on the true values.
+    """
+    arguments, keywords = _stand_in(arguments), {name: _stand_in(value) for name, value in keywords.items()}
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            return function(*arguments, **keywords)
+    except (TypeError, ValueError, IndexError) as error:
+        fail_as_numpy(error)
+
+
+def fail_as_numpy(error: Exception) -> NoReturn:
+    """Raise what NumPy did, as the nearest class that it makes public."""
+    kind = next(each for each in type(error).__mro__ if "._" not in each.__module__)
+    current().fail(error if kind is type(error) else kind(str(error)))
+
+
+def call_with(definition: Callable[..., Value], /, *arguments: Value, **keywords: Value) -> Value:
+    """Hand the user's arguments on to another definition, which may not take them all."""
+    try:
+        inspect.signature(definition).bind(*arguments, **keywords)
+    except TypeError as error:
+        refuse(f"this call is not supported: it {error}", "leave out that argument")
+    return definition(*arguments, **keywords)
+
+
+def pick(condition: Expr, a: Element, b: Element) -> Element:
+    return tuple(select(condition, x, y) for x, y in zip(a, b, strict=True))
+
+
+def require_same_shape(
+    a: Sequence[Expr], b: Sequence[Expr], message: str, failure: type[Exception] = ValueError
+) -> None:
     if len(a) != len(b):
-        current().fail(ValueError(message))
+        current().fail(failure(message))
     current().check(
-        all_of(x.equals(y) for x, y in zip(a, b, strict=True) if not current().unify(x, y)), ValueError, message
+        all_of(x.equals(y) for x, y in zip(a, b, strict=True) if not current().unify(x, y)), failure, message
     )
 
 
@@ -282,7 +346,8 @@ def as_dtype(value: Value, default: Any = None) -> DType:
     return dtype
 
 
-def as_axis(value: int, ndim: int) -> int:
+def as_axis(value: Value, ndim: int) -> int:
+    value = static(number(int, as_index(value)), "an axis")
     if not -ndim <= value < ndim:
         current().fail(np.exceptions.AxisError(f"axis {value} is out of bounds for array of dimension {ndim}"))
-    return value % ndim
+    return int(value % ndim)

@@ -6,7 +6,18 @@ from typing import Any
 import numpy as np
 
 from hotloop.frontend.builder import current
-from hotloop.frontend.numpy import composite, creation, indexing, reductions, shapes, stages, ufuncs
+from hotloop.frontend.numpy import (
+    composite,
+    contractions,
+    creation,
+    indexing,
+    padding,
+    reductions,
+    shapes,
+    stages,
+    statistics,
+    ufuncs,
+)
 from hotloop.frontend.values import Array, Value, as_scalar, number
 from hotloop.ir.expr import cast
 from hotloop.ir.types import FLOAT64, INDEX
@@ -17,22 +28,29 @@ _NAMES = {
     "ones_like zeros zeros_like",
     shapes: "ascontiguousarray broadcast_to column_stack concatenate diagonal expand_dims flip hstack moveaxis ravel "
     "reshape roll squeeze stack swapaxes transpose vstack",
-    reductions: "all any argmax argmin count_nonzero cumprod cumsum max mean min prod std sum var",
-    composite: "allclose angle bincount cross diff dot imag isclose matmul ndim outer polyval real result_type round "
-    "select shape sinc size take trace vdot where",
+    reductions: "all amax amin any argmax argmin count_nonzero cumprod cumsum max min prod sum",
+    statistics: "average mean nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmin nanprod nanstd nansum "
+    "nanvar ptp std var",
+    contractions: "cross dot einsum inner kron matmul matvec outer tensordot vdot vecdot vecmat",
+    padding: "pad",
+    composite: "allclose angle bincount diff imag isclose ndim polyval real result_type round "
+    "select shape sinc size take trace where",
     indexing: "nonzero",
     ufuncs: "clip",
 }
 FUNCTIONS: dict[Any, Definition] = {
-    **{getattr(np, name): getattr(module, name) for module, names in _NAMES.items() for name in names.split()},
-    np.amax: reductions.max,
-    np.amin: reductions.min,
+    **{
+        getattr(np, name): getattr(module, name)
+        for module, names in _NAMES.items()
+        for name in names.split()
+        if hasattr(np, name)
+    },
     np.around: composite.round,
     np.asanyarray: creation.asarray,
     np.atleast_1d: lambda a: shapes.at_least(a, 1),
     np.atleast_2d: lambda a: shapes.at_least(a, 2),
     np.flatnonzero: lambda a: indexing.nonzero(shapes.ravel(a))[0],
-    np.linalg.norm: composite.norm,
+    np.linalg.norm: statistics.norm,
     np.lib.stride_tricks.sliding_window_view: shapes.sliding_window_view,
 }
 UFUNC_METHODS: dict[str, Definition] = {

@@ -20,6 +20,7 @@ from hotloop.frontend.numpy.stages import (
     convert,
     elementwise,
     native,
+    pick,
     require_same_shape,
     require_writeable,
     shape_of,
@@ -260,13 +261,21 @@ def promoted(*operands: Operand) -> DType:
     return np.result_type(*(x.kind(0) if isinstance(x, Scalar) and x.is_python else x.dtype for x in operands))
 
 
+def converted(value: Value, dtype: DType) -> Value:
+    """Return a number or an array as `astype` would give it."""
+    operand = as_operand(value)
+    return (
+        value if operand.dtype == dtype else elementwise(lambda x: convert(x, dtype), [operand], [operand.dtype], dtype)
+    )
+
+
 def choose(condition: Value, a: Value, b: Value, dtype: DType | None = None) -> Value:
     """Do `np.where`, which casts a Python int without checking that it fits."""
     sides = [as_operand(a), as_operand(b)]
     dtype = native(promoted(*sides) if dtype is None else dtype)
     sides = [Scalar(dtype.type, convert(x.parts, dtype)) if isinstance(x, Scalar) else x for x in sides]
     return elementwise(
-        lambda pick, x, y: tuple(select(pick[0], p, q) for p, q in zip(x, y, strict=True)),
+        lambda test, x, y: pick(test[0], x, y),
         [as_operand(condition), *sides],
         [np.dtype(bool), dtype, dtype],
         dtype,
