@@ -27,6 +27,7 @@ PADDING = [
     lambda a, n: (np.pad(a, 1), np.pad(a, (n, 0), constant_values=3), np.pad(a, ((0, 1), (n, 3)), "constant")),
     lambda a, x: (np.pad(a, 2, constant_values=((1, 2), (3, 4))), np.pad(x, (1, 2), constant_values=(7.5, x[0]))),
     lambda a, n: (np.pad(a, n, "edge"), np.pad(a, [(1, 0), (0, 30)], mode="edge"), np.pad(a, [[1], [2]], "wrap")),
+    lambda a, x: sum(x[k] * np.pad(a, 1, "edge")[k : k + len(a)] for k in range(3))[:, 1 : len(x)],
     lambda a: (np.pad(a, 3, "reflect"), np.pad(a, (3, 1), "symmetric"), np.pad(a, 0, "wrap")),
     lambda x: (np.pad(x, (45, 70), "reflect"), np.pad(x, (70, 45), "symmetric"), np.pad(x, (3, 61), "wrap")),
 ]

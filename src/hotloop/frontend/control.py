@@ -5,7 +5,7 @@ from typing import Any
 
 from hotloop.frontend.builder import NeedsUnrolling, Raises, current
 from hotloop.frontend.joins import ABSENT, join, same_value
-from hotloop.frontend.values import Mixed, Value, narrow
+from hotloop.frontend.values import Array, Mixed, Value, narrow
 from hotloop.ir.expr import TRUE, Expr, Var, constant, select
 from hotloop.ir.program import Block, Branch, Carry, Loop, Statement, counter
 from hotloop.ir.summary import is_cheap
@@ -85,6 +85,8 @@ def loop(count: Expr, state: Value, body: Callable[[Expr, Value], tuple[Value, E
     samples = [state]
     for _ in range(_MOST_TRACES_OF_A_LOOP):
         header = _Header(samples)
+        if builder.may_unroll and _becomes_an_array(header.value):
+            raise NeedsUnrolling("a number becomes an array in this loop", "start from an array of zeros", at)
         position = counter(name, count)
         with builder.nested(loop=True) as statements:
             try:
@@ -105,6 +107,13 @@ def loop(count: Expr, state: Value, body: Callable[[Expr, Value], tuple[Value, E
         "give it its final type and dimensions before the loop",
         at,
     )
+
+
+def _becomes_an_array(state: Value) -> bool:
+    """A short sum of arrays that starts from 0 is one fused stage if it is unrolled, and many if it is not."""
+    if isinstance(state, tuple | dict):
+        return any(map(_becomes_an_array, state.values() if isinstance(state, dict) else state))
+    return isinstance(state, Mixed) and len({isinstance(each, Array) for _, each in state.alternatives}) > 1
 
 
 class _Header:

@@ -162,11 +162,13 @@ def _subscript(base: Value, key: Value) -> Value:
         return _plain_key(key, lambda each: indexing.get(stages.as_array(base), each))
     if base is np.s_:
         return key
+    if is_number(base):
+        current().fail(TypeError(f"'{type_name(base)}' object is not subscriptable"))
     if isinstance(base, Outside) or (isinstance(base, Staged) and not isinstance(base, Scalar)):
         refuse(f"indexing a {type_name(base)} is not supported", "pass its values as a NumPy array or a tuple")
     if isinstance(base, tuple | list) and isinstance(key, Scalar):
         return _pick(base, as_index(key))
-    return usable(run_static(operator.getitem, base.kind(0) if isinstance(base, Scalar) else base, static_key(key)))
+    return usable(run_static(operator.getitem, base, static_key(key)))
 
 
 def static_key(key: Value) -> Any:
