@@ -1,18 +1,25 @@
-"""Every program that a test compiles is verified after each pass."""
+"""Every program that a test compiles is verified after each pass. No test sees another's cache, or the user's."""
 
-import functools
+import os
+import tempfile
 
 import pytest
 
 import hotloop
 from hotloop.ir.verifier import verify
-from hotloop.runtime import compiler
+from hotloop.runtime import codes, compiler
 
+for name in ("HOTLOOP_SHARED_CACHE_DIR", "HOTLOOP_CACHE_SIZE"):
+    os.environ.pop(name, None)
+_cache = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+os.environ["HOTLOOP_CACHE_DIR"] = _cache.name
 pytest.register_assert_rewrite("oracle")
-compiler.translate = functools.partial(compiler.translate, observe=lambda name, program: verify(program))
+compiler.observers.append(lambda name, program: verify(program))
 
 
 @pytest.fixture(autouse=True)
-def threads():
+def surroundings():
     """Three threads split work unevenly, on any machine."""
+    codes.kernels.invalidate()
+    codes.specializations.invalidate()
     hotloop.set_threads(3)

@@ -18,7 +18,7 @@ import pytest
 from oracle import agree, random
 
 import hotloop
-from hotloop.runtime import buffers, kernel, layouts, native, threads
+from hotloop.runtime import buffers, kernel, layouts, native, threads, variants
 
 
 @hotloop.jit
@@ -63,7 +63,7 @@ def test_arrays_of_one_length_may_differ_later():
 
 
 def test_variants_are_bounded(monkeypatch):
-    monkeypatch.setattr(kernel, "MOST_VARIANTS", 3)
+    monkeypatch.setattr(variants, "MOST_VARIANTS", 3)
     compiled = hotloop.jit(lambda name: len(name))
     assert [compiled("x" * n) for n in (*range(6), 0)] == [*range(6), 0]
     assert len(compiled._variants) == 3

@@ -10,6 +10,7 @@ MATH_MODES = ("default", "strict", "fast")
 class Options(NamedTuple):
     math: str = "default"
     nan_to_zero: bool = False
+    specialize: tuple[str, ...] = ()
 
 
 DEFAULTS = Options()

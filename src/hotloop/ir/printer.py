@@ -36,6 +36,12 @@ def format_program(program: Program) -> str:
     return "\n".join([*printer.lines, *(format_program(each.program) for each in program.routines)])
 
 
+def format_expression(expr: Expr) -> str:
+    printer = _Printer(Block((), (expr,)))
+    text = printer.expr(expr)
+    return "; ".join([*printer.lines, text])
+
+
 class _Printer:
     def __init__(self, body: Block) -> None:
         roots = list(expressions_in(body))

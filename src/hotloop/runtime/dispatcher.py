@@ -3,6 +3,7 @@
 import ctypes
 import struct
 from collections.abc import Callable, Sequence
+from enum import IntEnum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hotloop.runtime import layouts
@@ -13,8 +14,19 @@ FUNCTION_OFFSET = object.__basicsize__
 TABLE_OFFSET = FUNCTION_OFFSET + 8
 
 
+class Meter(IntEnum):
+    """The words in which an entry counts its calls. It changes them only while it holds the GIL."""
+
+    LAUNCHES = 0
+    # Once there have been more launches than this, each is timed and shown to the observer.
+    NEXT_SAMPLE = 1
+
+
 class Variant(NamedTuple):
-    """`entry(constants, arguments, count, keyword names)` is native. `library` keeps it loaded."""
+    """`entry(constants, arguments, count, keyword names)` is native. `library` keeps it loaded.
+
+    The constants start with the meter, an array of words, and the observer of samples.
+    """
 
     entry: int
     constants: tuple[Any, ...]

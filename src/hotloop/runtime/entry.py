@@ -1,61 +1,49 @@
 """The generated entry of a variant: it checks the guards, unboxes the inputs, runs the body and boxes the result."""
 
-import ctypes
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
-
-import numpy as np
 
 from hotloop.backends.llvm.abi import CONTEXT_WORDS, FIRST_FUEL, Context, Memory, Status
 from hotloop.backends.llvm.emitter import Links, store_word
 from hotloop.backends.llvm.text import UNLIKELY, Module, type_text
 from hotloop.backends.llvm.values import Values
-from hotloop.ir.expr import Var, all_of
+from hotloop.ir.expr import Expr, Var, all_of
 from hotloop.ir.interface import ArrayInput, Guard, Interface, NumberInput, ObjectInput, Source
-from hotloop.ir.program import Check, Program
+from hotloop.ir.program import Program
 from hotloop.ir.schedule import Machine, loops_of
 from hotloop.ir.types import MEMORY
 from hotloop.runtime import dispatcher, layouts
 from hotloop.runtime.boxing import Boxing
+from hotloop.runtime.dispatcher import Meter
+from hotloop.runtime.failures import raise_failure
 from hotloop.runtime.hosts import emit_host_call
 from hotloop.runtime.words import Routine, Variable, Word
 
 
 def emit_entry(
-    module: Module, program: Program, interface: Interface, links: Links, machine: Machine
+    module: Module, program: Program, interface: Interface, links: Links, machine: Machine, watched: Sequence[Expr] = ()
 ) -> tuple[Any, ...]:
-    """Define `entry` in `module`, and return the objects that it expects as its constants."""
+    """Define `entry` in `module`, and return the objects that it expects after its meter and its observer.
+
+    The constants are stored on disk, so a function among them must be a module's own, or a partial of one.
+    """
     entry = _Entry(module, interface, machine)
     if loops_of(program.body):
         # Optimizing the entry takes a fifth of the compile time, and saves less than a short loop costs.
         entry.code.attributes += " noinline optnone"
     entry.check_inputs(program)
-    entry.run_body(program, _Raiser(links.checks))
+    checks = tuple((each.failure, each.at, tuple(value.type for value in each.values)) for each in links.checks)
+    entry.run_body(program, functools.partial(raise_failure, checks), watched)
     for number, call in enumerate(links.hosts):
         emit_host_call(module, f"host{number}", call, entry.objects)
-    return tuple(entry.objects)
-
-
-class _Raiser:
-    def __init__(self, checks: list[Check]) -> None:
-        self.checks = [(check.failure, check.at, [value.type.dtype for value in check.values]) for check in checks]
-
-    def __call__(self, status: int, address: int) -> None:
-        if status == Status.OUT_OF_MEMORY:
-            raise MemoryError("unable to allocate an array")
-        failure, at, dtypes = self.checks[status - Status.RERUN - 1]
-        assert failure
-        error = failure.build(
-            [np.frombuffer(ctypes.string_at(address + 8 * k, 8), dtype)[0].item() for k, dtype in enumerate(dtypes)]
-        )
-        if getattr(error, "at", None) is None:
-            error.add_note(at.describe())
-        raise error
+    return tuple(entry.objects[2:])
 
 
 class _Entry(Boxing):
     def __init__(self, module: Module, interface: Interface, machine: Machine) -> None:
         code = Routine(module, "entry", 4)
-        super().__init__(code, [], code.parameters[0])
+        super().__init__(code, [object(), object()], code.parameters[0])
         self.values, self.interface = Values(self.code, machine), interface
         self.found: dict[Source, Word] = {}
         # References that are dropped on the way out. They keep captured arrays alive while the GIL is released.
@@ -172,12 +160,20 @@ class _Entry(Boxing):
         conditions = all_of((*self.interface.equalities, *program.assumptions.guards()))
         self.code.branch(self.values.scalar(~conditions), "leave", UNLIKELY)
 
-    def run_body(self, program: Program, raiser: _Raiser) -> None:
+    def run_body(self, program: Program, raiser: Callable[..., None], watched: Sequence[Expr]) -> None:
         code, yields = self.code, program.body.yields
         parameters: list[Var] = [each for each in program.parameters if self.values.find(each)]
-        context, inputs, results = code.words(CONTEXT_WORDS), code.words(len(parameters)), code.words(len(yields))
-        for position, variable in enumerate(parameters):
-            store_word(code, variable.type, self.values.scalar(variable), inputs.pointer(), position)
+        # A sample is the call's duration, the watched values, and then the body's own inputs.
+        sampled = (*watched, *parameters)
+        context, sample, results = code.words(CONTEXT_WORDS), code.words(1 + len(sampled)), code.words(len(yields))
+        for position, value in enumerate(sampled, 1):
+            store_word(code, value.type, self.values.scalar(value), sample.pointer(), position)
+        inputs, meter = sample + 8 * (1 + len(watched)), self.table[0].field(layouts.ARRAY_DATA)
+        launches = meter[Meter.LAUNCHES] = meter[Meter.LAUNCHES] + 1
+        if watched:
+            sample[0] = 0
+            with code.given(launches > meter[Meter.NEXT_SAMPLE], UNLIKELY):
+                sample[0] = code.run("read_clock")
         context[Context.SERVICES] = code.address(
             code.module.once("services", lambda: "@services = external global i64")
         )
@@ -202,6 +198,9 @@ class _Entry(Boxing):
         for position, value in enumerate(yields):
             if value.type is MEMORY:
                 code.run("release", results[position])
+        if watched:
+            with code.given(sample[0], UNLIKELY):
+                self.result.set(code.run("report_sample", self.table[1], sample, 1 + len(sampled), self.result.get()))
         code.start("leave")
         for reference in self.held:
             code.run("Py_DecRef", reference.get())

@@ -11,7 +11,7 @@ from hotloop.ir.schedule import LoopPlan, loops_of
 from hotloop.ir.summary import level
 from hotloop.optimize.promote import escaping_memory
 from hotloop.runtime.compiler import Translation
-from hotloop.runtime.kernel import compiler_lock
+from hotloop.runtime.locks import compiler_lock
 
 
 class Explanation:

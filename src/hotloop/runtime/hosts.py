@@ -1,6 +1,6 @@
 """Generated code for a kernel's call of a Python function."""
 
-import reprlib
+import functools
 from typing import Any
 
 import numpy as np
@@ -8,32 +8,19 @@ import numpy as np
 from hotloop.backends.llvm.abi import Context, Status
 from hotloop.backends.llvm.text import UNLIKELY, Module
 from hotloop.backends.llvm.values import no_memory
-from hotloop.errors import CompileError
 from hotloop.ir.interface import Result
 from hotloop.ir.program import Call, HostFunction
 from hotloop.ir.types import MEMORY
 from hotloop.runtime import layouts
 from hotloop.runtime.boxing import Boxing
+from hotloop.runtime.failures import refuse_result
 from hotloop.runtime.words import Routine, Word
 
 
 def emit_host_call(module: Module, name: str, call: Call, objects: list[Any]) -> None:
-    target, at = call.target, call.at
+    target = call.target
     assert isinstance(target, HostFunction)
-    label = target.name
-
-    def refuse(result: object) -> None:
-        kind = (
-            f"{result.ndim}-dimensional array of {result.dtype}"
-            if isinstance(result, np.ndarray)
-            else type(result).__name__
-        )
-        raise CompileError(
-            f"`{label}` gave {reprlib.repr(result)}, and the code was not compiled for this {kind}",
-            "call it through `hotloop.callback`, which takes an example of its result",
-            at,
-        )
-
+    refuse = functools.partial(refuse_result, target.name, call.at)
     code = Routine(module, name, 3, "internal i64")
     code.attributes += " noinline optnone"
     context, inputs, results = code.parameters

@@ -3,75 +3,35 @@
 from __future__ import annotations
 
 import functools
-import os
 import sys
-import threading
 from collections.abc import Callable
 from types import MethodType
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
+from hotloop.diagnostics import switch
 from hotloop.options import DEFAULTS, MATH_MODES, Options
-from hotloop.runtime.dispatcher import Dispatcher, Variant, enable_native_calls
+from hotloop.runtime.dispatcher import enable_native_calls
+from hotloop.runtime.locks import compiler_lock
+from hotloop.runtime.records import Record, Stats
+from hotloop.runtime.variants import Variants
 
 if TYPE_CHECKING:
     from hotloop.runtime.explain import Explanation
 
 P = ParamSpec("P")
 R = TypeVar("R")
-MOST_VARIANTS = 64
-# One compile at a time. A fork waits for it too, since a child would hang on LLVM's own lock.
-compiler_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=compiler_lock.acquire, after_in_parent=compiler_lock.release, after_in_child=compiler_lock.release
-    )
 
 
-class Stats(NamedTuple):
-    compiles: int
-
-
-class _Variants(Dispatcher):
-    """A function's compiled variants, newest first. It compiles one more when no guards fit."""
-
-    def __init__(self, function: Callable[..., Any], options: Options, caution: int = 0) -> None:
-        self.__wrapped__, self._options, self._caution = function, options, caution
-        self._variants: tuple[Variant, ...] = ()
-        self._compiles = 0
-        # Takes the calls whose attempt failed here. The most cautious code makes no attempts.
-        self._careful = _Variants(function, options, caution + 1) if caution < 2 else None
-
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        return self(*arguments, **keywords) if self._variants else self._compile(*arguments, **keywords)
-
-    def _count_compiles(self) -> int:
-        return self._compiles + (self._careful._count_compiles() if self._careful else 0)
-
-    def _compile(self, /, *arguments: Any, **keywords: Any) -> Any:
-        from hotloop.runtime import compiler, native
-
-        seen = self._variants
-        with compiler_lock:
-            # If another thread has compiled meanwhile, its variant is tried first.
-            if self._variants is seen:
-                variant = compiler.load(
-                    compiler.translate(self.__wrapped__, arguments, keywords, self._options, caution=self._caution)
-                )
-                self._variants = (variant, *seen[: MOST_VARIANTS - 1])
-                self._compiles += 1
-                self._install(native.runtime().dispatch, self._variants, self._compile, self._careful or self._compile)
-        return self(*arguments, **keywords)
-
-
-class Kernel(_Variants, Generic[P, R]):
+class Kernel(Variants, Generic[P, R]):
     """A function that runs as compiled code. Call it as you would the function."""
 
     _is_hotloop_kernel = True
 
     def __init__(self, function: Callable[P, R], options: Options = DEFAULTS) -> None:
         functools.update_wrapper(self, function, updated=())
-        super().__init__(function, options)
-        if os.environ.get("HOTLOOP_DISABLE", "").strip().lower() not in ("", "0", "false", "no", "off"):
+        super().__init__(function, options, Record(getattr(function, "__qualname__", type(function).__name__)))
+        self._disabled = switch("HOTLOOP_DISABLE")
+        if self._disabled:
             self._compile = function  # type: ignore[method-assign]
 
     if TYPE_CHECKING:
@@ -95,14 +55,17 @@ class Kernel(_Variants, Generic[P, R]):
         """Report how a call with these arguments is compiled, by source line. Nothing is run."""
         from hotloop.runtime import compiler, explain
 
-        with compiler_lock:
-            return explain.Explanation(compiler.translate(self.__wrapped__, arguments, keywords, self._options))
+        return explain.Explanation(compiler.translate(self.__wrapped__, arguments, keywords, self._options))
+
+    def precompile(self, /, *arguments: P.args, **keywords: P.kwargs) -> None:
+        """Compile for a call with these arguments, or load its code. Nothing is run."""
+        if not self._disabled:
+            self._prepare(arguments, keywords)
 
     def stats(self) -> Stats:
-        return Stats(self._count_compiles())
+        return self._record.stats()
 
 
-enable_native_calls(_Variants)
 enable_native_calls(Kernel)
 
 

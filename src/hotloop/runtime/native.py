@@ -12,13 +12,15 @@ import numpy as np
 from hotloop.backends.llvm.abi import Context, Service, saving_registers
 from hotloop.backends.llvm.target import Library, compile_object, host_machine
 from hotloop.backends.llvm.text import Module
+from hotloop.cache import Cache, keys
 from hotloop.ir.schedule import Machine
 from hotloop.runtime import buffers, dispatcher, layouts, threads
 from hotloop.runtime.words import Routine, Variable, state
 
 _HANDLER_FUNCTIONS = ("handler_malloc", "handler_calloc", "handler_realloc", "handler_free")
 _STATE = {"buffer_pool": buffers.POOL_WORDS, "team": threads.TEAM_WORDS}
-_IMPORTED_BY_KERNELS = ("services", "box_array", "adopt", "release")
+_IMPORTED_BY_KERNELS = ("services", "box_array", "adopt", "release", "read_clock", "report_sample")
+_images = Cache[bytes]("runtime", 1, codec=(bytes, bytes))
 
 
 class _Handler(ctypes.Structure):
@@ -49,6 +51,26 @@ def _dispatch(module: Module) -> None:
     code.end(result.get())
 
 
+def _sampling(module: Module) -> None:
+    code = Routine(module, "read_clock", 0)
+    code.end(code.now())
+
+    # It passes the call's result on, unless the observer raises: Ctrl-C may strike there.
+    code = Routine(module, "report_sample", 4)
+    observer, sample, count, result = code.parameters
+    code.give_if(result.equals(0), 0)
+    sample[0] = code.now() - sample[0]
+    words = code.run("PyBytes_FromStringAndSize", sample, count * 8)
+    with code.given(words):
+        answer = code.run("PyObject_CallOneArg", observer, words)
+        code.run("Py_DecRef", words)
+        with code.given(answer):
+            code.run("Py_DecRef", answer)
+            code.give(result)
+    code.run("Py_DecRef", result)
+    code.end(0)
+
+
 def _rare_services(module: Module, machine: Machine) -> None:
     convention, attribute = saving_registers(machine)
 
@@ -77,7 +99,14 @@ def library_text(machine: Machine) -> str:
     threads.define(module, machine.family != "neon")
     _rare_services(module, machine)
     _dispatch(module)
+    _sampling(module)
     return module.text()
+
+
+def _compile_library(machine: Machine) -> bytes:
+    # Left to itself, LLVM would clear the vector registers' upper halves just after restoring them.
+    features = machine.features + ",-vzeroupper" * (machine.family != "neon")
+    return compile_object(library_text(machine), machine._replace(features=features), level=0)
 
 
 class Runtime:
@@ -90,9 +119,7 @@ class Runtime:
         numpy = {name: layouts.word_at(table + 8 * position) for name, position in layouts.NUMPY_FUNCTIONS.items()}
         services = [service.name.lower() for service in Service if service is not Service.THREADS]
         exports = {*services, *_HANDLER_FUNCTIONS, *_STATE, *_IMPORTED_BY_KERNELS, "objects", "dispatch"}
-        # Left to itself, LLVM would clear the vector registers' upper halves just after restoring them.
-        features = machine.features + ",-vzeroupper" * (machine.family != "neon")
-        code = compile_object(library_text(machine), machine._replace(features=features), level=0)
+        code, _ = _images.obtain(("runtime", keys.digest(machine)), lambda _: _compile_library(machine))
         self.library = library = Library(code, exports, numpy)
         self.dispatch = library["dispatch"]
         self.imports = {**numpy, **{name: library[name] for name in _IMPORTED_BY_KERNELS}}

@@ -1,0 +1,36 @@
+"""The lock around the compiler, whose table of expressions is shared by all threads."""
+
+import gc
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# A fork waits for it too, since a child would hang on LLVM's own lock.
+compiler_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=compiler_lock.acquire, after_in_parent=compiler_lock.release, after_in_child=compiler_lock.release
+    )
+_depth = 0
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Hold the lock while making expressions. Tracing may run the user's code, and so start another compile."""
+    from hotloop.ir.expr import forget_expressions
+
+    global _depth
+    with compiler_lock:
+        collecting = gc.isenabled()
+        # Compiling makes many objects and frees few, and each collection would walk all of the user's.
+        gc.disable()
+        _depth += 1
+        try:
+            yield
+        finally:
+            _depth -= 1
+            if not _depth:
+                forget_expressions()
+            if collecting:
+                gc.enable()
