@@ -3,9 +3,11 @@
 python benchmarks/overheads.py
 """
 
+import os
 import resource
 import subprocess
 import sys
+import tempfile
 import time
 import timeit
 from pathlib import Path
@@ -62,7 +64,9 @@ def memory():
 
 
 def fresh_process(*arguments):
-    return subprocess.run([sys.executable, __file__, *arguments], capture_output=True, text=True, check=True).stdout
+    with tempfile.TemporaryDirectory() as empty:
+        command, variables = [sys.executable, __file__, *arguments], {**os.environ, "HOTLOOP_CACHE_DIR": empty}
+        return subprocess.run(command, env=variables, capture_output=True, text=True, check=True).stdout
 
 
 if __name__ == "__main__":

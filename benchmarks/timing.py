@@ -1,7 +1,13 @@
 """Timing on a noisy machine: contestants take turns, so that a slow spell hits them all."""
 
+import os
 import statistics
+import tempfile
 import time
+
+# Every run starts on an empty cache, so that none is served by what an earlier one compiled or specialized.
+CACHE = tempfile.TemporaryDirectory()
+os.environ["HOTLOOP_CACHE_DIR"] = CACHE.name
 
 
 def medians(runs, seconds=1.0, rounds=5):
