@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from oracle import agree
 
-from hotloop.frontend.numpy import ufuncs
+from hotloop.frontend.numpy import formulas
 
 DTYPES = [np.dtype(each) for each in ["?", "i1", "u1", "i2", "i4", "u4", "i8", "u8", "f4", "f8", "c8", "c16"]]
-NAMES = sorted(name for name in ufuncs.REAL if hasattr(np, name))
+NAMES = sorted(name for name in formulas.REAL)
 
 
 def edges(dtype):
@@ -31,11 +31,11 @@ def pairs(first, second):
 
 def is_supported(ufunc, *dtypes):
     try:
-        resolved = ufunc.resolve_dtypes((*dtypes, None))
+        resolved = ufunc.resolve_dtypes((*dtypes, *[None] * ufunc.nout))
     except TypeError:
         return True
     if resolved[0].kind == "c":
-        return ufunc.__name__ in ufuncs.COMPLEX and ufunc is not np.power
+        return ufunc.__name__ in formulas.COMPLEX and "power" not in ufunc.__name__
     return np.float16 not in resolved
 
 

@@ -1,10 +1,12 @@
-"""Formulas that Python's and NumPy's numbers share: float division with remainder, powers, complex arithmetic."""
+"""Formulas that Python's and NumPy's numbers share: division with remainder, powers, and the bits of a float."""
 
 import math
 
-from hotloop.frontend.values import Element
+from hotloop.frontend.control import loop
+from hotloop.frontend.values import Scalar, Value, as_scalar
 from hotloop.ir import ops
-from hotloop.ir.expr import Expr, make, maximum, select
+from hotloop.ir.expr import UNBOUNDED, Expr, cast, make, maximum, minimum, select
+from hotloop.ir.types import FLOAT64, INT64, SIGNED, UNSIGNED
 
 LARGEST_FIXED_POWER = 64
 
@@ -54,54 +56,80 @@ def float_power(base: Expr, exponent: Expr) -> Expr:
     return make(ops.POWER, base, exponent)
 
 
-def complex_multiply(a: Element, b: Element) -> Element:
-    return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
+def rarely(condition: Expr, slow: Expr, usual: Expr) -> Expr:
+    return make(ops.RARE, condition, slow, usual)
 
 
-def complex_divide(a: Element, b: Element) -> Element:
-    """Smith's method, which scales by the divisor's larger part so that nothing overflows early."""
-    flat = abs(b[0]) >= abs(b[1])
-    large, small = select(flat, b[0], b[1]), select(flat, b[1], b[0])
-    ratio = small / large
-    size = large + small * ratio
-    real = select(flat, a[0] + a[1] * ratio, a[0] * ratio + a[1]) / size
-    imaginary = select(flat, a[1] - a[0] * ratio, a[1] * ratio - a[0]) / size
-    by_zero = large.equals(0)
-    return select(by_zero, a[0] / abs(large), real), select(by_zero, a[1] / abs(large), imaginary)
+def _bits_of(x: Expr) -> Expr:
+    return make(ops.BITCAST, x, type=SIGNED[x.type.bits])
 
 
-def complex_absolute(z: Element) -> Expr:
-    return make(ops.HYPOT, *z)
+def sign_is_set(x: Expr) -> Expr:
+    return _bits_of(x) < 0
 
 
-def complex_sqrt(z: Element) -> Element:
-    x, y = z
-    largest = maximum(abs(x), abs(y))
-    huge, tiny = (2.0**1000, 2.0**-1000) if x.type.bits == 64 else (2.0**120, 2.0**-120)
-    scale = select(largest > huge, x.like(0.25), select(largest < tiny, x.like(2.0**32), 1))
-    x, y = x * (scale * scale), y * (scale * scale)
-    root = make(ops.SQRT, (abs(x) + make(ops.HYPOT, x, y)) * 0.5) / scale
-    other = select(root.equals(0), 0, abs(z[1]) / (root * 2))
-    real, imaginary = select(x >= 0, root, other), select(x >= 0, other, root)
-    return select(is_infinite(y), math.inf, real), copysign(select(is_infinite(y), math.inf, imaginary), y)
+def fraction(x: Expr) -> Expr:
+    return copysign(select(is_infinite(x), 0, x - make(ops.TRUNC, x)), x)
 
 
-def complex_exp(z: Element) -> Element:
-    # Half the growth is applied twice, since the whole may overflow where the product does not.
-    limit = 700 if z[0].type.bits == 64 else 80
-    large = z[0] > limit
-    size = make(ops.EXP, select(large, z[0] * 0.5, z[0]))
-    again = select(large, size, 1)
-    real, imaginary = (size * make(op, z[1]) * again for op in (ops.COS, ops.SIN))
-    vanishes = z[0].equals(-math.inf) & ~is_finite(z[1])
-    real = select(vanishes, 0, select(z[0].equals(math.inf) & ~is_finite(z[1]), z[0], real))
-    return real, select(z[1].equals(0), z[1], select(vanishes, copysign(0, z[1]), imaginary))
+def _power_of_two(exponent: Expr) -> Expr:
+    return make(ops.BITCAST, (exponent + 1023) << 52, type=FLOAT64)
 
 
-def complex_whole_power(z: Element, exponent: int) -> Element:
-    if exponent < 0:
-        return complex_divide((z[0].like(1), z[0].like(0)), complex_whole_power(z, -exponent))
-    if exponent <= 1:
-        return z if exponent else (z[0].like(1), z[0].like(0))
-    rest = complex_whole_power(complex_multiply(z, z), exponent // 2)
-    return complex_multiply(z, rest) if exponent % 2 else rest
+def ldexp(x: Expr, exponent: Expr) -> Expr:
+    result, rest = cast(x, FLOAT64), minimum(maximum(cast(exponent, INT64), -2960), 3069)
+    for _ in range(2 * (x.type is FLOAT64)):
+        # A step down stops 53 bits short, so that a result is rounded to a subnormal only once.
+        step = select(rest > 1023, rest.like(1023), select(rest < -1022, rest.like(-969), 0))
+        result, rest = result * _power_of_two(step), rest - step
+    return cast(make(ops.ROUNDED, result * _power_of_two(minimum(maximum(rest, -1022), 1023))), x.type)
+
+
+def frexp(x: Expr) -> tuple[Expr, Expr]:
+    wide = cast(x, FLOAT64)
+    tiny, ordinary = abs(wide) < 2.0**-1022, is_finite(x) & x.differs(0)
+    bits = _bits_of(select(tiny, wide * 2.0**64, wide))
+    mantissa = make(ops.BITCAST, bits & ~(0x7FF << 52) | 1022 << 52, type=FLOAT64)
+    exponent = (bits >> 52 & 0x7FF) - select(tiny, bits.like(1022 + 64), 1022)
+    return select(ordinary, cast(mantissa, x.type), x), select(ordinary, exponent, 0)
+
+
+def _neighbour(x: Expr, outward: Expr) -> Expr:
+    bits = _bits_of(x)
+    return make(ops.BITCAST, select(outward, bits + 1, bits - 1), type=x.type)
+
+
+def next_after(x: Expr, target: Expr) -> Expr:
+    start = select(x.equals(0), copysign(0, target), x)
+    moved = _neighbour(start, (x < target) ^ sign_is_set(start))
+    return select(is_nan(x) | is_nan(target), x + target, select(x.equals(target), target, moved))
+
+
+def spacing(x: Expr) -> Expr:
+    """Return the step to the next float away from zero."""
+    start = select(x.equals(0), 0, x)
+    return select(is_finite(x), _neighbour(start, is_finite(x)) - start, math.nan)
+
+
+def magnitude(x: Expr) -> Expr:
+    """Return the size of an integer, in an unsigned type so that the least one has a size too."""
+    return cast(abs(x) if x.type.kind == "i" else x, UNSIGNED[max(x.type.bits, 8)])
+
+
+def count_bits(x: Expr) -> Expr:
+    """Count the ones of an unsigned integer, by adding neighbouring fields of 1, 2, 4 and more bits."""
+    for width in (1 << k for k in range(x.type.bits.bit_length() - 1)):
+        alternate = x.type.high // ((1 << width) + 1)
+        x = (x & alternate) + (x >> width & alternate)
+    return x
+
+
+def gcd(a: Expr, b: Expr) -> Expr:
+    """Return the greatest common divisor of two unsigned integers."""
+    kind = a.type.dtype.type
+
+    def step(_: Expr, state: Value) -> tuple[Value, Expr]:
+        x, y = (as_scalar(each).expr for each in state)
+        return (Scalar(kind, (select(y.equals(0), x, y),)), Scalar(kind, (x % y,))), (x % y).differs(0)
+
+    return as_scalar(loop(UNBOUNDED, (Scalar(kind, (a,)), Scalar(kind, (b,))), step)[0]).expr

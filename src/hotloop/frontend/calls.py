@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from hotloop.frontend import builtins, iteration, numbers
+from hotloop.frontend import builtins, iteration, mathematics
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import distribute
 from hotloop.frontend.functions import Function, load_function
@@ -40,7 +40,7 @@ from hotloop.frontend.values import (
 
 _DEFINITIONS: dict[Any, Callable[..., Value]] = {
     **table.FUNCTIONS,
-    **numbers.MATH,
+    **mathematics.FUNCTIONS,
     **builtins.FUNCTIONS,
     **{function: functools.partial(operate, function) for function in (*UFUNCS, operator.matmul)},
     functools.partial: lambda function, /, *arguments, **keywords: Bound(function, arguments, keywords),

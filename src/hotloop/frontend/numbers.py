@@ -1,13 +1,12 @@
-"""Python's own numbers: ints that never wrap, floats that raise, and the `math` module."""
+"""Python's own numbers: ints that never wrap, and floats and complex numbers that raise."""
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
-from hotloop.frontend import arithmetic
+from hotloop.frontend import arithmetic, complexes
 from hotloop.frontend.arithmetic import is_finite, is_infinite, is_nan
-from hotloop.frontend.builder import current, refuse
+from hotloop.frontend.builder import current
 from hotloop.frontend.control import branch, loop
 from hotloop.frontend.values import (
     Array,
@@ -39,7 +38,7 @@ _BITWISE = (operator.and_, operator.or_, operator.xor)
 def apply(function: Operator, *operands: Scalar) -> Value:
     """Apply an operator to Python numbers."""
     kinds = {each.kind for each in operands}
-    if function not in (operator.pow, operator.lshift):
+    if function is not operator.pow:
         try:
             function(*(each.kind(1) for each in operands))
         except TypeError as error:
@@ -47,9 +46,7 @@ def apply(function: Operator, *operands: Scalar) -> Value:
     if function in COMPARISONS:
         return number(bool, _compare(function, *operands))
     if complex in kinds:
-        return _complex(function, *map(_as_complex, operands))
-    if float in kinds and function is operator.lshift:
-        current().fail(TypeError("unsupported operand type(s) for <<"))
+        return _complex(function, *map(as_complex, operands))
     if float in kinds or function is operator.truediv:
         return _float(function, *map(as_float, operands))
     if kinds == {bool} and function in _BITWISE:
@@ -68,7 +65,7 @@ def as_float(value: Value) -> Expr:
     return cast(scalar.expr if scalar.wide is None else scalar.wide, FLOAT64)
 
 
-def _as_complex(scalar: Scalar) -> Element:
+def as_complex(scalar: Scalar) -> Element:
     return scalar.parts if scalar.kind is complex else (as_float(scalar), constant(0, FLOAT64))
 
 
@@ -80,7 +77,7 @@ def exact(scalar: Scalar) -> Expr:
 def _compare(function: Operator, a: Scalar, b: Scalar) -> Expr:
     compare = COMPARISONS[function]
     if complex in (a.kind, b.kind):
-        equal = all_of(x.equals(y) for x, y in zip(_as_complex(a), _as_complex(b), strict=True))
+        equal = all_of(x.equals(y) for x, y in zip(as_complex(a), as_complex(b), strict=True))
         return equal if function is operator.eq else ~equal
     if float not in (a.kind, b.kind):
         if a.wide is None and b.wide is None:
@@ -98,7 +95,7 @@ def _compare(function: Operator, a: Scalar, b: Scalar) -> Expr:
     return select(x.equals(y) & (abs(x) <= 2.0**63), select(x < 2.0**63, compare(*exactly), beyond), compare(x, y))
 
 
-def _whole(truncated: Expr, wide: Expr) -> Value:
+def whole_number(truncated: Expr, wide: Expr) -> Value:
     if wide.is_constant:
         return wide.value
     return number(int, truncated) if current().fits(wide) is TRUE else Scalar(int, (truncated,), wide)
@@ -108,29 +105,31 @@ def _integer(function: Operator, a: Scalar, b: Scalar | None = None) -> Value:
     builder = current()
     if b is None:
         if function is operator.abs:
-            return _whole(abs(a.expr), abs(exact(a)))
+            return whole_number(abs(a.expr), abs(exact(a)))
         return a if function is operator.pos else _integer(operator.sub, as_scalar(function(0)), a)
     if function is operator.pow:
         return _integer_power(a, as_index(b))
     if function in _RING:
         wide = function(cast(exact(a), INT256), cast(exact(b), INT256))
         builder.check(builder.fits(wide), OverflowError, "a step in this expression needs more than 128 bits")
-        return _whole(function(a.expr, b.expr), function(exact(a), exact(b)))
+        return whole_number(function(a.expr, b.expr), function(exact(a), exact(b)))
     if function in (operator.lshift, operator.rshift):
         builder.check(as_index(b) >= 0, ValueError, "negative shift count")
         if function is operator.lshift:
             builder.check((b.expr < 127) | exact(a).equals(0), OverflowError, "this shift needs more than 128 bits")
-            return _integer(operator.mul, a, as_scalar(_whole(constant(1) << b.expr, constant(1, INT128) << exact(b))))
+            return _integer(
+                operator.mul, a, as_scalar(whole_number(constant(1) << b.expr, constant(1, INT128) << exact(b)))
+            )
     if function in (operator.floordiv, operator.mod):
         divisor = b.expr if b.wide is None else b.wide
         builder.check(divisor.differs(0), ZeroDivisionError, "integer division or modulo by zero")
     if a.wide is None and b.wide is None:
         result = function(a.expr, b.expr)
         if function is operator.floordiv and interval(a.expr)[0] == INDEX.low and not builder.proves(b.expr >= 0):
-            return _whole(result, select(b.expr.equals(-1), -exact(a), cast(result, INT128)))
+            return whole_number(result, select(b.expr.equals(-1), -exact(a), cast(result, INT128)))
         return number(int, result)
     wide = function(exact(a), exact(b))
-    return _whole(function(a.expr, b.expr) if function in _BITWISE else cast(wide, INDEX), wide)
+    return whole_number(function(a.expr, b.expr) if function in _BITWISE else cast(wide, INDEX), wide)
 
 
 def _integer_power(base: Scalar, exponent: Expr) -> Value:
@@ -161,48 +160,68 @@ def _float(function: Operator, a: Expr, b: Expr | None = None) -> Value:
         return number(float, a if function is operator.pos else function(a))
     builder = current()
     if function is operator.pow:
-        builder.check(a.differs(0) | ~_negative(b), ZeroDivisionError, "0.0 cannot be raised to a negative power")
+        builder.check(a.differs(0) | ~is_negative(b), ZeroDivisionError, "0.0 cannot be raised to a negative power")
         builder.refuse_unless(
-            ~(_negative(a) & _fractional(b)),
+            ~(is_negative(a) & is_fractional(b)),
             "a negative Python float to a fractional power is a complex number",
             "use `math.pow` to raise an error here, or `np.power` to get NaN",
         )
-        return number(float, _without_overflow(arithmetic.float_power(a, b), a, b))
+        return number(float, without_overflow(arithmetic.float_power(a, b), a, b))
     if function not in _RING:
         builder.check(b.differs(0), ZeroDivisionError, "float division by zero")
     formula = {operator.floordiv: arithmetic.floor_divide, operator.mod: arithmetic.remainder}.get(function, function)
     return number(float, formula(a, b))
 
 
-def _negative(x: Expr) -> Expr:
+def is_negative(x: Expr) -> Expr:
     return (x < 0) & is_finite(x)
 
 
-def _fractional(x: Expr) -> Expr:
+def is_fractional(x: Expr) -> Expr:
     return make(ops.FLOOR, x) < x
 
 
-def _without_overflow(result: Expr, *operands: Expr) -> Expr:
+def without_overflow(result: Expr, *operands: Expr) -> Expr:
     current().check(~(is_infinite(result) & all_of(map(is_finite, operands))), OverflowError, "math range error")
     return result
 
 
 def _complex(function: Operator, a: Element, b: Element = ()) -> Value:
     if function is operator.abs:
-        return number(float, _without_overflow(arithmetic.complex_absolute(a), *a))
+        return number(float, without_overflow(complexes.absolute(a), *a))
     if function is operator.pow:
-        if not all(part.is_constant for part in b) or b[1].value or b[0].value % 1 or abs(b[0].value) > 100:
-            refuse("a complex number can only be raised to a constant whole power", "use `np.exp` and `np.log`")
-        current().check(any_of(x.differs(0) for x in a) | (b[0] >= 0), ZeroDivisionError, "zero to a negative power")
-        result = arithmetic.complex_whole_power(a, int(b[0].value))
-        current().check(~any_of(map(is_infinite, result)), OverflowError, "complex exponentiation")
-        return number(complex, *result)
+        whole = complexes.is_whole(b, complexes.LARGEST_WHOLE_POWER)
+        result = branch(whole, lambda: _whole_power(a, b[0]), lambda: _complex_power(a, b))
+        current().check(~any_of(map(is_infinite, as_scalar(result).parts)), OverflowError, "complex exponentiation")
+        return result
     if function is operator.truediv:
-        current().check(any_of(part.differs(0) for part in b), ZeroDivisionError, "complex division by zero")
-        return number(complex, *arithmetic.complex_divide(a, b))
+        current().check(~complexes.is_zero(b), ZeroDivisionError, "complex division by zero")
+        parts, divisor = complexes.quotient_parts(a, b)
+        return number(complex, *(part / divisor for part in parts))
     if function is operator.mul:
-        return number(complex, *arithmetic.complex_multiply(a, b))
+        return number(complex, *complexes.multiply(a, b))
     return number(complex, *(a if function is operator.pos else map(function, *filter(None, (a, b)))))
+
+
+def _whole_power(z: Element, exponent: Expr) -> Value:
+    power = complexes.whole_power(z, exponent)
+    return branch(
+        exponent >= 0,
+        lambda: number(complex, *power),
+        lambda: _complex(operator.truediv, complexes.like(z, 1), power),
+    )
+
+
+def _complex_power(z: Element, exponent: Element) -> Value:
+    (real, imaginary), size, angle = exponent, complexes.absolute(z), complexes.phase(z)
+    undefined = complexes.is_zero(z) & (imaginary.differs(0) | (real < 0))
+    turn = angle * real + select(imaginary.equals(0), -0.0, imaginary * make(ops.LOG, size))
+    # CPython takes the domain error of a sine of infinity for this one too.
+    undefined |= is_infinite(turn) & ~complexes.is_zero(z)
+    current().check(~undefined, ZeroDivisionError, "0.0 to a negative or complex power")
+    length = make(ops.POWER, size, real) / select(imaginary.equals(0), 1, make(ops.EXP, angle * imaginary))
+    result = complexes.from_polar(length, turn)
+    return number(complex, *complexes.pick(complexes.is_zero(z), complexes.like(z, 0), result))
 
 
 def float_to_int(x: Expr) -> Expr:
@@ -213,21 +232,6 @@ def float_to_int(x: Expr) -> Expr:
     return cast(x, INDEX)
 
 
-def _math(op: ops.Op, undefined: Callable[..., Expr] | None = None, *, overflows: bool = False) -> Operator:
-    def function(*arguments: Value) -> Value:
-        operands = [as_float(each) for each in arguments]
-        if undefined:
-            current().check(~undefined(*operands), ValueError, "math domain error")
-        result = arithmetic.float_power(*operands) if op is ops.POWER else make(op, *operands)
-        return number(float, _without_overflow(result, *operands) if overflows else result)
-
-    return function
-
-
-def _plain(kind: type, formula: Callable[[Expr], Expr]) -> Operator:
-    return lambda x: number(kind, formula(as_float(x)))
-
-
 def rounding(op: ops.Op) -> Operator:
     def function(x: Value) -> Value:
         whole = is_number(x) and not as_scalar(x).expr.type.is_float
@@ -236,53 +240,3 @@ def rounding(op: ops.Op) -> Operator:
         return number(int, cast(as_scalar(x).expr, INDEX) if whole else float_to_int(make(op, as_float(x))))
 
     return function
-
-
-def _log(x: Value, base: Value = None) -> Value:
-    log = _math(ops.LOG, lambda x: x <= 0)
-    return log(x) if base is None else apply(operator.truediv, as_scalar(log(x)), as_scalar(log(base)))
-
-
-def _hypot(*coordinates: Value) -> Value:
-    result = abs(as_float(coordinates[0]))
-    for coordinate in coordinates[1:]:
-        result = make(ops.HYPOT, result, as_float(coordinate))
-    return number(float, result)
-
-
-def _gcd(a: Value, b: Value) -> Value:
-    def step(_: Expr, state: Value) -> tuple[Value, Expr]:
-        x, y = map(as_index, state)
-        return (number(int, select(y.equals(0), x, y)), number(int, x % y)), (x % y).differs(0)
-
-    return abs(as_scalar(loop(UNBOUNDED, (number(int, as_index(a)), number(int, as_index(b))), step)[0]))
-
-
-MATH: dict[Any, Operator] = {
-    math.sqrt: _math(ops.SQRT, lambda x: x < 0),
-    math.log: _log,
-    math.log2: _math(ops.LOG2, lambda x: x <= 0),
-    math.log10: _math(ops.LOG10, lambda x: x <= 0),
-    math.log1p: _math(ops.LOG1P, lambda x: x <= -1),
-    math.asin: _math(ops.ARCSIN, lambda x: abs(x) > 1),
-    math.acos: _math(ops.ARCCOS, lambda x: abs(x) > 1),
-    math.acosh: _math(ops.ARCCOSH, lambda x: x < 1),
-    math.atanh: _math(ops.ARCTANH, lambda x: abs(x) >= 1),
-    math.fmod: _math(ops.FMOD, lambda x, y: (is_infinite(x) | y.equals(0)) & ~is_nan(x) & ~is_nan(y)),
-    math.pow: _math(ops.POWER, lambda x, y: _negative(x) & _fractional(y) | x.equals(0) & _negative(y), overflows=True),
-    **{getattr(math, op.name): _math(op, is_infinite) for op in (ops.SIN, ops.COS, ops.TAN)},
-    **{getattr(math, op.name): _math(op, overflows=True) for op in (ops.EXP, ops.EXP2, ops.EXPM1, ops.SINH, ops.COSH)},
-    **{getattr(math, op.name): _math(op) for op in (ops.TANH, ops.CBRT, ops.ERF, ops.ERFC, ops.COPYSIGN)},
-    **{getattr(math, op.name): rounding(op) for op in (ops.FLOOR, ops.CEIL, ops.TRUNC)},
-    math.atan: _math(ops.ARCTAN),
-    math.atan2: _math(ops.ARCTAN2),
-    math.asinh: _math(ops.ARCSINH),
-    math.fabs: _math(ops.ABSOLUTE),
-    math.hypot: _hypot,
-    math.gcd: _gcd,
-    math.degrees: _plain(float, lambda x: x * (180 / math.pi)),
-    math.radians: _plain(float, lambda x: x * (math.pi / 180)),
-    math.isnan: _plain(bool, is_nan),
-    math.isinf: _plain(bool, is_infinite),
-    math.isfinite: _plain(bool, is_finite),
-}

@@ -9,7 +9,7 @@ import numpy as np
 from hotloop.frontend import numbers
 from hotloop.frontend.builder import NeedsUnrolling, current, refuse
 from hotloop.frontend.control import branch, choose, distribute
-from hotloop.frontend.numpy import contractions, indexing, reductions, shapes, stages, ufuncs
+from hotloop.frontend.numpy import contractions, formulas, indexing, reductions, shapes, stages, ufuncs
 from hotloop.frontend.values import (
     WRAP_IN_PYTHON,
     Array,
@@ -41,7 +41,7 @@ UFUNCS: dict[Operator, np.ufunc] = {
     operator.and_: np.bitwise_and, operator.or_: np.bitwise_or, operator.xor: np.bitwise_xor,
     operator.lshift: np.left_shift, operator.rshift: np.right_shift, operator.invert: np.invert,
     operator.neg: np.negative, operator.pos: np.positive, operator.abs: np.absolute,
-    **{function: getattr(np, name) for name, function in ufuncs.COMPARISONS.items()},
+    **{function: getattr(np, name) for name, function in formulas.COMPARISONS.items()},
 }  # fmt: skip
 
 
@@ -66,8 +66,8 @@ def operate(function: Operator, *operands: Value) -> Value:
     if function is operator.matmul:
         return contractions.matmul(*operands)
     if any(isinstance(each, Array) for each in staged) and not any(each is None for each in operands):
-        if function is operator.pow and type(operands[1]) is int and operands[1] == 2:
-            return ufuncs.apply(np.square, operands[0])
+        if function is operator.pow:
+            return ufuncs.raise_array(*operands)
         return ufuncs.apply(UFUNCS[function], *operands)
     if not all(map(is_number, operands)):
         return _on_objects(function, *operands)

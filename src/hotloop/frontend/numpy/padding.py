@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from hotloop.frontend.builder import current, refuse
+from hotloop.frontend.complexes import pick
 from hotloop.frontend.control import branch
 from hotloop.frontend.numpy import shapes, stages
 from hotloop.frontend.numpy.stages import Index, as_array
@@ -88,7 +89,7 @@ def _with_constants(source: Array, widths: list[tuple[Expr, Expr]], values: Valu
         positions = [i - before for i, (before, _) in zip(index, widths, strict=True)]
         fill, inside = fills[0][0], []
         for i, extent, (before, after) in zip(positions, source.shape, fills, strict=True):
-            fill = stages.pick(i < 0, before, stages.pick(i < extent, fill, after))
+            fill = pick(i < 0, before, pick(i < extent, fill, after))
             inside += [test for test in (i >= 0, i < extent) if not current().proves(test)]
         kind = source.dtype.type
         value = branch(all_of(inside), lambda: Scalar(kind, source.read(positions)), lambda: Scalar(kind, fill))

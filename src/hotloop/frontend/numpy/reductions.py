@@ -7,6 +7,7 @@ import numpy as np
 
 from hotloop.frontend.arithmetic import is_nan
 from hotloop.frontend.builder import current, refuse
+from hotloop.frontend.complexes import pick
 from hotloop.frontend.control import loop
 from hotloop.frontend.numpy import shapes, ufuncs
 from hotloop.frontend.numpy.stages import (
@@ -23,7 +24,6 @@ from hotloop.frontend.numpy.stages import (
     convert,
     copy,
     native,
-    pick,
     reader,
     rehearse,
     require_same_shape,

@@ -166,10 +166,6 @@ def call_with(definition: Callable[..., Value], /, *arguments: Value, **keywords
     return definition(*arguments, **keywords)
 
 
-def pick(condition: Expr, a: Element, b: Element) -> Element:
-    return tuple(select(condition, x, y) for x, y in zip(a, b, strict=True))
-
-
 def require_same_shape(
     a: Sequence[Expr], b: Sequence[Expr], message: str, failure: type[Exception] = ValueError
 ) -> None:

@@ -1,244 +1,145 @@
-"""Universal functions. NumPy itself chooses the dtypes; the tables give each one's formula."""
+"""Calls of universal functions. NumPy itself chooses the dtypes."""
 
-import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from hotloop.frontend import arithmetic, numbers
-from hotloop.frontend.arithmetic import is_finite, is_infinite, is_nan
+from hotloop.frontend import numbers
+from hotloop.frontend.arithmetic import rarely
 from hotloop.frontend.builder import current, refuse
-from hotloop.frontend.control import loop
+from hotloop.frontend.complexes import pick
+from hotloop.frontend.numpy.formulas import COMPARISONS, COMPLEX, REAL, SPECIAL, Formula
 from hotloop.frontend.numpy.stages import (
     Operand,
     as_dtype,
+    as_mask,
     as_operand,
     assign,
     broadcast_shapes,
     convert,
     elementwise,
+    fail_as_numpy,
     native,
-    pick,
     require_same_shape,
     require_writeable,
     shape_of,
 )
-from hotloop.frontend.values import WRAP_IN_PYTHON, Array, DType, Element, Scalar, Value, as_scalar, number
+from hotloop.frontend.values import WRAP_IN_PYTHON, Array, DType, Element, Scalar, Value, static
 from hotloop.ir import ops
-from hotloop.ir.expr import FALSE, TRUE, UNBOUNDED, Expr, all_of, any_of, cast, make, maximum, minimum, select
-from hotloop.ir.types import BOOL, INT128, SIGNED
-
-Formula = Callable[..., Any]
+from hotloop.ir.expr import TRUE, cast, make, select
+from hotloop.ir.types import INT128
 
 
-def _op(op: ops.Op, for_booleans: ops.Op | None = None) -> Formula:
-    return lambda *xs: make(for_booleans if for_booleans and xs[0].type is BOOL else op, *xs)
-
-
-def _for_floats(formula: Formula, otherwise: Formula = lambda x: x) -> Formula:
-    return lambda *xs: (formula if xs[0].type.is_float else otherwise)(*xs)
-
-
-def _integer_power(base: Expr, exponent: Expr) -> Expr:
-    current().check(exponent >= 0, ValueError, "Integers to negative integer powers are not allowed.")
-    kind = base.type.dtype.type
-
-    def step(_: Expr, state: Value) -> tuple[Value, Expr]:
-        result, square, rest = (as_scalar(each).expr for each in state)
-        following = select((rest & 1).equals(1), result * square, result), square * square, rest >> 1
-        return tuple(number(kind, each) for each in following), rest > 1
-
-    state, more = tuple(number(kind, each) for each in (base.like(1), base, exponent)), TRUE
-    while exponent.is_constant and more is TRUE:
-        state, more = step(exponent, state)
-    return as_scalar((state if exponent.is_constant else loop(UNBOUNDED, state, step))[0]).expr
-
-
-def _truncated_remainder(a: Expr, b: Expr) -> Expr:
-    rest = a % b
-    return select(rest.differs(0) & ((a < 0) ^ (b < 0)), rest - b, rest)
-
-
-def _log_of_sum(exp: ops.Op, scale: float, doubling: float) -> Formula:
-    def formula(a: Expr, b: Expr) -> Expr:
-        gain = make(ops.LOG1P, make(exp, -abs(a - b))) * scale
-        return select(a.equals(b), a + doubling, maximum(a, b) + gain)
-
-    return formula
-
-
-def _truth(x: Expr) -> Expr:
-    return convert((x,), np.dtype(bool))[0]
-
-
-def _degrees(x: Expr) -> Expr:
-    return x * (x.like(180) / math.pi)
-
-
-def _radians(x: Expr) -> Expr:
-    return x * (x.like(math.pi) / 180)
-
-
-_ELEMENTARY = (
-    ops.EXP, ops.EXP2, ops.EXPM1, ops.LOG, ops.LOG2, ops.LOG10, ops.LOG1P, ops.SIN, ops.COS, ops.TAN, ops.ARCSIN,
-    ops.ARCCOS, ops.ARCTAN, ops.ARCTAN2, ops.SINH, ops.COSH, ops.TANH, ops.ARCSINH, ops.ARCCOSH, ops.ARCTANH,
-    ops.HYPOT, ops.CBRT, ops.SQRT, ops.COPYSIGN, ops.ERF, ops.ERFC, ops.SUBTRACT, ops.DIVIDE,
-)  # fmt: skip
-COMPARISONS = {
-    "less": operator.lt, "less_equal": operator.le, "greater": operator.gt, "greater_equal": operator.ge,
-    "equal": operator.eq, "not_equal": operator.ne,
-}  # fmt: skip
-# By the ufunc's name, so that SciPy's can be listed without importing it.
-REAL: dict[str, Formula] = {
-    **{op.name: _op(op) for op in _ELEMENTARY},
-    **{op.name: _for_floats(_op(op)) for op in (ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT)},
-    **{name: numbers.COMPARISONS[function] for name, function in COMPARISONS.items()},
-    "add": _op(ops.ADD, ops.OR),
-    "multiply": _op(ops.MULTIPLY, ops.AND),
-    "minimum": _op(ops.MINIMUM, ops.AND),
-    "maximum": _op(ops.MAXIMUM, ops.OR),
-    "fmin": lambda a, b: select((a <= b) | is_nan(b), a, b),
-    "fmax": lambda a, b: select((a >= b) | is_nan(b), a, b),
-    "floor_divide": arithmetic.floor_divide,
-    "remainder": arithmetic.remainder,
-    "fmod": _for_floats(_op(ops.FMOD), _truncated_remainder),
-    "power": _for_floats(arithmetic.float_power, _integer_power),
-    "float_power": arithmetic.float_power,
-    "negative": operator.neg,
-    "positive": lambda x: x,
-    "conjugate": lambda x: x,
-    "absolute": lambda x: abs(x) if x.type.kind in "if" else x,
-    "fabs": abs,
-    "square": lambda x: x * x,
-    "reciprocal": _for_floats(lambda x: 1 / x, lambda x: select(x.equals(1) | (x.equals(-1) & (x < 0)), x, 0)),
-    "sign": lambda x: select(x > 0, x.like(1), select(x < 0, x.like(-1), select(x.equals(0), x.like(0), x))),
-    "signbit": lambda x: make(ops.BITCAST, x, type=SIGNED[x.type.bits]) < 0,
-    "heaviside": lambda x, middle: select(x.equals(0), middle, select(x < 0, x.like(0), select(x > 0, x.like(1), x))),
-    "isnan": is_nan,
-    "isinf": _for_floats(is_infinite, lambda _: FALSE),
-    "isfinite": _for_floats(is_finite, lambda _: TRUE),
-    "bitwise_and": operator.and_,
-    "bitwise_or": operator.or_,
-    "bitwise_xor": operator.xor,
-    "invert": operator.invert,
-    "left_shift": operator.lshift,
-    "right_shift": operator.rshift,
-    "logical_and": lambda a, b: _truth(a) & _truth(b),
-    "logical_or": lambda a, b: _truth(a) | _truth(b),
-    "logical_xor": lambda a, b: _truth(a) ^ _truth(b),
-    "logical_not": lambda x: ~_truth(x),
-    "logaddexp": _log_of_sum(ops.EXP, 1, math.log(2)),
-    "logaddexp2": _log_of_sum(ops.EXP2, 1 / math.log(2), 1),
-    "degrees": _degrees,
-    "rad2deg": _degrees,
-    "radians": _radians,
-    "deg2rad": _radians,
-    "expit": lambda x: 1 / (1 + make(ops.EXP, -x)),
-}
-
-
-def _complex_power(z: Element, exponent: Element) -> Element:
-    real, imaginary = exponent
-    if not (real.is_constant and imaginary.is_constant) or imaginary.value or real.value % 1 or abs(real.value) >= 100:
-        refuse("a complex number can only be raised to a constant whole power", "use `np.exp`, `np.log` or `np.sqrt`")
-    return arithmetic.complex_whole_power(z, int(real.value))
-
-
-def _complex_log(z: Element) -> Element:
-    large, small = maximum(abs(z[0]), abs(z[1])), minimum(abs(z[0]), abs(z[1]))
-    size = arithmetic.complex_absolute(z)
-    # Near the unit circle the logarithm of the rounded size would lose its digits.
-    near = make(ops.LOG1P, (large - 1) * (large + 1) + small * small) * 0.5
-    halved = make(ops.LOG, arithmetic.complex_absolute((z[0] * 0.5, z[1] * 0.5))) + math.log(2)
-    far = select(is_infinite(size), halved, make(ops.LOG, size))
-    return select((size > 0.7) & (size < 1.7), near, far), make(ops.ARCTAN2, z[1], z[0])
-
-
-COMPLEX: dict[str, Formula] = {
-    "add": lambda a, b: (a[0] + b[0], a[1] + b[1]),
-    "subtract": lambda a, b: (a[0] - b[0], a[1] - b[1]),
-    "multiply": arithmetic.complex_multiply,
-    "divide": arithmetic.complex_divide,
-    "power": _complex_power,
-    "square": lambda z: arithmetic.complex_multiply(z, z),
-    "reciprocal": lambda z: arithmetic.complex_whole_power(z, -1),
-    "negative": lambda z: (-z[0], -z[1]),
-    "positive": lambda z: z,
-    "conjugate": lambda z: (z[0], -z[1]),
-    "absolute": lambda z: (arithmetic.complex_absolute(z),),
-    "sqrt": arithmetic.complex_sqrt,
-    "exp": arithmetic.complex_exp,
-    "log": _complex_log,
-    "equal": lambda a, b: (all_of(map(Expr.equals, a, b)),),
-    "not_equal": lambda a, b: (any_of(map(Expr.differs, a, b)),),
-    "isnan": lambda z: (any_of(map(is_nan, z)),),
-    "isinf": lambda z: (any_of(map(is_infinite, z)),),
-    "isfinite": lambda z: (all_of(map(is_finite, z)),),
-}
-
-
-def formula_of(ufunc: np.ufunc, dtype: DType) -> Callable[..., Element]:
-    """Return the function that computes one element of `ufunc` from elements of `dtype`."""
-    formula = (COMPLEX if dtype.kind == "c" else REAL).get(ufunc.__name__)
+def formula_of(ufunc: np.ufunc, dtype: DType, output: int = 0) -> Callable[..., Element]:
+    """Return the function that computes one element of an output of `ufunc` from elements of `dtype`."""
+    tables = (REAL, COMPLEX) if getattr(np, ufunc.__name__, None) is ufunc else (SPECIAL, {})
+    formula = tables[dtype.kind == "c"].get(ufunc.__name__)
     if formula is None:
         refuse(f"`{ufunc.__name__}` is not supported for {dtype}", WRAP_IN_PYTHON)
-    return formula if dtype.kind == "c" else lambda *elements: (formula(*(each[0] for each in elements)),)
+
+    def of_reals(*elements: Element) -> Element:
+        result = formula(*(each[0] for each in elements))
+        return (result if ufunc.nout == 1 else result[output],)
+
+    return formula if dtype.kind == "c" else of_reals
 
 
 def resolve(
-    ufunc: np.ufunc, operands: list[Operand], out: DType | None = None, dtype: DType | None = None
+    ufunc: np.ufunc,
+    operands: list[Operand],
+    outputs: tuple[Value, ...] = (None,),
+    dtype: DType | None = None,
+    casting: Any = "same_kind",
 ) -> list[DType]:
-    """Return the dtypes of the inner loop that NumPy picks: one for each operand, then the result's."""
+    """Return the dtypes of the inner loop that NumPy picks: one for each operand, then one for each result."""
     kinds: list[Any] = [
         x.kind if isinstance(x, Scalar) and x.kind in (int, float, complex) else native(x.dtype) for x in operands
     ]
-    if all(isinstance(kind, type) for kind in kinds):
+    if dtype is None and all(isinstance(kind, type) for kind in kinds):
         kinds = [np.dtype(kind) for kind in kinds]
+    signature = (*[None] * ufunc.nin, *[dtype and native(dtype)] * ufunc.nout)
+    kinds += [None if each is None else each.dtype for each in outputs]
     try:
-        return list(ufunc.resolve_dtypes((*kinds, out), signature=(*[None] * len(kinds), dtype)))
-    except TypeError as error:
-        current().fail(TypeError(str(error)))
+        return list(ufunc.resolve_dtypes(tuple(kinds), signature=signature, casting=casting))
+    except (TypeError, ValueError) as error:
+        fail_as_numpy(error)
 
 
-def apply(ufunc: np.ufunc, *arguments: Value, out: Value = None, dtype: Value = None, where: Value = True) -> Value:
-    if ufunc.nout != 1 or ufunc.signature:
-        refuse(f"`{ufunc.__name__}` is not supported", WRAP_IN_PYTHON)
-    if len(arguments) == ufunc.nin + 1:
-        *arguments, out = arguments  # type: ignore[assignment]
-    if len(arguments) != ufunc.nin:
-        current().fail(TypeError(f"{ufunc.__name__}() takes {ufunc.nin} arguments but {len(arguments)} were given"))
-    out = out[0] if isinstance(out, tuple) else out
-    if out is not None and not isinstance(out, Array):
-        current().fail(TypeError("return arrays must be of ArrayType"))
-    operands = [as_operand(argument) for argument in arguments]
-    *dtypes, result = resolve(
-        ufunc, operands, None if out is None else out.dtype, None if dtype is None else as_dtype(dtype)
-    )
-    if out is not None:
-        require_writeable(out)
-        shape = broadcast_shapes(out.shape, *map(shape_of, operands))
-        require_same_shape(shape, out.shape, "non-broadcastable output operand")
-    value = _compute(ufunc, operands, dtypes, result)
+def _outputs(ufunc: np.ufunc, positional: tuple[Value, ...], out: Value) -> tuple[Value, ...]:
+    if out is Ellipsis:
+        refuse("`out=...` is not supported", "wrap the result in `np.asarray`")
     if out is None:
-        return value
-    if not isinstance(value, Array):
-        value = Scalar(out.dtype.type, convert(as_scalar(value).parts, out.dtype))
-    assign(out, value if where is True else choose(where, value, out, out.dtype))
-    return out
+        out = (*positional, *[None] * (ufunc.nout - len(positional)))
+    elif positional or (ufunc.nout > 1 and not isinstance(out, tuple)):
+        current().fail(TypeError("`out` must be given once, with one entry for each output"))
+    outputs = out if isinstance(out, tuple) else (out,)
+    if len(outputs) != ufunc.nout:
+        current().fail(ValueError("The 'out' tuple must have exactly one entry per ufunc output"))
+    if not all(each is None or isinstance(each, Array) for each in outputs):
+        current().fail(TypeError("return arrays must be of ArrayType"))
+    return outputs
 
 
-def _compute(ufunc: np.ufunc, operands: list[Operand], dtypes: list[DType], result: DType) -> Value:
-    formula = formula_of(ufunc, dtypes[0])
+def apply(
+    ufunc: np.ufunc,
+    *arguments: Value,
+    out: Value = None,
+    dtype: Value = None,
+    where: Value = True,
+    casting: Value = "same_kind",
+) -> Value:
+    if ufunc.signature:
+        refuse(f"`{ufunc.__name__}` is not supported", WRAP_IN_PYTHON)
+    if not ufunc.nin <= len(arguments) <= ufunc.nargs:
+        current().fail(TypeError(f"{ufunc.__name__}() takes {ufunc.nin} arguments but {len(arguments)} were given"))
+    outputs, mask = _outputs(ufunc, arguments[ufunc.nin :], out), as_mask(where)
+    operands = [as_operand(argument) for argument in arguments[: ufunc.nin]]
+    dtypes = resolve(ufunc, operands, outputs, None if dtype is None else as_dtype(dtype), static(casting, "`casting`"))
+    given = [each for each in outputs if each is not None]
+    if len(given) < ufunc.nout and (given or where is not True):
+        refuse("with `where` or any `out`, every output must be given", "pass an array for each")
+    if given:
+        shape = broadcast_shapes(*map(shape_of, (*given, *operands, mask)))
+        for each in given:
+            require_writeable(each)
+            require_same_shape(shape, each.shape, "non-broadcastable output operand")
+    if where is not True and ufunc is np.power and dtypes[1].kind == "i":
+        # A negative exponent is no error where it is masked.
+        operands[1] = as_operand(choose(mask, operands[1], False))
+    results = [_compute(ufunc, k, operands, dtypes[: ufunc.nin], kind) for k, kind in enumerate(dtypes[ufunc.nin :])]
+    for target, value in zip(given, results, strict=False):
+        value = converted(value, target.dtype)
+        assign(target, value if where is True else choose(mask, value, target, target.dtype))
+    return (given or results)[0] if ufunc.nout == 1 else tuple(given or results)
+
+
+def _compute(ufunc: np.ufunc, output: int, operands: list[Operand], dtypes: list[DType], result: DType) -> Value:
+    formula = formula_of(ufunc, dtypes[0], output)
     if ufunc.__name__ in COMPARISONS and {dtype.kind for dtype in dtypes} <= set("iu"):
         return _compare_integers(formula, operands, dtypes)
-    if ufunc is np.power and result.kind == "f" and shape_of(operands[0]):
-        # NumPy takes the square root for this exponent, which differs from a power at -0 and -inf.
-        exponent = operands[1]
-        if isinstance(exponent, Scalar) and exponent.expr.is_constant and exponent.expr.value == 0.5:
-            return elementwise(formula_of(np.sqrt, result), operands[:1], [result], result)
+    if ufunc is np.power and result.kind == "f" and shape_of(operands[0]) and not shape_of(operands[1]):
+
+        def power(x: Element, exponent: Element) -> Element:
+            # NumPy takes the square root for this exponent, which differs from a power at -0 and -inf.
+            return (rarely(exponent[0].equals(0.5), make(ops.SQRT, x[0]), formula(x, exponent)[0]),)
+
+        return elementwise(power, operands, dtypes, result)
     return elementwise(formula, operands, dtypes, result)
+
+
+def raise_array(base: Value, exponent: Value, out: Value = None) -> Value:
+    """Do `**` on an array, which has shortcuts for some Python numbers."""
+    inexact = isinstance(base, Array) and base.dtype.kind in "fc"
+    shortcuts = {(int, 2): np.square, **({(int, -1): np.reciprocal, (float, 0.5): np.sqrt} if inexact else {})}
+    if isinstance(base, Array) and base.dtype.kind in "bc" and isinstance(exponent, Scalar):
+        # For these dtypes a shortcut changes the dtype or the special values, so a run-time exponent must take it too.
+        for kind, value in shortcuts:
+            if exponent.kind is kind and current().settle(exponent.expr.equals(value)) is TRUE:
+                return apply(shortcuts[kind, value], base, out=out)
+    if type(exponent) in (int, float) and (type(exponent), exponent) in shortcuts:
+        return apply(shortcuts[type(exponent), exponent], base, out=out)
+    return apply(np.power, base, exponent, out=out)
 
 
 def _compare_integers(formula: Formula, operands: list[Operand], dtypes: list[DType]) -> Value:
