@@ -185,6 +185,11 @@ class Branch(Statement):
         return self.then, self.otherwise
 
 
+def bind(at: Location, variables: Sequence[Var], values: Sequence[Expr]) -> Branch:
+    """Return a statement that only defines `variables`."""
+    return Branch(at, TRUE, Block((), tuple(values)), Block((), tuple(values)), tuple(variables))
+
+
 class HostFunction(NamedTuple):
     """A Python function. `arguments` builds its tuple from a call's arguments; `returns` fills the call's results."""
 

@@ -7,7 +7,7 @@ threads, never on which thread takes which task.
 from collections.abc import Callable
 from dataclasses import replace
 
-from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, Var, cast, constant, make, maximum, minimum, product, select
+from hotloop.ir.expr import ONE, ZERO, Expr, Var, cast, constant, make, maximum, minimum, product, select
 from hotloop.ir.program import (
     Allocate,
     Block,
@@ -17,6 +17,7 @@ from hotloop.ir.program import (
     Loop,
     Statement,
     Store,
+    bind,
     counter,
     dense_strides,
     fresh_buffer,
@@ -69,7 +70,7 @@ def _total(loop: Loop, position: Var, count: Expr, statements: list[Statement], 
         yields.append(make(carry.combine, carries[-1].variable, cast(term, type)))
         results.append(cast(carries[-1].result, term.type))
     total = Loop(loop.at, position, count, Block(tuple(statements), tuple(yields)), tuple(carries))
-    return [total, Branch(loop.at, TRUE, Block((), tuple(results)), Block((), tuple(results)), loop.defines)]
+    return [total, bind(loop.at, loop.defines, results)]
 
 
 def in_blocks(loop: Loop) -> list[Statement]:

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from hotloop.ir import ops
-from hotloop.ir.expr import TRUE, ZERO, Expr, cast, make, substitute
-from hotloop.ir.program import Block, Branch, Check, Loop, Statement, walk
+from hotloop.ir.expr import TRUE, ZERO, Expr, cast, make, postorder, substitute
+from hotloop.ir.program import Block, Branch, Check, Loop, Statement, expressions_in, walk
 from hotloop.ir.rewriter import Rewriter, transform
 from hotloop.ir.summary import summarize
 from hotloop.ir.symbolic import slope
@@ -21,13 +21,19 @@ class _Hopeful(Rewriter):
         super().__init__()
         # An index made of counters and inputs alone still wraps only because guards found that it must.
         self.computed = {variable for statement in walk(block) for variable in statement.defines}
+        # One check may be all that is left of several, on arrays of different lengths.
+        self.wraps: dict[Expr, list[Expr]] = {}
+        for node in postorder(expressions_in(block)):
+            if node.op is ops.WRAP:
+                self.wraps.setdefault(node.operands[0], []).append(node)
 
     def check(self, check: Check) -> None:
         if check.condition.op is ops.WITHIN:
             position, extent = check.condition.operands
             if not self.computed.isdisjoint(position.variables):
-                lifted, wrapped = self.expr(_lifted(position)), make(ops.WRAP, position, extent)
-                self.memo.setdefault(wrapped, lifted)
+                lifted = self.expr(_lifted(position))
+                for wrapped in self.wraps.get(position, ()):
+                    self.memo.setdefault(wrapped, lifted)
                 position, extent = lifted, self.expr(extent)
                 self.output.append(
                     Check(check.at, cast(position, UNSIGNED[64]) < cast(extent, UNSIGNED[64]), check.failure)

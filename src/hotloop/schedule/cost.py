@@ -14,6 +14,7 @@ from hotloop.ir.types import MEMORY
 _USUAL_EXTENT = 256
 # Lanes that have left a loop idle until the last one has.
 _DIVERGENCE = 1.5
+_STAGGERED = 16
 
 
 def usual_count(loop: Loop, outer: set[Var]) -> float:
@@ -132,7 +133,7 @@ class Lanes:
         hottest = max(innermost, key=lambda each: sum(node.op.cost for node in self.nodes[each]))
         nodes = self.nodes[hottest]
         work = sum(node.op.cost for node in nodes)
-        accesses = (each for each in level(hottest.body) if isinstance(each, Load | Store))
+        accesses = [each for each in level(hottest.body) if isinstance(each, Load | Store)]
         if hottest is self.loop and any(
             lane_stride(each, self.loop.counter, self.varying) is None for each in accesses
         ):
@@ -141,7 +142,10 @@ class Lanes:
         if hottest is self.loop:
             return 4 if work <= 12 or (work <= 200 and self.machine.registers > 16) else 2 if work <= 400 else 1
         # A few spills cost less than waiting for results, so the registers are overbooked.
-        room = int(1.25 * self.machine.registers // self._pressure(hottest))
+        room = int(1.5 * self.machine.registers // self._pressure(hottest))
+        if work >= _STAGGERED:
+            # The vectors of a long body run one behind another, and most hold only their state at any time.
+            room = max(room, 2 if accesses else 4)
         # A step takes about four cycles, and a core starts two in each.
         enough = 8 * self._recurrence(hottest) // max(work, 1) + 2
         return max(min(room, enough, 4, 600 // max(work, 1)), 1)
@@ -169,7 +173,8 @@ class Lanes:
             live += self._registers(node) - sum(map(self._registers, dying))
             held.add(node)
             most = max(most, live + 2 * node.op.elementary)
-        return max(most, 1)
+        # Lanes that leave one by one need a mask and their results beside.
+        return max(most, 1) + 2 * (self.varies(loop.proceed) and not self.machine.has_masks)
 
     def _registers(self, value: Expr) -> float:
         if value.type.kind == "b":

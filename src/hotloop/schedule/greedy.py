@@ -11,6 +11,8 @@ from hotloop.schedule.cost import Lanes, lane_obstacle, usual_count
 
 # Setting up the mask of a loop on lanes, and combining its partial results.
 _LANE_SETUP = 24
+# A scalar reduction this short spends most of its time on its loop and on waiting for its last result.
+_MOST_PAIRED = 24
 
 
 def sums_floats(loop: Loop) -> bool:
@@ -61,6 +63,8 @@ def _place_lanes(loop: Loop, machine: Machine, outer: set[Var]) -> tuple[float, 
             return on_lanes, {**dict.fromkeys(plans, inside), loop: LoopPlan(False, lanes.width, vectors, masked)}
         has_lanes = any(plan.lanes > 1 for plan in plans.values())
         remark = "a loop inside it has the lanes" if has_lanes else "its scattered accesses cost more on lanes"
+        if not plans and loop.carries and cost <= _MOST_PAIRED:
+            return cost * count, {loop: LoopPlan(vectors=2, remark=remark)}
     return cost * count, {**plans, loop: LoopPlan(remark=remark)}
 
 

@@ -110,11 +110,13 @@ class Access(Values):
         key = memory, from_terms(terms_of(address)[0], 0), "prefetched"
         if self.lanes.prefetches and role(memory) != "fresh" and not self.find(key):
             self.bind(key, True)
-            for line in range(0, self.width * self.lanes.vectors * abs(stride), 64):
-                self._hint(self.code.at(start, (_PREFETCH_BYTES + line) * (1 if stride > 0 else -1)))
+            self.prefetch_lines(start, self.width * self.lanes.vectors * stride)
 
-    def _hint(self, pointer: str) -> None:
-        self.code.call("void", "llvm.prefetch.p0", f"ptr {pointer}", "i32 0", "i32 3", "i32 1")
+    def prefetch_lines(self, start: str, span: int) -> None:
+        """Fetch `span` bytes from well ahead of `start`, or from behind it if `span` is negative."""
+        for line in range(0, abs(span), 64):
+            pointer = self.code.at(start, (_PREFETCH_BYTES + line) * (1 if span > 0 else -1))
+            self.code.call("void", "llvm.prefetch.p0", f"ptr {pointer}", "i32 0", "i32 3", "i32 1")
 
     def _stream(self, store: Store, address: Expr, type: Type, values: Vectors) -> None:
         """Write past the caches if the array is too large for them, which saves reading it first."""

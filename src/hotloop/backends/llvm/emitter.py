@@ -1,5 +1,6 @@
 """Emitting a lowered program: its statements, the ownership of its memory, its failures and its tasks."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -170,6 +171,9 @@ class _Emitter(Loops):
         groups = group_accesses(block.statements, self.lanes) if self.lanes else {}
         grouped = {member for group in groups.values() for member in group}
         for position, statement in enumerate(block.statements):
+            if self.lanes and isinstance(statement, Store) and not self.find(statement.value):
+                run = itertools.takewhile(lambda each: isinstance(each, Store), block.statements[position:])
+                self.prepare([each.operands[-1] for each in run])
             if statement in groups or statement not in grouped:
                 self.statement(statement, groups.get(statement) or [statement])  # type: ignore[arg-type]
             for memory in dying.get(position, ()):

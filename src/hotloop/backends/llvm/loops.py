@@ -9,11 +9,11 @@ from hotloop.backends.llvm.operations import Speller
 from hotloop.backends.llvm.text import LIKELY, LOOPING, UNLIKELY, Code, type_text, vector_literal
 from hotloop.backends.llvm.values import Lanes, Slot, Vectors
 from hotloop.ir import ops
-from hotloop.ir.expr import FALSE, Expr, Var, all_of, cast, maximum, minimum
-from hotloop.ir.lanes import varying_variables
-from hotloop.ir.program import Block, Call, HostFunction, Load, Loop, Store, identity
+from hotloop.ir.expr import FALSE, ZERO, Expr, Var, all_of, cast, constant, maximum, minimum, substitute
+from hotloop.ir.lanes import lane_stride, split_address, varying_variables
+from hotloop.ir.program import Block, Call, HostFunction, Load, Loop, Store, identity, memory_of
 from hotloop.ir.schedule import Machine
-from hotloop.ir.summary import WORLD, level, summarize
+from hotloop.ir.summary import USUAL_COUNT, WORLD, level, summarize
 from hotloop.ir.symbolic import slope
 from hotloop.ir.types import BOOL, INDEX, INT64, Type
 
@@ -61,7 +61,8 @@ class Loops(Access):
         if len(self.loop_depths) > 1 and not self.varies(loop.count) and _is_brief(loop, size):
             # It is paid for in advance, and the loop around it polls.
             with self.hoisted(self.loop_depths[-1] - 1):
-                cost = self.scalar(maximum(loop.count, 0) * max(size // (loop.lanes * loop.vectors), 1))
+                count = maximum(loop.count, 0) if loop.lanes > 1 else loop.count
+                cost = self.scalar(count * (1 << (size // (loop.lanes * loop.vectors) // 2).bit_length()))
                 code.store("i64", code.value(f"sub i64 {code.load('i64', self.fuel)}, {cost}"), self.fuel)
             return
         self.spend(size)
@@ -93,6 +94,9 @@ class Loops(Access):
         for position, carry in enumerate(loop.carries):
             for slot in filter(None, (carried[position], kept.get(position))):
                 slot.set(carry.initial)
+        from_data = (self.known[each][1].depth for each in loop.count.variables if each.high is None)
+        if not self.lanes and self.loop_depths and max(from_data, default=-1) >= self.loop_depths[-1]:
+            self._prefetch_runs(loop)
         self.hand_over([carry.initial for carry in loop.carries])
         running, counter, top = Slot(self, BOOL, diverges), code.slot("i64"), code.new_label()
         code.store("i64", 0, counter)
@@ -131,6 +135,15 @@ class Loops(Access):
             left = (self.vectors.choose(BOOL, still, "zeroinitializer", entered) for still, entered in pairs)
             self.bind(loop.carries[position].result, tuple(left))
 
+    def _prefetch_runs(self, loop: Loop) -> None:
+        """Short runs of uneven length usually follow each other, but their mispredicted ends stall the hardware."""
+        inner, loads = summarize(loop).inner, (each for each in loop.body.statements if isinstance(each, Load))
+        rows = {(memory_of(each.buffer), split_address(each)[0]): each.buffer.type.size for each in loads}
+        for (memory, address), size in rows.items():
+            if memory not in inner and slope(address, loop.counter, inner) in (constant(size), constant(2 * size)):
+                start = self.pointer(memory, substitute(address, {loop.counter: ZERO}))
+                self.prefetch_lines(start, USUAL_COUNT * size + 64)
+
     @contextmanager
     def mask_set_aside(self, wanted: bool) -> Iterator[None]:
         """There are only seven mask registers, and LLVM may spill an inner loop's to keep an outer one's."""
@@ -152,9 +165,9 @@ class Loops(Access):
         first = Var("first", INDEX, loop.counter.low, loop.counter.high)
         accesses, nested = summarize(loop).accesses, bool(self.loop_depths)
         streams = {m for m in accesses if not nested and all(a.writes and not a.combine for a in accesses[m])}
-        self.lanes = Lanes(
-            width, loop.vectors, loop.counter, first, varying_variables(loop), nested or loop.masked, streams
-        )
+        varying, stores = varying_variables(loop), (each for each in level(loop.body) if isinstance(each, Store))
+        bursts = nested or loop.masked or any(lane_stride(each, loop.counter, varying) is None for each in stores)
+        self.lanes = Lanes(width, loop.vectors, loop.counter, first, varying, bursts, streams)
         self.vectors = Speller(code, self.machine, width)
         totals = [self.slot_for(carry.variable) for carry in loop.carries]
         for carry, total in zip(loop.carries, totals, strict=True):
@@ -188,6 +201,7 @@ class Loops(Access):
         ranges = [list(range(vector * lanes.width, (vector + 1) * lanes.width)) for vector in range(lanes.vectors)]
 
         def add_to_totals() -> None:
+            self.prepare(loop.body.yields)
             # The first totals take this pass's terms and go to the back, so iteration k always meets total k % n.
             for total, following in zip(totals, loop.body.yields, strict=True):
                 old, new = total.get(), self.spread(following)

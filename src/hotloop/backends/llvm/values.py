@@ -9,7 +9,7 @@ from hotloop.backends.llvm.abi import Memory
 from hotloop.backends.llvm.operations import Speller
 from hotloop.backends.llvm.text import UNLIKELY, Code, literal, type_text
 from hotloop.ir import ops
-from hotloop.ir.expr import Expr, Var
+from hotloop.ir.expr import Expr, Var, postorder
 from hotloop.ir.lanes import thrifty_order
 from hotloop.ir.schedule import Machine
 from hotloop.ir.types import BOOL, INT32, MEMORY, SIGNED, Type
@@ -17,6 +17,7 @@ from hotloop.ir.types import BOOL, INT32, MEMORY, SIGNED, Type
 # One name if all lanes agree, and otherwise a name for each vector in flight.
 Value = str | tuple[str, ...]
 Vectors = tuple[str, ...]
+_LONGEST_LAG = 20
 
 
 class Lanes(NamedTuple):
@@ -144,8 +145,43 @@ class Values:
             elif node not in seen and node.operands and not self.find(node):
                 seen.add(node)
                 pending += [(node, True), *((operand, False) for operand in reversed(_needed(node)))]
-        for node in thrifty_order(nodes, roots):
-            self.get(node)
+        # Those that an outer loop can compute, or that all lanes share, are left out of the order.
+        moving: dict[Expr, None] = {}
+        for node in nodes:
+            sources = [operand for operand in _needed(node) if self.varies(operand)]
+            if any(x in moving or self.known[x][1].depth >= self.loop_depths[-1] for x in sources):
+                moving[node] = None
+            else:
+                self.get(node)
+        self._stagger(thrifty_order(list(moving), roots))
+
+    def _stagger(self, nodes: list[Expr]) -> None:
+        """Emit each vector some way behind the one before. Then they want different pipes, and fewer registers."""
+        assert self.lanes
+        lanes, lag = self.lanes, min(len(nodes) / 3, _LONGEST_LAG)
+        if lag < 2 or lanes.vectors == 1:
+            for node in nodes:
+                self.get(node)
+            return
+        given = {x: self.known[x] for x in postorder(nodes) if self.find(x) and isinstance(self.known[x][0], tuple)}
+        pieces, values = list[tuple[float, list[str]]](), list[list[str]]()
+        self.lanes = lanes._replace(vectors=1)
+        for vector in range(lanes.vectors):
+            values.append([])
+            with self.scope():
+                self.mask = self.mask and (self.mask[vector],)
+                for node, (value, _) in given.items():
+                    self.bind(node, (value[vector],))
+                for position, node in enumerate(nodes):
+                    values[-1] += self.spread(node)
+                    pieces.append((position + lag * vector, self.code.lines.copy()))
+                    self.code.lines.clear()
+            self.known.update(given)
+        self.lanes = lanes
+        for _, lines in sorted(pieces, key=lambda piece: piece[0]):
+            self.code.lines += lines
+        for node, *value in zip(nodes, *values, strict=True):
+            self.bind(node, tuple(value))
 
     def scalar(self, expr: Expr) -> str:
         value = self.get(expr)

@@ -3,7 +3,7 @@
 import math
 
 from hotloop.ir import ops
-from hotloop.ir.expr import Expr, cast, make, select
+from hotloop.ir.expr import Expr, cast, make, minimum, select
 from hotloop.ir.schedule import Machine
 from hotloop.ir.symbolic import never_negative
 from hotloop.ir.types import FLOAT64
@@ -12,11 +12,13 @@ from hotloop.lower.math.exponential import clamped, exp, exp_parts
 from hotloop.lower.math.floats import (
     Pair,
     bias,
+    bits_of,
     by_format,
     exact_product,
     flipped,
     fma,
     fraction_bits,
+    from_bits,
     library,
     pair_product,
     polynomial,
@@ -84,7 +86,9 @@ def fixed_power(x: Expr, exponent: float, machine: Machine) -> Expr:
     # In float64 the series' fourth term is folded into its second, which keeps 83% of it.
     series = (1.5, 1.875 + 0.83 * 2.4609375 * 2.0**-26, 2.1875) if x.type is FLOAT64 else (1.5,)
     # The error is NaN or -inf just where the result is zero, infinite or NaN, and then so is the estimate's cube.
-    return select(error > -1, estimate * polynomial(error, (1, *series)), estimate) * square
+    # Read as unsigned integers, those lie above every true error, and that minimum spares the multipliers.
+    error = from_bits(minimum(bits_of(error), bits_of(x.like(-(2.0**-10)))))
+    return estimate * polynomial(error, (1, *series)) * square
 
 
 def cbrt(x: Expr, machine: Machine) -> Expr:
