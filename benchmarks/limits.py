@@ -16,6 +16,7 @@ MACHINE, THREADS = host_machine(), default_count()
 LANES = MACHINE.vector_bytes // 8
 VECTOR = f"<{LANES} x double>"
 CHAINS = 12
+REGISTER = "w" if MACHINE.family == "neon" else "v"
 
 
 def loop(step, chains=CHAINS):
@@ -35,8 +36,10 @@ def loop(step, chains=CHAINS):
     return Library(compile_object("\n".join(lines), MACHINE), ["run"], {})
 
 
-def at(array, k):
-    return f"%{array}{k} = getelementptr {VECTOR}, ptr %{array}, i64 %n{k}\n"
+def at(array, k, mask=-1):
+    """With a `mask`, the loop goes round and round a few vectors, which stay in the first cache."""
+    name = f"%{array}{k}"
+    return f"{name}.n = and i64 %n{k}, {mask}\n{name} = getelementptr {VECTOR}, ptr %{array}, i64 {name}.n\n"
 
 
 def fma(k):
@@ -44,16 +47,12 @@ def fma(k):
     # The empty assembly hides from LLVM that every chain is the same.
     return (
         f"%sum{k} = call {VECTOR} @llvm.fma.v{LANES}f64({operands})\n"
-        f'%new{k} = call {VECTOR} asm sideeffect "", "={register()},0"({VECTOR} %sum{k})'
+        f'%new{k} = call {VECTOR} asm sideeffect "", "={REGISTER},0"({VECTOR} %sum{k})'
     )
 
 
-def register():
-    return "w" if MACHINE.family == "neon" else "v"
-
-
 def divide(k):
-    return at("a", k) + f"%x{k} = load {VECTOR}, ptr %a{k}\n%new{k} = fdiv {VECTOR} %old{k}, %x{k}"
+    return at("a", k, 63) + f"%x{k} = load {VECTOR}, ptr %a{k}\n%new{k} = fdiv {VECTOR} %old{k}, %x{k}"
 
 
 def read(k):
@@ -61,15 +60,17 @@ def read(k):
 
 
 def copy(hint):
-    return lambda k: f"{at('a', k)}{at('b', k)}%new{k} = load {VECTOR}, ptr %a{k}\nstore {VECTOR} %new{k}, ptr %b{k}{hint}"
+    return lambda k: (
+        f"{at('a', k)}{at('b', k)}%new{k} = load {VECTOR}, ptr %a{k}\nstore {VECTOR} %new{k}, ptr %b{k}{hint}"
+    )
 
 
 def gather(k):
-    mask = f"<{LANES} x i1> splat (i1 1)"
+    operands = f"<{LANES} x ptr> %p{k}, <{LANES} x i1> splat (i1 1), {VECTOR} %first"
     return (
-        f"{at('b', k)}%j{k} = load <{LANES} x i64>, ptr %b{k}\n"
+        f"{at('b', k, 63)}%j{k} = load <{LANES} x i64>, ptr %b{k}\n"
         f"%p{k} = getelementptr double, ptr %a, <{LANES} x i64> %j{k}\n"
-        f"%x{k} = call {VECTOR} @llvm.masked.gather.v{LANES}f64.v{LANES}p0(<{LANES} x ptr> %p{k}, {mask}, {VECTOR} %first)\n"
+        f"%x{k} = call {VECTOR} @llvm.masked.gather.v{LANES}f64.v{LANES}p0({operands})\n"
         f"%new{k} = fadd {VECTOR} %old{k}, %x{k}"
     )
 
@@ -100,8 +101,8 @@ def main():
     many = CHAINS * 2**21
     print(f"{MACHINE.cpu}, {MACHINE.family}, {THREADS} threads")
     print(f"float64 FMAs        {rate(fma, 16 * many, stored=LANES) / 1e9:6.1f} G/s (float32: twice that)")
-    print(f"float64 divisions   {rate(divide, many // 8) / 1e9:6.1f} G/s")
-    print(f"gathers from L1     {rate(gather, many // 8, indices=True) / 1e9:6.1f} G/s")
+    print(f"float64 divisions   {rate(divide, many, stored=2048) / 1e9:6.1f} G/s")
+    print(f"gathers from L1     {rate(gather, many, stored=2048, indices=True) / 1e9:6.1f} G/s")
     print(f"reading             {8 * rate(read, many) / 1e9:6.1f} GB/s")
     print(f"copying             {16 * rate(copy(''), many) / 1e9:6.1f} GB/s, read and written together")
     print(f"copying, streamed   {16 * rate(copy(', !nontemporal !{i32 1}'), many) / 1e9:6.1f} GB/s")

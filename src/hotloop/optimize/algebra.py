@@ -21,7 +21,7 @@ class _Algebra(Rewriter):
         super().loop(loop)
         self.loop_start = outer
 
-    def finish(self, node: Expr) -> Expr:  # type: ignore[override]
+    def finish(self, node: Expr) -> Expr:
         match node:
             case Expr(ops.DIVIDE, (a, b)) if not a.is_constant and all(x.serial < self.loop_start for x in b.variables):
                 return a * (1 / b)

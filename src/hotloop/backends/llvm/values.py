@@ -176,7 +176,7 @@ class Values:
                     values[-1] += self.spread(node)
                     pieces.append((position + lag * vector, self.code.lines.copy()))
                     self.code.lines.clear()
-            self.known.update(given)
+            self.known.update(given.items())
         self.lanes = lanes
         for _, lines in sorted(pieces, key=lambda piece: piece[0]):
             self.code.lines += lines
