@@ -11,6 +11,7 @@ from oracle import agree, clone, outcome, random
 
 import hotloop
 
+WRITEABLE = 0x400
 LAYOUTS = {
     "C": lambda make, shape: make(shape),
     "Fortran": lambda make, shape: np.asfortranarray(make(shape)),
@@ -55,7 +56,7 @@ def layout_of(result):
     if not isinstance(result, np.ndarray):
         return None
     steps = [step for step, extent in zip(result.strides, result.shape, strict=True) if extent > 1 and result.size]
-    return steps, result.flags.writeable
+    return steps, bool(result.flags.num & WRITEABLE)
 
 
 def matches(function, arguments, kernel=None, ulps=64):

@@ -47,7 +47,147 @@ REDUCTIONS = [
     lambda t, x: (np.linalg.norm(t, axis=(1, 2)), np.linalg.norm(x, 0), np.linalg.norm(t, keepdims=True)),
     lambda z, s: (z.sum(), np.mean(s), np.max(z), np.cumsum(z), np.std(z), np.argmax(z), np.any(s), np.nanmax(z)),
 ]
+SHAPES = [
+    lambda a, t: (np.fliplr(a), np.flipud(a), np.flip(t, (0, 2)), np.rot90(a), np.rot90(t, 2), np.rot90(t, -1, (2, 0))),
+    lambda t: (t.transpose(1, 0, 2), np.moveaxis(t, (0, 1), (-1, 0)), t.swapaxes(0, 2), t.mT, t[:1].squeeze(0)),
+    lambda a, x, s: (np.atleast_3d(a), np.atleast_3d(x), np.atleast_2d(s), *np.atleast_1d(x, s), np.squeeze(a[:2, :2])),
+    lambda a: (a.ravel("F"), a.ravel("K"), a.T.flatten("A"), a.reshape(-1, len(a), order="F"), np.asfortranarray(a)),
+    lambda t, x: (t[:4].reshape(2, 2, *t.shape[1:]) + 1, *np.broadcast_arrays(t, x), np.broadcast_shapes(t.shape, 1)),
+    lambda t, n: (t.diagonal(), np.diagonal(t, -n, 1, 2), np.trace(t, 1, 2, 0), t[0].trace(), t[0].strides),
+    lambda a, b, x: (np.dstack([a, b]), np.column_stack([x, a.T]), np.append(a, x), np.append(a, b, 1)),
+    lambda a, b, x, s: (np.concatenate([a, b], None), np.stack([a, b], 1), np.hstack([s, x]), np.append(x, [1, s])),
+    lambda a, t, n: (*np.array_split(a, 3), *np.split(a, [n, 3, 99], 1), *np.hsplit(a[:, :2], 2), *np.unstack(t[:2])),
+    lambda a, x, n: (np.tile(x, n), np.tile(a, (n, 3)), np.tile(x, (2, 1, 1)), np.tile(a, 1), np.tile(3, 0)),
+    lambda a, k, n: (a.repeat(n), np.repeat(a, 3, 0), a.repeat(n, -1), k.repeat(abs(k)), a[:, :3].repeat([0, n, 1], 1)),
+    lambda t, n: (np.roll(t, n, 2), np.roll(t, (-1, 50), (0, 2)), np.roll(t, (1, n), 1), np.roll(t, -n)),
+]
+CREATION = [
+    lambda n, s: (np.mgrid[:n, 1:7:2], np.mgrid[0:1:5j, -s:s:0.1], np.mgrid[s:5], np.mgrid[-1 : s : n * 3j]),
+    lambda n, s: (*np.ogrid[:n, -1:s:4j], np.ogrid[1:9], np.indices((n, 3)), *np.indices((n, 3), float, sparse=True)),
+    lambda x, a, n: (np.r_[x, 0, n], np.r_[1:n, 0:1:3j, [4, 5]], np.c_[x, x * 2], np.c_[a, a[:, 0]], np.r_[a, a]),
+    lambda n, s: (np.logspace(0, n, 7), np.logspace(s, 3, 4, False, 2), np.tri(4, 5, -n), np.eye(3, 4, n, bool, "F")),
+    lambda x, y, a: (*np.meshgrid(x, y[:3], indexing="ij"), *np.meshgrid(x, a, sparse=True), np.diag(x, -1)),
+    lambda a, t, n: (np.tril(a), np.triu(t, n), np.triu(a[0], -1), np.diag(a, 1), *np.triu_indices(5, 1)),
+    lambda a, s: (np.zeros_like(a, order="A"), np.full((2, 3), s, a.dtype), np.array(a, ndmin=3), np.copy(a, "F")),
+]
+INDEXING = [
+    lambda t, k: (t[:, :, k], t[..., k[:, None]], t[0, :, k], t[[0, 1], :, [[0], [-1]]], t[:, [0, -1], k[:2]]),
+    lambda t, m: (t[:, m], t[0][m], t[m[0, :1].repeat(5)], t[1, m], t[..., m[0]], t[None, :, m[:, 0], 0]),
+    lambda a, z, n: (a[True], a[:, False], z[z != 0], a[n > 1, 0], a[np.array(n - 2)], z[...], z[()], z[None]),
+    lambda a, m, k: (a[np.ix_(m[:, 0], k)], np.argwhere(a), np.argwhere(m[0]), *m.nonzero(), np.flatnonzero(a)),
+    lambda a, k: (a.take(k), np.take(a, k, 1), a.take(3 * k, 0, mode="wrap"), a.take(k, 0, mode="clip"), a.take(-1)),
+    lambda a, b: (np.take_along_axis(a, b.real.argmax(1)[:, None], 1), np.unravel_index(a.real.argmax(), a.shape)),
+    lambda a, m: (np.compress(m[0], a, 1), a.compress(m[:, 0]), np.extract(m, a), a[np.tril_indices(3, -1)]),
+    lambda a, k, m, n: (a.flat[n], a.flat[1::n], a.flat[k], a.flat[m.ravel()], a.item(-1), a.item(0, 1), sum(a.flat)),
+    lambda a, b, m: (np.select([m, m[0]], [a, 2], b), np.select([m], [1.5]), np.where(m, a, b[0]), np.where(m, 1, 2.0)),
+]
+
+
+def set_through_flat(a, k, x):
+    a.flat[0] = 3
+    a.flat[1::4] = x[:3]
+    a.flat[k] += 1
+    a.put(2, 5)
+    np.put(a, k * 50, x, "wrap")
+
+
+def set_diagonals(a, b, x):
+    np.fill_diagonal(a, 2)
+    np.fill_diagonal(b, x[:2])
+    a[np.diag_indices(2)] += 1
+    np.einsum("ii->i", b[:2, :2])[...] = 7
+
+
+def set_where(a, b, m, x):
+    np.copyto(a, x, where=m)
+    np.copyto(b, 1, where=m[0])
+    np.putmask(b, ~m, 4)
+    a[~m] = b[~m]
+    a[m] = x[:1]
+    a[m.any()] += 1
+
+
+def set_through_arrays(t, a, k, m):
+    t[0, :, k] = a[:, 0]
+    t[:, m] = a[m]
+    t[1:, :, k] *= 2
+    t[m[0, :1].repeat(5), 0] = a[0]
+    np.put_along_axis(a, k[None, :3], t[0, :, :1], 1)
+    np.multiply.at(a, (0, k), 2)
+    np.square.at(a[0], k[:3])
+
+
+def set_overlapping(a, x, k):
+    x[k] = x[0:1]
+    x[::-1] = x
+    a[:, k[:2]] = a[:, :2]
+    np.add(a[:, ::-1], a, out=a)
+    np.cumsum(x[::-1], out=x)
+    np.copyto(x[1:], x[:-1])
+    a[:3, :3] = a[:3, :3].T
+
+
+WRITING = [set_through_flat, set_diagonals, set_where, set_through_arrays, set_overlapping]
+SIGNALS = [
+    lambda a, x, s: (np.diff(a, prepend=0), np.diff(a, 2, 0, append=a[:1]), np.diff(x, 0), np.diff(x, append=s)),
+    lambda a, x, s: (*np.gradient(a), np.gradient(x, s, edge_order=2), *np.gradient(a, s, 2, axis=(1, 0))),
+    lambda a, x, s: (np.trapezoid(x), np.trapezoid(a, x), np.trapezoid(a, dx=s, axis=0), np.trapezoid(a, a)),
+    lambda x, y: (np.convolve(x, y[:4]), np.convolve(x[:4], y, "same"), np.convolve(x, y[:5], mode="valid")),
+    lambda x, y: (np.correlate(x, y), np.correlate(x[:4], y, "same"), np.correlate(x, y[:4], "same")),
+    lambda a, x, s: (np.polyval(x[:4], a), np.polyval([1, 0, s], s), np.polyval(np.tile(x, 3), a / 9)),
+    lambda a, x, s: (np.searchsorted(x.real.cumsum() * 0 + np.arange(len(x)), a * 4), np.searchsorted([0, 1], s)),
+    lambda a, k: (np.searchsorted([-1, 0, 0, 2, np.nan], a, "right"), abs(k).cumsum().searchsorted(k * 3)),
+    lambda a, s: (np.digitize(a, [-1, 0, s]), np.digitize(a, [2, 1, 1, -1], right=True), np.digitize(s, [0, 1])),
+    lambda a, x, s: (np.interp(a, np.linspace(-1, 1, len(x)), x), np.interp(s, [0, 1], [2, 5]), np.interp(a, [0], [s])),
+    lambda a, s: np.interp(a.round(), [-1, 0, 0, 1], [np.inf, 1, 2, 3], left=s, right=-1),
+    lambda a, b: (*np.histogram(a), *np.histogram(a.round(1), 20, (-1, 1), weights=b.real.astype(float))),
+    lambda a, s: (*np.histogram(a, [-1, 0, s, 3], density=True), *np.histogram(a * 0, 3), np.histogram(a, [1])[0]),
+    lambda k, s: (np.bincount(abs(k)), np.bincount(abs(k), k * s, 40), np.bincount(k > 0), np.bincount(k[:0])),
+]
+ELEMENTWISE = [
+    lambda a, b, s: (np.isclose(a, b, 0.5, equal_nan=True), np.isclose(a, s, atol=1), np.allclose(s, 0.75)),
+    lambda a, b, x: (
+        np.array_equal(a, a),
+        np.array_equal(a, a * 1, True),
+        np.array_equal(a, b[1:]),
+        np.array_equal(a, x),
+    ),
+    lambda a, s: (np.nan_to_num(a / 2), np.nan_to_num(a * 1.0, nan=s, posinf=9), np.isposinf(a), np.isneginf(a)),
+    lambda a, s: (np.round(a * 30, 1), np.round(a * 30.0, -1), np.around(s), np.fix(a), np.angle(a, True), np.sinc(s)),
+    lambda a, b, x, n: (np.clip(a, x, n), a.clip(None, b), np.clip(n, 0, x), np.clip(a, 0, 1, out=b)),
+    lambda a, b, m: (np.add(a, 1, out=b, where=m), *np.divmod(a, 3), *np.modf(a), *np.frexp(a), np.ldexp(a, m)),
+    lambda a, b, s: (*np.modf(a * 1, a, b), a**s, a ** (s - 0.25), a**-1.0, np.add(1, 2, dtype=a.dtype), a.imag),
+    lambda n, s, k: (n.bit_length(), (-n).bit_count(), s.is_integer(), np.gcd.reduce(k * 6), np.lcm.outer(k, k)),
+]
 MISTAKES = [
+    lambda a: np.rot90(a[0]),
+    lambda a: a.transpose(0),
+    lambda a: np.moveaxis(a, (0, 1), 0),
+    lambda a: a.ravel("Z"),
+    lambda a: np.split(a, 2),
+    lambda a: np.stack([a, a[1:]]),
+    lambda a: np.concatenate([a, a[0]]),
+    lambda a: np.concatenate([a, a], dtype=int),
+    lambda a, n: np.repeat(a, -n),
+    lambda x, k: np.repeat(x, abs(k)),
+    lambda a: a.take(999),
+    lambda a: a.flat[999],
+    lambda a, m: a[m[1:]],
+    lambda a, k: a[k, k[1:]],
+    lambda a: np.diag(a[None]),
+    lambda a: np.copyto(a, 1j),
+    lambda a: np.copyto(a[0], a),
+    lambda a: np.unravel_index(999, a.shape),
+    lambda a: np.gradient(a[:1]),
+    lambda x: np.convolve(x, x[:0]),
+    lambda x: np.digitize(0, x),
+    lambda x: np.interp(0, x, x[1:]),
+    lambda x: np.histogram(x, 0),
+    lambda x: np.histogram(x, x),
+    lambda x: np.histogram(x * np.inf),
+    lambda k: np.bincount(k),
+    lambda a, k: np.add(k, 0.5, out=k),
+    lambda a: np.modf(a, out=a),
     lambda a: a @ a,
     lambda a: a @ 2,
     lambda a, x: np.dot(x, a),
@@ -70,7 +210,7 @@ MISTAKES = [
     lambda a: np.average(a, weights=a * 0),
     lambda a, x: np.average(a, 0, x),
 ]
-TABLE = [*CONTRACTIONS, *PADDING, *REDUCTIONS]
+TABLE = [*CONTRACTIONS, *PADDING, *REDUCTIONS, *SHAPES, *CREATION, *INDEXING, *WRITING, *SIGNALS, *ELEMENTWISE]
 OTHER_INPUTS = [
     {"layout": "Fortran"},
     {"layout": "strided", "dtype": "f4"},

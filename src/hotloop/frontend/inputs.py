@@ -39,6 +39,7 @@ LARGEST_FIXED_EXTENT = 4
 _C_CONTIGUOUS, _F_CONTIGUOUS, _WRITEABLE = 0x1, 0x2, 0x400
 _BY_IDENTITY = (
     NoneType, EllipsisType, ModuleType, type, BuiltinFunctionType, np.ufunc, type(np.sum), enum.Enum, type(np.s_),
+    type(np.mgrid), type(np.ogrid), type(np.r_), type(np.c_),
 )  # fmt: skip
 # Their numbers, such as pi, are compiled in rather than passed.
 _CONSTANT_MODULES = ("math", "cmath", "numpy")

@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from hotloop.frontend.builder import NeedsUnrolling, current, refuse
 from hotloop.frontend.numpy.indexing import trip_count
+from hotloop.frontend.numpy.selecting import Flat
 from hotloop.frontend.values import (
     Array,
     Mixed,
@@ -51,6 +54,8 @@ def series_of(value: Value) -> Series:
         if not value.ndim:
             current().fail(TypeError("iteration over a 0-d array"))
         return Series(value.shape[0], lambda k: _row(value, k), type(value))
+    if isinstance(value, Flat):
+        return Series(value.array.size, value.item, np.flatiter, region=current().region)
     if isinstance(value, range):
         return make_range(value.start, value.stop, value.step)
     if isinstance(value, Outside) and isinstance(value.example, range):

@@ -9,7 +9,17 @@ import numpy as np
 from hotloop.frontend import numbers
 from hotloop.frontend.builder import NeedsUnrolling, current, refuse
 from hotloop.frontend.control import branch, choose, distribute
-from hotloop.frontend.numpy import contractions, formulas, indexing, reductions, shapes, stages, ufuncs
+from hotloop.frontend.numpy import (
+    contractions,
+    formulas,
+    grids,
+    indexing,
+    reductions,
+    selecting,
+    shapes,
+    stages,
+    ufuncs,
+)
 from hotloop.frontend.values import (
     WRAP_IN_PYTHON,
     Array,
@@ -160,8 +170,11 @@ def _plain_key(key: Value, use: Callable[[Value], Value]) -> Value:
 def _subscript(base: Value, key: Value) -> Value:
     if isinstance(base, Array) or (is_number(base) and not as_scalar(base).is_python):
         return _plain_key(key, lambda each: indexing.get(stages.as_array(base), each))
-    if base is np.s_:
-        return key
+    if isinstance(base, selecting.Flat):
+        return _plain_key(key, base.get)
+    for maker, make_array in grids.SUBSCRIPTS.items():
+        if base is maker:
+            return _plain_key(key, make_array)
     if is_number(base):
         current().fail(TypeError(f"'{type_name(base)}' object is not subscriptable"))
     if isinstance(base, Outside) or (isinstance(base, Staged) and not isinstance(base, Scalar)):
@@ -198,6 +211,8 @@ def store(base: Value, key: Value, value: Value) -> None:
         distribute(lambda target, item: store(target, key, item), base, value)
     elif isinstance(base, Array):
         _plain_key(key, lambda each: indexing.put(base, each, value))
+    elif isinstance(base, selecting.Flat):
+        distribute(base.set, key, value)
     elif isinstance(base, Container):
         base.before_change()
         run_static(operator.setitem, base, static_key(key), narrow(value))

@@ -1,15 +1,20 @@
 """Functions that are written in terms of the primitive ones."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from hotloop.frontend.arithmetic import is_infinite, is_nan
 from hotloop.frontend.builder import current, refuse
-from hotloop.frontend.numpy import creation, indexing, reductions, shapes, stages, ufuncs
-from hotloop.frontend.numpy.stages import as_array, as_axis, as_operand, require_same_shape
+from hotloop.frontend.control import branch
+from hotloop.frontend.numpy import creation, reductions, shapes, stages, ufuncs
+from hotloop.frontend.numpy.stages import as_array, as_axis, as_operand
 from hotloop.frontend.numpy.ufuncs import apply
-from hotloop.frontend.values import Array, Scalar, Value, as_index, as_scalar, is_number, number, static
-from hotloop.ir.expr import ONE, ZERO, maximum
+from hotloop.frontend.values import Array, Scalar, Value, as_index, as_scalar, number, static
+from hotloop.ir import ops
+from hotloop.ir.expr import FALSE, ONE, ZERO, Expr, all_of, make, select
 
 
 def _part(value: Value, which: int) -> Value:
@@ -20,7 +25,7 @@ def _part(value: Value, which: int) -> Value:
         part = operand.parts[which] if which < len(operand.parts) else operand.expr.like(0)
         return number(kind, as_index(number(bool, part)) if operand.kind is bool else part)
     if operand.dtype.kind != "c":
-        return operand if which == 0 else shapes.broadcast_to(creation.zeros_like(operand), shape(operand))
+        return operand if which == 0 else replace(creation.zeros_like(operand, order="A"), writeable=FALSE, whole=FALSE)
     dtype = np.dtype(f"{operand.dtype.byteorder}f{operand.dtype.itemsize // 2}")
     return Array(
         dtype, operand.buffer, (*operand.origin, (ZERO, ONE)[which]), operand.axes, writeable=operand.writeable
@@ -35,114 +40,130 @@ def imag(val: Value) -> Value:
     return _part(val, 1)
 
 
-def angle(z: Value) -> Value:
-    return apply(np.arctan2, imag(z), real(z))
-
-
 def shape(a: Value) -> tuple[Value, ...]:
     return tuple(number(int, extent) for extent in stages.shape_of(as_operand(a)))
 
 
 def size(a: Value, axis: Value = None) -> Value:
-    return number(int, as_array(a).size) if axis is None else shape(a)[as_axis(static(axis, "`axis`"), ndim(a))]
+    return number(int, as_array(a).size) if axis is None else shape(a)[as_axis(axis, ndim(a))]
 
 
 def ndim(a: Value) -> int:
     return len(shape(a))
 
 
-def where(condition: Value, *sides: Value) -> Value:
-    if len(sides) not in (0, 2):
-        current().fail(ValueError("either both or neither of x and y should be given"))
-    return as_array(ufuncs.choose(condition, *sides)) if sides else indexing.nonzero(condition)
-
-
-def select(condlist: Value, choicelist: Value, default: Value = 0) -> Value:
-    conditions, choices = shapes.items_of(condlist), shapes.items_of(choicelist)
-    if len(conditions) != len(choices) or not choices:
-        current().fail(ValueError("list of cases must be same length as list of conditions, and not empty"))
-    result, dtype = default, ufuncs.promoted(*map(as_operand, [*choices, default]))
-    for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
-        result = ufuncs.choose(condition, choice, result, dtype)
-    return as_array(result)
-
-
-def round(a: Value, decimals: Value = 0) -> Value:
-    digits, kind = static(decimals, "`decimals`"), as_operand(a).dtype.kind
-    if kind in "iu" and digits >= 0:
-        return apply(np.positive, a)
-    if kind != "f":
-        refuse("`round` is supported for floats, and for integers with no digits dropped", "convert with `astype`")
-    up, down = (np.multiply, np.divide) if digits >= 0 else (np.divide, np.multiply)
-    return apply(down, apply(np.rint, apply(up, a, 10.0 ** abs(digits))), 10.0 ** abs(digits))
-
-
-def diff(a: Value, n: Value = 1, axis: Value = -1) -> Value:
-    array = as_array(a)
-    before = (slice(None),) * as_axis(static(axis, "`axis`"), array.ndim)
-    for _ in range(static(n, "`n`")):
-        ufunc = np.not_equal if array.dtype.kind == "b" else np.subtract
-        array = apply(ufunc, array[(*before, slice(1, None))], array[(*before, slice(None, -1))])
-    return array
-
-
 def outer_of(ufunc: np.ufunc, a: Value, b: Value) -> Value:
     return apply(ufunc, as_array(a)[(..., *[None] * ndim(b))], as_array(b))
-
-
-def trace(a: Value, offset: Value = 0) -> Value:
-    return reductions.sum(shapes.diagonal(a, offset))
-
-
-def take(a: Value, indices: Value, axis: Value = None) -> Value:
-    array = shapes.ravel(a) if axis is None else as_array(a)
-    before = (slice(None),) * as_axis(0 if axis is None else static(axis, "`axis`"), array.ndim)
-    picked = array[(*before, indices)]
-    return creation.copy(picked, "C") if is_number(indices) and isinstance(picked, Array) else picked
-
-
-def bincount(x: Value, weights: Value = None, minlength: Value = 0) -> Array:
-    labels = as_array(x)
-    if labels.ndim != 1 or labels.dtype.kind not in "iub":
-        current().fail((ValueError if labels.ndim != 1 else TypeError)("bincount needs a 1-D array of integers"))
-    labels = as_array(labels, np.dtype(np.intp))
-    lowest, highest = (as_index(f(labels, initial=start)) for f, start in ((reductions.min, 0), (reductions.max, -1)))
-    current().check(
-        (lowest >= 0) & (as_index(minlength) >= 0), ValueError, "bincount needs values that are not negative"
-    )
-    if weights is not None:
-        require_same_shape(labels.shape, as_array(weights).shape, "The weights and list don't have the same length.")
-    counts = creation.zeros(
-        number(int, maximum(highest + 1, as_index(minlength))), np.intp if weights is None else float
-    )
-    indexing.update_at(np.add, counts, labels, 1 if weights is None else as_array(weights, counts.dtype))
-    return counts
-
-
-def polyval(p: Value, x: Value) -> Value:
-    result = creation.zeros_like(x)
-    for coefficient in shapes.items_of(as_array(p)):
-        result = apply(np.add, apply(np.multiply, result, as_array(x)), coefficient)
-    return result
-
-
-def isclose(a: Value, b: Value, rtol: Value = 1e-5, atol: Value = 1e-8) -> Value:
-    b = apply(np.multiply, b, 1.0)
-    near = apply(np.less_equal, abs(apply(np.subtract, a, b)), atol + rtol * abs(b))
-    return near & apply(np.isfinite, b) | apply(np.equal, a, b)
-
-
-def allclose(a: Value, b: Value, rtol: Value = 1e-5, atol: Value = 1e-8) -> Value:
-    return number(bool, as_scalar(reductions.all(isclose(a, b, rtol, atol))).expr)
-
-
-def sinc(x: Value) -> Value:
-    angle = apply(np.multiply, np.pi, x)
-    angle = ufuncs.choose(angle, angle, 1e-20)
-    return apply(np.divide, apply(np.sin, angle), angle)
 
 
 def result_type(*values: Value) -> Any:
     return np.result_type(
         *(x.dtype if isinstance(x, Array) else x.kind(0) if isinstance(x, Scalar) else x for x in values)
     )
+
+
+def angle(z: Value, deg: Value = False) -> Value:
+    array = as_array(z)
+    radians = apply(np.arctan2, imag(array) if array.dtype.kind == "c" else 0, real(array))
+    return apply(np.multiply, radians, 180 / np.pi) if static(deg, "`deg`") else radians
+
+
+def round(a: Value, decimals: Value = 0) -> Value:
+    operand = as_operand(a)
+    digits, kind = static(number(int, as_index(decimals)), "`decimals`"), operand.dtype
+    if kind.kind in "iu" and digits >= 0:
+        return stages.elementwise(lambda x: x, [operand], [kind], kind)
+    if kind.kind not in "fc" or abs(digits) > 22:
+        refuse("`round` is compiled for floats, and for integers with no digits dropped", "convert with `astype`")
+    factor = 10.0 ** abs(digits)
+
+    def rounded(x: Expr) -> Expr:
+        return make(ops.RINT, x * factor) / factor if digits >= 0 else make(ops.RINT, x / factor) * factor
+
+    return stages.elementwise(lambda z: tuple(map(rounded, z)), [operand], [kind], kind)
+
+
+around = round
+
+
+def fix(x: Value) -> Value:
+    return apply(np.trunc, x)
+
+
+def trace(a: Value, offset: Value = 0, axis1: Value = 0, axis2: Value = 1, dtype: Value = None) -> Value:
+    return reductions.sum(shapes.diagonal(a, offset, axis1, axis2), -1, dtype)
+
+
+def isclose(a: Value, b: Value, rtol: Value = 1e-5, atol: Value = 1e-8, equal_nan: Value = False) -> Value:
+    x, y = as_operand(a), as_operand(b)
+    if isinstance(y, Scalar) and y.is_python:
+        y = as_operand(y * 1.0 if y.kind in (int, bool) else y)
+    else:
+        y = as_operand(ufuncs.converted(y, np.result_type(y.dtype, 1.0)))
+    limit = as_operand(atol) + as_operand(as_operand(rtol) * abs(y))
+    near = apply(np.less_equal, abs(as_operand(x - y)), limit)
+    result = apply(np.logical_or, apply(np.logical_and, near, apply(np.isfinite, y)), apply(np.equal, x, y))
+    return apply(np.logical_or, result, _both_nan(x, y)) if static(equal_nan, "`equal_nan`") else result
+
+
+def _both_nan(a: Value, b: Value) -> Value:
+    return apply(np.logical_and, apply(np.isnan, a), apply(np.isnan, b))
+
+
+def allclose(a: Value, b: Value, rtol: Value = 1e-5, atol: Value = 1e-8, equal_nan: Value = False) -> Value:
+    return number(bool, as_scalar(reductions.all(isclose(a, b, rtol, atol, equal_nan))).expr)
+
+
+def array_equal(a1: Value, a2: Value, equal_nan: Value = False) -> Value:
+    x, y = as_array(a1), as_array(a2)
+    if x.ndim != y.ndim:
+        return False
+    alike = all_of(m.equals(n) for m, n in zip(x.shape, y.shape, strict=True) if not current().unify(m, n))
+
+    def compare() -> Value:
+        other = y.view([axis._replace(extent=extent) for axis, extent in zip(y.axes, x.shape, strict=True)])
+        same = apply(np.equal, x, other)
+        same = apply(np.logical_or, same, _both_nan(x, other)) if static(equal_nan, "`equal_nan`") else same
+        return number(bool, as_scalar(reductions.all(same)).expr)
+
+    return branch(current().settle(alike), compare, lambda: False)
+
+
+def nan_to_num(x: Value, copy: Value = True, nan: Value = 0.0, posinf: Value = None, neginf: Value = None) -> Value:
+    array = as_array(x)
+    if not static(copy, "`copy`") or array.dtype.kind not in "fc":
+        refuse("`nan_to_num` is compiled for a copy of floats", "assign the result with `x[...] = `")
+    limits = np.finfo(array.dtype)
+    given = nan, limits.max if posinf is None else posinf, limits.min if neginf is None else neginf
+    zero, high, low = (stages.convert(as_scalar(stages.as_number(each)).parts, limits.dtype)[0] for each in given)
+
+    def finite(part: Expr) -> Expr:
+        return select(is_nan(part), zero, select(is_infinite(part), select(part > 0, high, low), part))
+
+    return stages.elementwise(lambda z: tuple(map(finite, z)), [array], [array.dtype], array.dtype)
+
+
+def _is_infinity(infinity: float) -> Callable[[Value], Value]:
+    def function(x: Value) -> Value:
+        if iscomplexobj(x):
+            current().fail(TypeError("the sign of a complex infinity is ambiguous"))
+        return apply(np.equal, x, infinity)
+
+    return function
+
+
+isposinf, isneginf = _is_infinity(np.inf), _is_infinity(-np.inf)
+
+
+def iscomplexobj(x: Value) -> bool:
+    return as_operand(x).dtype.kind == "c"
+
+
+def isrealobj(x: Value) -> bool:
+    return not iscomplexobj(x)
+
+
+def sinc(x: Value) -> Value:
+    angle = apply(np.multiply, np.pi, as_array(x))
+    angle = ufuncs.choose(angle, angle, np.finfo(as_operand(angle).dtype).eps)
+    return apply(np.divide, apply(np.sin, angle), angle)

@@ -1,20 +1,31 @@
 """Functions that make new arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from hotloop.frontend import numbers
+from hotloop.frontend.arithmetic import rarely
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch
 from hotloop.frontend.numpy import stages, ufuncs
 from hotloop.frontend.numpy.indexing import trip_count
-from hotloop.frontend.numpy.shapes import as_shape, at_least, is_contiguous, order_of, ravel
+from hotloop.frontend.numpy.shapes import as_shape, at_least, is_contiguous, items_of, order_of
 from hotloop.frontend.numpy.stages import Index, allocate, as_array, as_dtype, as_operand, assign, convert, tabulate
-from hotloop.frontend.values import Array, Axis, Element, Scalar, Value, as_index, as_scalar, is_number, number, static
+from hotloop.frontend.values import (
+    Array,
+    Axis,
+    DType,
+    Element,
+    Value,
+    as_index,
+    as_scalar,
+    is_number,
+    number,
+    static,
+)
 from hotloop.ir import ops
-from hotloop.ir.expr import FALSE, ONE, TRUE, cast, make, maximum, select
-from hotloop.ir.types import FLOAT64
+from hotloop.ir.expr import FALSE, ONE, TRUE, Expr, cast, make, maximum, select
 
 
 def empty(shape: Value, dtype: Value = None, order: Value = "C") -> Array:
@@ -31,14 +42,7 @@ def empty_like(prototype: Value, dtype: Value = None, order: Value = "K", *, sha
 def _filled(array: Array, value: Value) -> Array:
     # Filling casts as `astype` does, but that a Python int must fit.
     checked = is_number(value) and as_scalar(value).kind is int
-    assign(
-        array,
-        value
-        if checked
-        else Scalar(array.dtype.type, convert(as_scalar(value).parts, array.dtype))
-        if is_number(value)
-        else as_array(value),
-    )
+    assign(array, value if checked else ufuncs.converted(value, array.dtype) if is_number(value) else as_array(value))
     return array
 
 
@@ -80,6 +84,9 @@ def asarray(a: Value, dtype: Value = None, order: Value = None) -> Value:
     return array(a, dtype, copy=None, order=order)
 
 
+asanyarray = asarray
+
+
 def astype(x: Value, dtype: Value, order: Value = "K", *, copy: Value = True) -> Value:
     if is_number(x):
         return number(as_dtype(dtype).type, *convert(as_scalar(x).parts, as_dtype(dtype)))
@@ -91,9 +98,8 @@ def copy(a: Value, order: Value = "K") -> Value:
 
 
 def arange(start: Value, stop: Value = None, step: Value = None, dtype: Value = None) -> Array:
-    given = [
-        as_scalar(each) for each in ((0, start) if stop is None else (start, stop)) + (1 if step is None else step,)
-    ]
+    ends = (0, start) if stop is None else (start, stop)
+    given = [as_scalar(stages.as_number(each)) for each in (*ends, 1 if step is None else step)]
     natural = np.result_type(np.intp, *(each.dtype for each in given))
     kind = as_dtype(dtype, natural)
     if natural.kind not in "if" or kind.kind not in "iuf":
@@ -126,8 +132,9 @@ def linspace(
 
     def element(index: Index) -> Element:
         position = cast(index[0], low.type)
-        scaled = select(step.equals(0), position / parts * (high - low), position * step)
-        value = select(parts > 0, scaled, position * (high - low)) + low
+        scaled = rarely(step.equals(0), position / parts * (high - low), position * step)
+        # Grids are compared with data, as the edges of bins are, so they keep NumPy's every bit.
+        value = make(ops.ROUNDED, select(parts > 0, scaled, position * (high - low))) + low
         return (select(index[0].equals(count - 1) & (count > 1), high, value) if closed else value,)
 
     values = tabulate(kind, [count], element)
@@ -136,26 +143,44 @@ def linspace(
     return (values, number(kind.type, select(parts > 0, step, np.nan))) if static(retstep, "`retstep`") else values
 
 
-def eye(N: Value, M: Value = None, k: Value = 0, dtype: Value = None) -> Array:
+def logspace(start: Value, stop: Value, num: Value = 50, endpoint: Value = True, base: Value = 10.0) -> Value:
+    return ufuncs.apply(np.power, stages.as_number(base), linspace(start, stop, num, endpoint))
+
+
+def _by_diagonal(test: Callable[[Expr, Expr], Expr], shape: Index, k: Value, dtype: Value, order: Value) -> Array:
     kind, shift = as_dtype(dtype, float), as_index(k)
-    shape = as_shape((N, N if M is None else M))
-    return tabulate(kind, shape, lambda index: convert((cast((index[0] + shift).equals(index[1]), FLOAT64),), kind))
+    return tabulate(kind, shape, lambda index: convert((test(index[1], index[0] + shift),), kind), order_of(order, 2))
+
+
+def tri(N: Value, M: Value = None, k: Value = 0, dtype: Value = None) -> Array:
+    shape = [n if current().assumes(n >= 0) else maximum(n, 0) for n in map(as_index, (N, N if M is None else M))]
+    return _by_diagonal(Expr.__le__, shape, k, dtype, "C")
+
+
+def eye(N: Value, M: Value = None, k: Value = 0, dtype: Value = None, order: Value = "C") -> Array:
+    return _by_diagonal(Expr.equals, as_shape((N, N if M is None else M)), k, dtype, order)
 
 
 def identity(n: Value, dtype: Value = None) -> Array:
     return eye(n, dtype=dtype)
 
 
-def meshgrid(*xi: Value, indexing: Value = "xy", sparse: Value = False) -> tuple[Array, ...]:
-    lines, places = [ravel(each) for each in xi], list(range(len(xi)))
-    if indexing not in ("xy", "ij"):
-        current().fail(ValueError("Valid values for `indexing` are 'xy' and 'ij'."))
-    if indexing == "xy":
-        places[:2] = places[1::-1]
-    views = [
-        line.view([line.axes[0] if k == place else Axis(ONE) for k in range(len(xi))])
+def indices(dimensions: Value, dtype: Value = int, sparse: Value = False) -> Value:
+    extents, kind = as_shape(tuple(items_of(dimensions))), as_dtype(dtype, float)
+    lines = [tabulate(kind, [extent], lambda index: convert((index[0],), kind)) for extent in extents]
+    return grid_of(lines, range(len(lines))) if static(sparse, "`sparse`") else dense_grid(lines, kind)
+
+
+def grid_of(lines: Sequence[Array], places: Sequence[int]) -> tuple[Array, ...]:
+    """Return views of vectors, each along its own one of as many axes."""
+    return tuple(
+        line.view([line.axes[0] if k == place else Axis(ONE) for k in range(len(lines))])
         for line, place in zip(lines, places, strict=True)
-    ]
-    if not static(sparse, "`sparse`"):
-        views = [stages.broadcast_to(view, stages.broadcast_shapes(*(each.shape for each in views))) for view in views]
-    return tuple(stages.copy(view, order=range(len(xi))) for view in views)
+    )
+
+
+def dense_grid(lines: Sequence[Array], dtype: DType) -> Array:
+    result = allocate(dtype, [ONE * len(lines), *(line.size for line in lines)])
+    for k, view in enumerate(grid_of(lines, range(len(lines)))):
+        assign(result[k], view)
+    return result

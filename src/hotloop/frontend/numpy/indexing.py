@@ -6,9 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from hotloop.frontend.builder import current
+from hotloop.frontend.complexes import pick
 from hotloop.frontend.control import branch, loop
 from hotloop.frontend.numpy import ufuncs
+from hotloop.frontend.numpy.joining import stack
 from hotloop.frontend.numpy.reductions import count_nonzero
+from hotloop.frontend.numpy.shapes import ravel, transpose
 from hotloop.frontend.numpy.stages import (
     Index,
     allocate,
@@ -20,9 +23,11 @@ from hotloop.frontend.numpy.stages import (
     broadcast_shapes,
     broadcast_to,
     convert,
+    copy,
     may_overlap_itself,
     reader,
     require_writeable,
+    shape_of,
     stored_form,
     tabulate,
 )
@@ -33,13 +38,13 @@ from hotloop.frontend.values import (
     Scalar,
     Value,
     as_index,
-    as_scalar,
     is_integer,
     is_number,
+    memory_order,
     number,
 )
 from hotloop.ir import ops
-from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, all_of, cast, make, maximum, minimum, select
+from hotloop.ir.expr import ONE, ZERO, Expr, all_of, cast, make, maximum, minimum, select
 from hotloop.ir.types import INDEX, INT64
 
 _INTP = np.dtype(np.intp)
@@ -64,7 +69,7 @@ def trip_count(start: Expr, stop: Expr, step: Expr) -> Expr:
     return backward if current().assumes(step < 0) else select(step > 0, forward, backward)
 
 
-def _slice(key: slice, extent: Expr) -> tuple[Expr, Expr, Expr]:
+def slice_of(key: slice, extent: Expr) -> tuple[Expr, Expr, Expr]:
     """Return the start, step and length of a slice. Clamping is left out wherever guards can replace it."""
     builder = current()
     step = ONE if key.step is None else as_index(key.step)
@@ -103,10 +108,10 @@ def _as_key(item: Value) -> Value:
         item = as_array(item, None if len(item) else _INTP)
     if item is None or item is Ellipsis or isinstance(item, slice):
         return item
-    if isinstance(item, Array) and item.dtype.kind in "iub" and item.ndim:
+    if isinstance(item, Array) and item.dtype.kind in "iu" and item.ndim:
         return item
     if (isinstance(item, Array) or is_number(item)) and as_operand(item).dtype.kind == "b":
-        current().refuse_unless(~TRUE, "a single Boolean as an index is not supported", "use an `if`, or `int(...)`")
+        return as_array(item)
     if not is_integer(item):
         current().fail(IndexError(_BAD_INDEX))
     return as_index(item)
@@ -140,8 +145,12 @@ def select_from(array: Array, key: Value) -> Selection:
         old = array.axes[axis : axis + taken]
         if item is None:
             axes.append(Axis(ONE))
+        elif _is_mask(item) and not item.ndim:
+            # One Boolean is a mask along a new axis.
+            pickers[len(axes)], numbers[len(axes)] = item.view([Axis(ONE)]), axis
+            axes.append(Axis(ONE))
         elif isinstance(item, slice):
-            start[axis], step, length = _slice(item, old[0].extent)
+            start[axis], step, length = slice_of(item, old[0].extent)
             axes.append(old[0]._replace(extent=length, step=old[0].step * step))
         elif isinstance(item, Expr) and not advanced:
             start[axis] = checked(item, old[0].extent, axis)
@@ -159,8 +168,18 @@ def select_from(array: Array, key: Value) -> Selection:
     return Selection(array.view(axes, array.position(start)), pickers, numbers, adjacent, not axes and not ellipses)
 
 
-def _picked(selection: Selection) -> tuple[tuple[Expr, ...], Callable[[Index], Index]]:
-    """Check the index arrays. Return the shape of what they pick, and a map from its indices to the view's."""
+class Picked(NamedTuple):
+    """What index arrays pick: its shape, its order in memory as a new array, and where each element comes from."""
+
+    shape: tuple[Expr, ...]
+    order: Sequence[int]
+    locate: Callable[[Index], Index]
+
+
+def _picked(selection: Selection) -> Picked:
+    """Check the index arrays."""
+    if not selection.pickers:
+        return Picked(selection.view.shape, selection.view.order, lambda index: index)
     view, arrays = selection.view, dict[int, Array]()
     for axis, picker in selection.pickers.items():
         if _is_mask(picker):
@@ -187,7 +206,10 @@ def _picked(selection: Selection) -> tuple[tuple[Expr, ...], Callable[[Index], I
         picked, rest = index[place : place + len(inner)], iter([*index[:place], *index[place + len(inner) :]])
         return [cast(arrays[k].read(picked)[0], INDEX) if k in arrays else next(rest) for k in range(view.ndim)]
 
-    return (*shape[:place], *inner, *shape[place:]), locate
+    # NumPy puts the picked axes outermost, wherever they stand in the shape.
+    order = [place + k for k in memory_order(list(arrays.values()), len(inner))]
+    order += [k + len(inner) * (k >= place) for k in (others.index(axis) for axis in view.order if axis in others)]
+    return Picked((*shape[:place], *inner, *shape[place:]), order, locate)
 
 
 def get(array: Array, key: Value) -> Value:
@@ -195,13 +217,41 @@ def get(array: Array, key: Value) -> Value:
     if selection.scalar:
         return number(array.dtype.type, *selection.view.read(()))
     if not selection.pickers:
-        return selection.view
-    shape, locate = _picked(selection)
-    return tabulate(array.dtype, shape, lambda index: selection.view.read(locate(index)))
+        view = selection.view
+        # NumPy takes a 0-d array for an index array, which gives a copy.
+        return copy(view) if any(isinstance(x, Array) for x in (key if isinstance(key, tuple) else (key,))) else view
+    if sole_mask(array, key):
+        result = allocate(array.dtype, [_count(key)])
+        _for_each_chosen(key, result.size, lambda row, index, _: result.write([row], array.read(index)))
+        return result
+    shape, order, locate = _picked(selection)
+    return tabulate(array.dtype, shape, lambda index: selection.view.read(locate(index)), order)
 
 
 def sole_mask(array: Array, key: Value) -> bool:
-    return _is_mask(key) and key.ndim == array.ndim
+    return _is_mask(key) and key.ndim == array.ndim > 0
+
+
+def _count(mask: Array) -> Expr:
+    return maximum(minimum(as_index(count_nonzero(mask)), mask.size), 0)
+
+
+def _for_each_chosen(mask: Array, count: Expr, visit: Callable[[Expr, Index, Expr], None]) -> None:
+    """Call `visit(row, index, chosen)` in C's order up to the last nonzero element, where `row` counts those before.
+
+    What an element that is not chosen writes to its row, the next chosen one overwrites. That needs no branch.
+    """
+
+    def scan(index: Sequence[Expr], filled: Value) -> tuple[Value, Expr]:
+        if len(index) < mask.ndim:
+            filled = loop(mask.shape[len(index)], filled, lambda i, filled: scan([*index, i], filled))
+        else:
+            chosen = convert(mask.read(index), np.dtype(bool))[0]
+            visit(as_index(filled), index, chosen)
+            filled = number(int, as_index(filled) + cast(chosen, INDEX))
+        return filled, as_index(filled) < count
+
+    branch(count > 0, lambda: scan([], 0)[0], lambda: 0)
 
 
 def put(array: Array, key: Value, value: Value) -> None:
@@ -223,11 +273,22 @@ def put(array: Array, key: Value, value: Value) -> None:
                 mask.read(index[first : first + mask.ndim])[0], lambda: view.write(index, source.parts), lambda: None
             )
         return
-    shape, locate = _picked(selection)
+    if sole_mask(array, key) and isinstance(source, Array) and source.ndim:
+        _put_where(array, as_array(apart_from(array, key)), source)
+        return
+    shape, _, locate = _picked(selection)
     read = reader(source, shape, array.dtype)
     # In order, since the last of two writes to one element wins.
     with box(shape, independent=False) as index:
         view.write(locate(index), read(index))
+
+
+def _put_where(array: Array, mask: Array, values: Array) -> None:
+    if values.ndim > 1:
+        current().fail(TypeError("NumPy boolean array indexing assignment requires a 0 or 1-dimensional input"))
+    count = _count(mask)
+    read = reader(values, [count], array.dtype)
+    _for_each_chosen(mask, count, lambda row, i, chosen: array.write(i, pick(chosen, read([row]), array.read(i))))
 
 
 def update_at(ufunc: np.ufunc, array: Array, key: Value, value: Value = None) -> None:
@@ -235,14 +296,21 @@ def update_at(ufunc: np.ufunc, array: Array, key: Value, value: Value = None) ->
     if not isinstance(array, Array):
         current().fail(TypeError("first operand must be array"))
     require_writeable(array)
+    if ufunc.nout != 1 or ufunc.nin != 1 + (value is not None):
+        current().fail(ValueError("`at` needs a ufunc with one output, and one operand for each of its inputs"))
     operands = [] if value is None else [apart_from(array, as_operand(value))]
     strong = [Scalar(each.dtype.type, ()) for each in operands]
     *dtypes, result = ufuncs.resolve(ufunc, [array, *strong])
     selection = select_from(array, key)
     view = selection.view
-    shape, locate = _picked(selection) if selection.pickers else (view.shape, lambda index: index)
+    shape, _, locate = _picked(selection)
+    if operands and len(shape_of(operands[0])) > len(shape):
+        current().fail(ValueError("array is not broadcastable to correct shape"))
     readers = [reader(each, shape, dtypes[1]) for each in operands]
     plain = result == array.dtype and (result.kind in "iuf" or (result.kind == "c" and ufunc is np.add))
+    plain &= result.kind in "iu" or not current().assumptions.strict
+    if ufunc is np.subtract and plain and result.kind == "f":
+        ufunc, readers = np.add, [lambda index, read=readers[0]: (-read(index)[0],)]  # type: ignore[misc]
     combine = COMBINING.get(ufunc) if plain else None
     with box(shape, independent=bool(combine) and not may_overlap_itself(view)) as index:
         place, others = locate(index), [read(index) for read in readers]
@@ -253,21 +321,24 @@ def update_at(ufunc: np.ufunc, array: Array, key: Value, value: Value = None) ->
             view.write(place, convert(new, array.dtype))
 
 
+def argwhere(a: Value) -> Value:
+    array = as_array(a)
+    return transpose(stack(nonzero(array))) if array.ndim else argwhere(array[None])[:, :0]
+
+
 def nonzero(a: Value) -> tuple[Array, ...]:
     array = as_array(a)
     if not array.ndim:
         current().fail(ValueError("Calling nonzero on 0d arrays is not allowed."))
-    count = maximum(minimum(as_index(count_nonzero(array)), array.size), 0)
-    # Every element writes the next free row, and only a nonzero one keeps it. That needs no branch.
-    found = allocate(_INTP, (count + 1, count.like(array.ndim)))
+    found = allocate(_INTP, (_count(array), ONE * array.ndim))
 
-    def scan(index: Sequence[Expr], filled: Value) -> Value:
-        if len(index) < array.ndim:
-            return loop(array.shape[len(index)], filled, lambda i, filled: (scan([*index, i], filled), TRUE))
-        row = minimum(as_scalar(filled).expr, count)
+    def note(row: Expr, index: Index, _: Expr) -> None:
         for axis, position in enumerate(index):
-            found.write((row, row.like(axis)), (cast(position, INT64),))
-        return number(int, row + cast(convert(array.read(index), np.dtype(bool))[0], INDEX))
+            found.write((row, ONE * axis), (cast(position, INT64),))
 
-    scan([], 0)
-    return tuple(tabulate(_INTP, (count,), lambda i, k=k: found.read((i[0], count.like(k)))) for k in range(array.ndim))  # type: ignore[misc]
+    _for_each_chosen(array, found.shape[0], note)
+    return tuple(found[:, axis] for axis in range(array.ndim))
+
+
+def flatnonzero(a: Value) -> Array:
+    return nonzero(ravel(a))[0]

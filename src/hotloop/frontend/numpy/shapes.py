@@ -1,6 +1,6 @@
-"""Functions that rearrange an array's axes, or join arrays."""
+"""Functions that rearrange an array's axes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -14,11 +14,22 @@ from hotloop.frontend.numpy.stages import (
     as_dtype,
     assign,
     copy,
-    native,
+    rehearse,
     require_same_shape,
 )
-from hotloop.frontend.values import Array, Axis, Value, as_index, is_integer, memory_order, number, static
-from hotloop.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, all_of, maximum, product, select
+from hotloop.frontend.values import (
+    Array,
+    Axis,
+    Scalar,
+    Value,
+    as_index,
+    as_scalar,
+    is_integer,
+    is_number,
+    number,
+    static,
+)
+from hotloop.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, all_of, maximum, minimum, product
 from hotloop.ir.program import dense_strides
 
 
@@ -34,10 +45,8 @@ def items_of(value: Value) -> list[Value]:
 
 
 def as_extents(shape: Value) -> list[Expr]:
-    return [
-        as_index(each)
-        for each in ([shape] if is_integer(shape) or not isinstance(shape, tuple | list | Array) else items_of(shape))
-    ]
+    several = isinstance(shape, tuple | list | Array) and not is_integer(shape)
+    return [as_index(each) for each in (items_of(shape) if several else [shape])]
 
 
 def as_numbers(extents: Sequence[Expr]) -> tuple[Value, ...]:
@@ -58,7 +67,8 @@ def order_of(order: Value, ndim: int, like: Array | None = None) -> Sequence[int
     if order not in (("C", "F") if like is None else ("C", "F", "A", "K")):
         current().fail(ValueError(f"the order '{order}' is not permitted here"))
     if like is not None and like.ndim == ndim and order == "K":
-        return like.order
+        # A broadcast axis has the smallest stride of all.
+        return sorted(like.order, key=lambda k: like.axes[k].along is None and like.shape[k] is not ONE)
     if order == "A" and like is not None:
         order = "F" if is_fortran(like) else "C"
     return range(ndim)[:: -1 if order == "F" else 1]
@@ -80,17 +90,25 @@ def in_c_order(value: Value) -> Value:
     return value if ready else copy(value, order=range(value.ndim))
 
 
-def transpose(a: Value, axes: Value = None) -> Array:
+def transpose(a: Value, axes: Value = None) -> Value:
+    if isinstance(a, np.generic) or (isinstance(a, Scalar) and not a.is_python):
+        return a
     array = as_array(a)
-    order = range(array.ndim)[::-1] if axes is None else [as_axis(k, array.ndim) for k in static(axes, "`axes`")]
-    if sorted(order) != list(range(array.ndim)):
+    if axes is not None and len(as_extents(axes)) != array.ndim:
         current().fail(ValueError("axes don't match array"))
+    order = range(array.ndim)[::-1] if axes is None else axis_list(as_numbers(as_extents(axes)), array.ndim)
     return array.view([array.axes[k] for k in order])
 
 
-def swapaxes(a: Value, axis1: Value, axis2: Value) -> Array:
+def matrix_transpose(x: Value, /) -> Value:
+    if as_array(x).ndim < 2:
+        current().fail(ValueError("matrix transpose with ndim < 2 is undefined"))
+    return swapaxes(x, -1, -2)
+
+
+def swapaxes(a: Value, axis1: Value, axis2: Value) -> Value:
     order = list(range(as_array(a).ndim))
-    i, j = (as_axis(static(each, "an axis"), len(order)) for each in (axis1, axis2))
+    i, j = (as_axis(each, len(order)) for each in (axis1, axis2))
     order[i], order[j] = j, i
     return transpose(a, order)
 
@@ -102,11 +120,13 @@ def axis_list(value: Value, ndim: int, *, repeats: bool = False) -> list[int]:
     return axes
 
 
-def moveaxis(a: Value, source: Value, destination: Value) -> Array:
+def moveaxis(a: Value, source: Value, destination: Value) -> Value:
     ndim = as_array(a).ndim
-    sources = axis_list(source, ndim)
+    sources, places = axis_list(source, ndim), axis_list(destination, ndim)
+    if len(sources) != len(places):
+        current().fail(ValueError("`source` and `destination` arguments must have the same number of elements"))
     order = [k for k in range(ndim) if k not in sources]
-    for place, axis in sorted(zip(axis_list(destination, ndim), sources, strict=True)):
+    for place, axis in sorted(zip(places, sources, strict=True)):
         order.insert(place, axis)
     return transpose(a, order)
 
@@ -119,21 +139,46 @@ def expand_dims(a: Value, axis: Value) -> Array:
     return array.view(axes)
 
 
-def squeeze(a: Value, axis: Value = None) -> Array:
+def squeeze(a: Value, axis: Value = None) -> Value:
     array = as_array(a)
+    if not array.ndim and axis is None:
+        return array if is_number(a) and as_scalar(a).is_python else a
     if axis is None:
         dropped = [k for k, n in enumerate(array.shape) if current().fix(n.equals(1), "which axes have one element")]
     else:
         dropped = axis_list(axis, array.ndim)
         message = "cannot select an axis to squeeze out which has size not equal to one"
         current().check(all_of(array.shape[k].equals(1) for k in dropped), ValueError, message)
-    return array.view([each for k, each in enumerate(array.axes) if k not in dropped])
+    return array.view([each for k, each in enumerate(array.axes) if k not in dropped]) if dropped else array
 
 
-def flip(m: Value, axis: Value = None) -> Array:
+def flip(m: Value, axis: Value = None) -> Value:
     array = as_array(m)
     axes = range(array.ndim) if axis is None else axis_list(axis, array.ndim)
-    return array[(*(slice(None, None, -1 if k in axes else 1) for k in range(array.ndim)), ...)]  # type: ignore[no-any-return]
+    return array[tuple(slice(None, None, -1 if k in axes else 1) for k in range(array.ndim))]
+
+
+def with_dimensions(a: Value, least: int) -> Array:
+    array = as_array(a)
+    if array.ndim < least:
+        current().fail(ValueError(f"the array must have at least {least} dimensions"))
+    return array
+
+
+def fliplr(m: Value) -> Value:
+    return flip(with_dimensions(m, 2), 1)
+
+
+def flipud(m: Value) -> Value:
+    return flip(with_dimensions(m, 1), 0)
+
+
+def rot90(m: Value, k: Value = 1, axes: Value = (0, 1)) -> Value:
+    array, axes = as_array(m), static(axes, "`axes`")
+    rehearse(np.rot90, array, 1, axes)
+    turns = current().fix(as_index(k) % 4, "the number of turns")
+    flipped = flip(array, ((), axes[1], axes, axes[0])[turns])
+    return swapaxes(flipped, *axes) if turns % 2 else flipped
 
 
 def broadcast_to(array: Value, shape: Value) -> Array:
@@ -145,16 +190,32 @@ def broadcast_to(array: Value, shape: Value) -> Array:
     return view
 
 
+def broadcast_shapes(*shapes: Value) -> tuple[Value, ...]:
+    return as_numbers(stages.broadcast_shapes(*map(as_shape, shapes)))
+
+
+def broadcast_arrays(*args: Value) -> tuple[Array, ...]:
+    arrays = [as_array(each) for each in args]
+    shape = stages.broadcast_shapes(*(each.shape for each in arrays))
+    return tuple(each if each.shape == shape else stages.broadcast_to(each, shape) for each in arrays)
+
+
 def is_contiguous(array: Array, order: Sequence[int]) -> Expr:
     dense = dense_strides(array.dtype.itemsize, array.shape, order)
     steps = all_of(n.equals(1) | s.equals(d) for n, s, d in zip(array.shape, array.strides, dense, strict=True))
     return TRUE if steps is TRUE else current().settle(steps | array.size.equals(0))
 
 
-def reshape(a: Value, shape: Value, order: Value = "C") -> Value:
+def _reads_by_columns(array: Array, order: Value) -> bool:
+    return is_fortran(array) if order in ("A", "a") else bool(order_of(order, 2)[0])
+
+
+def reshape(a: Value, /, shape: Value, order: Value = "C") -> Value:
     array, builder, extents = as_array(a), current(), as_extents(shape)
-    if order_of(order, 2)[0]:
-        return transpose(reshape(transpose(array), tuple(items_of(shape))[::-1] if len(extents) > 1 else shape))
+    if _reads_by_columns(array, order):
+        return transpose(reshape(transpose(array), as_numbers(extents[::-1])))
+    if not extents and is_number(a) and not as_scalar(a).is_python:
+        return a
     unknown = [
         k for k, n in enumerate(extents) if not builder.assumes(n >= 0) and builder.fix(n < 0, "the sign of an extent")
     ]
@@ -179,9 +240,9 @@ def reshape(a: Value, shape: Value, order: Value = "C") -> Value:
     contiguous = is_contiguous(array, range(array.ndim))
     if contiguous is TRUE:
         return dense(array)
-    strides = _strides_without_copy(array.view(old), extents)
-    if strides is not None:
-        return array.restrided(extents, strides, axes)
+    split = _strides_without_copy(array.view(old), extents)
+    if split is not None:
+        return array.restrided(extents, [stride for stride, _ in split], sorted(axes, key=lambda k: -split[k][1]))
     return branch(contiguous, lambda: dense(array), lambda: dense(copy(array, order=range(array.ndim))))
 
 
@@ -195,43 +256,61 @@ def _quotient(shape: Sequence[Expr], divisors: Sequence[Expr]) -> Expr:
     return product(factors) // rest
 
 
-def _strides_without_copy(array: Array, extents: Sequence[Expr]) -> list[Expr] | None:
-    """Return strides that show `array` in a new shape, if it only splits axes or merges ones that lie end to end."""
+def _strides_without_copy(array: Array, extents: Sequence[Expr]) -> list[tuple[Expr, float]] | None:
+    """Return the stride and rank of each new axis, if the shape only splits axes or merges ones that lie end to end."""
     builder = current()
 
     def holds(condition: Expr) -> bool:
         return builder.proves(condition) or bool(builder.fix(condition, "whether this reshape gives a view or a copy"))
 
-    old = [(n, s) for n, s in zip(array.shape, array.strides, strict=True) if not holds(n.equals(1))]
-    strides: list[Expr] = []
-    run, step, covered = ONE, ZERO, ONE
+    old = [
+        (x.extent, s, x.rank) for x, s in zip(array.axes, array.strides, strict=True) if not holds(x.extent.equals(1))
+    ]
+    strides: list[tuple[Expr, float]] = []
+    run, step, rank, covered = ONE, ZERO, 0.0, ONE
     for extent in reversed(extents):
         if holds(run.equals(covered)) and old:
-            (run, step), covered = old.pop(), ONE
+            (run, step, rank), covered = old.pop(), ONE
         while not holds(run >= covered * extent):
-            size, stride = old.pop()
+            size, stride, _ = old.pop()
             if not holds(stride.equals(step * run)):
                 return None
             run *= size
-        strides.append(step * covered)
+        strides.append((step * covered, rank))
         covered *= extent
     return strides[::-1]
 
 
+def _in_reading_order(a: Value, order: Value) -> Value:
+    array = as_array(a)
+    if order in ("K", "k"):
+        return array.view([array.axes[k] for k in array.order])
+    return transpose(array) if _reads_by_columns(array, order) else array
+
+
 def ravel(a: Value, order: Value = "C") -> Value:
-    return reshape(ascontiguousarray(transpose(a) if order_of(order, 2)[0] else a), -1)
+    return reshape(ascontiguousarray(_in_reading_order(a, order)), -1)
 
 
-def flatten(a: Value, order: Value = "C") -> Value:
-    array = transpose(a) if order_of(order, 2)[0] else as_array(a)
-    return reshape(copy(array, order=range(array.ndim)), -1)
+def flatten(a: Value, order: Value = "C") -> Array:
+    array = _in_reading_order(a, order)
+    result = allocate(array.dtype, [array.size])
+    assign(reshape(result, as_numbers(array.shape)), array)
+    return result
 
 
 def ascontiguousarray(a: Value, dtype: Value = None) -> Value:
-    array = at_least(a, 1)
-    kind = as_dtype(dtype, array.dtype)
-    ready = is_contiguous(array, range(array.ndim)) if kind == array.dtype else FALSE
-    return branch(ready, lambda: array, lambda: copy(array, kind, range(array.ndim)))
+    return _contiguous(at_least(a, 1), dtype, "C")
+
+
+def asfortranarray(a: Value, dtype: Value = None) -> Value:
+    return _contiguous(at_least(a, 1), dtype, "F")
+
+
+def _contiguous(array: Array, dtype: Value, letter: str) -> Value:
+    kind, order = as_dtype(dtype, array.dtype), order_of(letter, array.ndim)
+    ready = is_contiguous(array, order) if kind == array.dtype else FALSE
+    return branch(ready, lambda: array, lambda: copy(array, kind, order))
 
 
 def at_least(a: Value, ndim: int) -> Array:
@@ -239,72 +318,17 @@ def at_least(a: Value, ndim: int) -> Array:
     return array if array.ndim >= ndim else array.view([Axis(ONE)] * (ndim - array.ndim) + list(array.axes))
 
 
-def concatenate(arrays: Value, axis: Value = 0, *, dtype: Value = None) -> Array:
-    parts = [ravel(each) if axis is None else as_array(each) for each in items_of(arrays)]
-    if not parts or not parts[0].ndim:
-        current().fail(ValueError("need at least one array, with at least one dimension, to concatenate"))
-    along = as_axis(0 if axis is None else static(axis, "`axis`"), parts[0].ndim)
-    for part in parts:
-        message = "all the input array dimensions except for the concatenation axis must match exactly"
-        first, other = ([ONE if k == along else n for k, n in enumerate(x.shape)] for x in (parts[0], part))
-        require_same_shape(first, other, message)
-    shape = [current().canonical(extent) for extent in parts[0].shape]
-    shape[along] = sum((part.shape[along] for part in parts), ZERO)
-    kind = as_dtype(dtype, native(np.result_type(*(part.dtype for part in parts))))
-    result = allocate(kind, shape, memory_order(parts, len(shape)))
-    start = ZERO
-    for part in parts:
-        assign(section(result, along, start, part.shape[along]), part)
-        start += part.shape[along]
-    return result
+def _each_or_all(function: Callable[[Array], Value]) -> Callable[..., Value]:
+    def definition(*arys: Value) -> Value:
+        results = tuple(function(as_array(each)) for each in arys)
+        return results[0] if len(results) == 1 else results
+
+    return definition
 
 
-def stack(arrays: Value, axis: Value = 0, *, dtype: Value = None) -> Array:
-    return concatenate([expand_dims(each, axis) for each in items_of(arrays)], axis, dtype=dtype)
-
-
-def vstack(tup: Value) -> Array:
-    return concatenate([at_least(each, 2) for each in items_of(tup)])
-
-
-def hstack(tup: Value) -> Array:
-    parts = [at_least(each, 1) for each in items_of(tup)]
-    return concatenate(parts, int(bool(parts) and parts[0].ndim > 1))
-
-
-def column_stack(tup: Value) -> Array:
-    parts = [at_least(each, 1) for each in items_of(tup)]
-    return concatenate([expand_dims(each, 1) if each.ndim == 1 else each for each in parts], 1)
-
-
-def roll(a: Value, shift: Value, axis: Value = None) -> Value:
-    array = as_array(a)
-    if axis is None:
-        rolled = roll(ravel(array), shift, 0)
-        return (
-            rolled
-            if array.ndim == 1
-            else rolled.restrided(
-                array.shape, dense_strides(array.dtype.itemsize, array.shape, range(array.ndim)), range(array.ndim)
-            )
-        )
-    shifts, axes = as_extents(shift), axis_list(axis, array.ndim, repeats=True)
-    for along, distance in zip(
-        axes * len(shifts) if len(axes) == 1 else axes, shifts * len(axes) if len(shifts) == 1 else shifts, strict=True
-    ):
-        result, extent = allocate(array.dtype, array.shape, array.order), array.shape[along]
-        cut = _wrapped(distance, extent)
-        for source, target, length in ((ZERO, cut, extent - cut), (extent - cut, ZERO, cut)):
-            assign(section(result, along, target, length), section(array, along, source, length))
-        array = result
-    return array
-
-
-def _wrapped(distance: Expr, extent: Expr) -> Expr:
-    for candidate in (distance, distance + extent):
-        if current().assumes((candidate >= 0) & (candidate <= extent)):
-            return candidate
-    return select(extent > 0, maximum(distance % extent, 0), ZERO)
+atleast_1d, atleast_2d = _each_or_all(lambda a: at_least(a, 1)), _each_or_all(lambda a: at_least(a, 2))
+atleast_3d = _each_or_all(lambda a: a if a.ndim > 2 else at_least(a, 2)[..., None])
+permute_dims = transpose
 
 
 def section(array: Array, along: int, start: Expr, length: Expr) -> Array:
@@ -313,7 +337,7 @@ def section(array: Array, along: int, start: Expr, length: Expr) -> Array:
     return array.view(axes, array.position([start if k == along else ZERO for k in range(array.ndim)]))
 
 
-def sliding_window_view(x: Value, window_shape: Value, axis: Value = None) -> Array:
+def sliding_window_view(x: Value, window_shape: Value, axis: Value = None, *, writeable: Value = False) -> Array:
     array, windows = as_array(x), as_shape(window_shape)
     places = list(range(array.ndim)) if axis is None else axis_list(axis, array.ndim, repeats=True)
     if len(places) != len(windows):
@@ -324,17 +348,19 @@ def sliding_window_view(x: Value, window_shape: Value, axis: Value = None) -> Ar
         current().check(fits, ValueError, "window shape cannot be larger than input array shape")
         axes.append(axes[place]._replace(extent=window))
         axes[place] = axes[place]._replace(extent=axes[place].extent - window + 1)
+    if static(writeable, "`writeable`"):
+        refuse("writeable windows are not compiled", "write through slices")
     view = array.view(axes)
     view.writeable = FALSE
     return view
 
 
-def diagonal(a: Value, offset: Value = 0) -> Array:
-    array, shift = as_array(a), static(offset, "`offset`")
-    if array.ndim != 2:
-        refuse("`diagonal` is supported for two dimensions only", "index the other axes first")
-    corner = array[max(-shift, 0) :, max(shift, 0) :]
-    (rows, columns), strides = corner.shape, corner.strides
-    view: Array = corner.restrided([select(rows < columns, rows, columns)], [strides[0] + strides[1]], [0])
+def diagonal(a: Value, offset: Value = 0, axis1: Value = 0, axis2: Value = 1) -> Array:
+    array, shift = moveaxis(with_dimensions(a, 2), (axis1, axis2), (-2, -1)), as_index(offset)
+    corner = array[..., number(int, maximum(-shift, 0)) :, number(int, maximum(shift, 0)) :]
+    (*others, rows, columns), strides = corner.shape, corner.strides
+    length = rows if current().assumes(rows <= columns) else minimum(rows, columns)
+    order = list(dict.fromkeys(min(axis, len(others)) for axis in corner.order))
+    view: Array = corner.restrided([*others, length], [*strides[:-2], strides[-2] + strides[-1]], order)
     view.writeable = FALSE
     return view

@@ -1,58 +1,66 @@
 """Which NumPy function, method and attribute is served by which definition."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from hotloop.frontend import arithmetic
 from hotloop.frontend.builder import current
 from hotloop.frontend.numpy import (
+    calculus,
     composite,
     contractions,
     creation,
+    grids,
     indexing,
+    joining,
     padding,
     reductions,
+    searching,
+    selecting,
     shapes,
     stages,
     statistics,
     ufuncs,
 )
-from hotloop.frontend.values import Array, Value, as_scalar, number
-from hotloop.ir.expr import cast
+from hotloop.frontend.values import Array, Scalar, Value, as_scalar, number
+from hotloop.ir import ops
+from hotloop.ir.expr import cast, make
 from hotloop.ir.types import FLOAT64, INDEX
 
 Definition = Callable[..., Value]
 _NAMES = {
-    creation: "arange array asarray astype copy empty empty_like eye full full_like identity linspace meshgrid ones "
-    "ones_like zeros zeros_like",
-    shapes: "ascontiguousarray broadcast_to column_stack concatenate diagonal expand_dims flip hstack moveaxis ravel "
-    "reshape roll squeeze stack swapaxes transpose vstack",
+    creation: "arange array asanyarray asarray astype copy empty empty_like eye full full_like identity indices "
+    "linspace logspace ones ones_like tri zeros zeros_like",
+    grids: "ix_ meshgrid",
+    shapes: "ascontiguousarray asfortranarray atleast_1d atleast_2d atleast_3d broadcast_arrays broadcast_shapes "
+    "broadcast_to diagonal expand_dims flip fliplr flipud matrix_transpose moveaxis permute_dims ravel reshape rot90 "
+    "squeeze swapaxes transpose",
+    joining: "append array_split column_stack concat concatenate dstack hsplit hstack repeat roll split stack tile "
+    "unstack vsplit vstack",
+    padding: "pad",
+    indexing: "argwhere flatnonzero nonzero",
+    selecting: "compress copyto diag diag_indices extract fill_diagonal put put_along_axis putmask select take "
+    "take_along_axis tril tril_indices triu triu_indices unravel_index where",
     reductions: "all amax amin any argmax argmin count_nonzero cumprod cumsum max min prod sum",
     statistics: "average mean nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmin nanprod nanstd nansum "
     "nanvar ptp std var",
     contractions: "cross dot einsum inner kron matmul matvec outer tensordot vdot vecdot vecmat",
-    padding: "pad",
-    composite: "allclose angle bincount diff imag isclose ndim polyval real result_type round "
-    "select shape sinc size take trace where",
-    indexing: "nonzero",
+    calculus: "convolve correlate diff gradient polyval trapezoid",
+    searching: "bincount digitize histogram interp searchsorted",
+    composite: "allclose angle around array_equal fix imag isclose iscomplexobj isneginf isposinf isrealobj nan_to_num "
+    "ndim real result_type round shape sinc size trace",
     ufuncs: "clip",
 }
-FUNCTIONS: dict[Any, Definition] = {
-    **{
-        getattr(np, name): getattr(module, name)
-        for module, names in _NAMES.items()
-        for name in names.split()
-        if hasattr(np, name)
-    },
-    np.around: composite.round,
-    np.asanyarray: creation.asarray,
-    np.atleast_1d: lambda a: shapes.at_least(a, 1),
-    np.atleast_2d: lambda a: shapes.at_least(a, 2),
-    np.flatnonzero: lambda a: indexing.nonzero(shapes.ravel(a))[0],
-    np.linalg.norm: statistics.norm,
-    np.lib.stride_tricks.sliding_window_view: shapes.sliding_window_view,
+# By their names under `numpy`. Some are newer than the oldest NumPy that is supported.
+NAMED: dict[str, Definition] = {
+    **{name: getattr(module, name) for module, names in _NAMES.items() for name in names.split() if hasattr(np, name)},
+    "linalg.norm": statistics.norm,
+    "lib.stride_tricks.sliding_window_view": shapes.sliding_window_view,
 }
+FUNCTIONS: dict[Any, Definition] = {operator.attrgetter(name)(np): definition for name, definition in NAMED.items()}
 UFUNC_METHODS: dict[str, Definition] = {
     "reduce": reductions.reduce,
     "accumulate": reductions.accumulate,
@@ -67,10 +75,11 @@ def _packed(arguments: tuple[Value, ...]) -> Value:
 
 
 def _item(a: Value, *index: Value) -> Value:
+    index = index[0] if len(index) == 1 and isinstance(index[0], tuple) else index
     if not index and isinstance(a, Array):
         current().check(a.size.equals(1), ValueError, "can only convert an array of size 1 to a Python scalar")
     flat = isinstance(a, Array) and len(index) <= 1
-    scalar = as_scalar(shapes.ravel(a)[index or 0] if flat else a[index] if index else a)
+    scalar = as_scalar(selecting.Flat(a).get(index or 0) if flat else a[index] if index else a)
     kind = type(scalar.dtype.type(0).item())
     if scalar.dtype == np.uint64:
         current().check(scalar.expr <= INDEX.high, OverflowError, "this integer does not fit 64 bits with a sign")
@@ -79,15 +88,26 @@ def _item(a: Value, *index: Value) -> Value:
     )
 
 
+def _bit_length(a: Scalar) -> Value:
+    size = arithmetic.magnitude(a.expr)
+    for shift in (1, 2, 4, 8, 16, 32):
+        size |= size >> shift
+    return number(int, cast(arithmetic.count_bits(size), INDEX))
+
+
 _SAME_AS_FUNCTION = (
-    "all any argmax argmin astype clip cumprod cumsum diagonal dot max mean min nonzero prod ravel round squeeze std "
-    "sum swapaxes take trace var"
+    "all any argmax argmin astype clip cumprod cumsum diagonal dot max mean min nonzero prod put ravel repeat round "
+    "searchsorted squeeze std sum swapaxes take trace var"
 )
 METHODS: dict[str, Definition] = {
     **{name: FUNCTIONS[getattr(np, name)] for name in _SAME_AS_FUNCTION.split()},
     "copy": lambda a, order="C": creation.copy(a, order) if isinstance(a, Array) else a,
     "conj": lambda a: ufuncs.apply(np.conjugate, a) if a.dtype.kind == "c" else a,
-    "fill": stages.assign,
+    "compress": lambda a, condition, axis=None: selecting.compress(condition, a, axis),
+    "fill": lambda a, value: stages.assign(a, stages.as_number(value)),
+    "bit_length": _bit_length,
+    "bit_count": lambda a: number(int, cast(arithmetic.count_bits(arithmetic.magnitude(a.expr)), INDEX)),
+    "is_integer": lambda a: not a.expr.type.is_float or number(bool, (a.expr - make(ops.FLOOR, a.expr)).equals(0)),
     "flatten": shapes.flatten,
     "item": _item,
     "reshape": lambda a, *shape, order="C": shapes.reshape(a, _packed(shape), order),
@@ -100,5 +120,7 @@ ATTRIBUTES: dict[str, Definition] = {
     "itemsize": lambda a: a.dtype.itemsize,
     "nbytes": lambda a: composite.size(a) * a.dtype.itemsize,
     "T": lambda a: shapes.transpose(a) if isinstance(a, Array) else a,
-    "mT": lambda a: shapes.swapaxes(a, -1, -2),
+    "mT": shapes.matrix_transpose,
+    "flat": lambda a: selecting.Flat(stages.as_array(a)),
+    "strides": lambda a: shapes.as_numbers(a.strides if isinstance(a, Array) else ()),
 }

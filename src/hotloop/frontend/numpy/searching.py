@@ -1,0 +1,212 @@
+"""Finding places in sorted vectors, and counting in bins."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from hotloop.frontend.arithmetic import is_finite, is_nan, rarely
+from hotloop.frontend.builder import current, refuse
+from hotloop.frontend.control import branch, loop
+from hotloop.frontend.numpy import calculus, creation, reductions, shapes, stages, ufuncs
+from hotloop.frontend.numpy.stages import Index, as_array, as_operand, box, convert, require_same_shape
+from hotloop.frontend.numpy.ufuncs import apply
+from hotloop.frontend.values import Array, DType, Element, Value, as_index, as_scalar, is_number, number, static
+from hotloop.ir import ops
+from hotloop.ir.expr import TRUE, UNBOUNDED, ZERO, Expr, cast, maximum, minimum, select
+from hotloop.ir.types import INDEX, INT64
+
+_INTP, _FLOAT = np.dtype(np.intp), np.dtype(float)
+
+
+def _real(value: Value, what: str, ndim: int | None = None) -> Array:
+    array = as_array(value)
+    if array.dtype.kind == "c" or ndim not in (None, array.ndim):
+        refuse(f"this kind of {what} is not compiled", "use a vector of real numbers")
+    return array
+
+
+def _getter(vector: Array, dtype: DType) -> Callable[[Expr], Expr]:
+    return lambda position: convert(vector.read([position]), dtype)[0]
+
+
+def _map(function: Callable[[Expr], Expr], array: Array, dtype: DType, result: DType) -> Value:
+    """Apply `function` to each element as `dtype`. The result is in C's order, or a number."""
+
+    def element(index: Index) -> Element:
+        return (function(convert(array.read(index), dtype)[0]),)
+
+    return stages.tabulate(result, array.shape, element) if array.ndim else number(result.type, *element(()))
+
+
+def _last_passing(count: Expr, passes: Callable[[Expr], Expr]) -> Expr:
+    """Return the last of `count` positions that passes, or 0. There is at least one, and those that pass come first.
+
+    The number of steps does not depend on the data, so searches can run side by side.
+    """
+
+    def step(_: Expr, state: Value) -> tuple[Value, Expr]:
+        base, length = map(as_index, state)
+        half = length >> 1
+        base = select(passes(base + half), base + half, base)
+        return (number(int, base), number(int, length - half)), length - half > 1
+
+    return as_index(loop(UNBOUNDED, (0, number(int, count)), step)[0])
+
+
+def _sorts_before(a: Expr, b: Expr) -> Expr:
+    return ~(a >= b) & ~is_nan(a) if a.type.is_float else a < b
+
+
+def _insertion_point(count: Expr, get: Callable[[Expr], Expr], key: Expr, *, right: bool) -> Expr:
+    def passes(position: Expr) -> Expr:
+        return ~_sorts_before(key, get(position)) if right else _sorts_before(get(position), key)
+
+    def search() -> Value:
+        last = _last_passing(count, passes)
+        return number(int, last + cast(passes(last), INDEX))
+
+    return as_index(branch(current().settle(count > 0), search, lambda: 0))
+
+
+def searchsorted(a: Value, v: Value, side: Value = "left") -> Value:
+    table, keys = _real(a, "sorted array", 1), _real(v, "key")
+    stages.rehearse(np.searchsorted, table, keys, side)
+    kind = stages.native(np.result_type(table.dtype, keys.dtype, np.uint8 if table.dtype.kind == "b" else bool))
+    get, right = _getter(table, kind), side == "right"
+    return _map(lambda key: cast(_insertion_point(table.size, get, key, right=right), INT64), keys, kind, _INTP)
+
+
+def digitize(x: Value, bins: Value, right: Value = False) -> Value:
+    edges, side = _real(bins, "bins", 1), "left" if static(right, "`right`") else "right"
+    values = as_array(edges, _FLOAT)
+    # As in NumPy, only a step that is surely the wrong way breaks the order.
+    rising, falling = (
+        ~as_scalar(reductions.any(test(values[1:], values[:-1]))).expr for test in (Array.__lt__, Array.__gt__)
+    )
+    current().check(rising | falling, ValueError, "bins must be monotonically increasing or decreasing")
+    return branch(
+        rising,
+        lambda: searchsorted(edges, x, side),
+        lambda: apply(np.subtract, number(int, edges.size), searchsorted(edges[::-1], x, side)),
+    )
+
+
+def interp(x: Value, xp: Value, fp: Value, left: Value = None, right: Value = None) -> Value:
+    points, values = _real(xp, "table", 1), _real(fp, "table", 1)
+    require_same_shape(points.shape, values.shape, "fp and xp are not of the same length.")
+    keys, last = _real(x, "point"), points.size - 1
+    current().check(current().settle((last >= 0) | keys.size.equals(0)), ValueError, "array of sample points is empty")
+    place, height = _getter(points, _FLOAT), _getter(values, _FLOAT)
+    below, above = (
+        None if each is None else convert(as_scalar(stages.as_number(each)).parts, _FLOAT)[0] for each in (left, right)
+    )
+
+    def value_at(key: Expr) -> Expr:
+        j = _last_passing(last + 1, lambda position: place(position) <= key)
+        (x0, x1), (y0, y1) = ([get(position) for position in (j, minimum(j + 1, last))] for get in (place, height))
+        slope = (y1 - y0) / (x1 - x0)
+        forward, backward = slope * (key - x0) + y0, slope * (key - x1) + y1
+        between = rarely(is_nan(forward) & (x0 < key), select(is_nan(backward) & y0.equals(y1), y0, backward), forward)
+        result = select(j.equals(last) | x0.equals(key), y0, between)
+        result = select(key < place(ZERO), height(ZERO) if below is None else below, result)
+        result = select(key > place(last), height(last) if above is None else above, result)
+        return select(is_nan(key) & (last > 0), key, result)
+
+    return _map(value_at, keys, _FLOAT, _FLOAT)
+
+
+def _tally(count: Expr, values: Array, weights: Array | None, bin_of: Callable[[Element], tuple[Expr, Expr]]) -> Array:
+    """Add each element's weight to its bin. `bin_of` gives a valid bin, and whether the element counts."""
+    totals: Array = creation.zeros(number(int, count), _INTP if weights is None else _FLOAT)
+    ordered = weights is not None and current().assumptions.strict
+    with box(values.shape, None if ordered else values.order, independent=not ordered) as index:
+        place, counts = bin_of(values.read(index))
+        weight = cast(counts, INT64) if weights is None else select(counts, convert(weights.read(index), _FLOAT)[0], 0)
+        if ordered:
+            totals.write([place], (totals.read([place])[0] + weight,))
+        else:
+            totals.write([place], (weight,), ops.ADD)
+    return totals
+
+
+def bincount(x: Value, /, weights: Value = None, minlength: Value = 0) -> Array:
+    labels, scales = as_array(x), None if weights is None else _real(weights, "weights", 1)
+    if labels.ndim != 1 or labels.dtype.kind not in "iub":
+        refuse("`bincount` is compiled for a vector of integers", "convert it with `astype`")
+    least = as_index(minlength)
+    current().check(least >= 0, ValueError, "'minlength' must not be negative")
+    # As unsigned numbers, the negative ones are the largest.
+    highest = as_index(reductions.max(as_array(labels, np.dtype(np.uintp)), initial=0))
+    current().check(highest >= 0, ValueError, "'list' argument must have no negative elements")
+    if scales is not None:
+        require_same_shape(labels.shape, scales.shape, "The weights and list don't have the same length.")
+        if current().known(labels.size) == 0 and current().unify(labels.size, ZERO):
+            scales = None
+    count = maximum(select(labels.size > 0, minimum(highest, 2**62) + 1, 0), least)
+    return _tally(count, labels, scales, lambda label: (_within(cast(label[0], INDEX), count), TRUE))
+
+
+def _within(position: Expr, count: Expr) -> Expr:
+    return minimum(maximum(position, 0), count - 1)
+
+
+def _equal_bins(values: Array, bins: Value, limits: Value) -> Array:
+    builder, count = current(), as_index(bins)
+    builder.check(count > 0, ValueError, "`bins` must be positive, when an integer")
+    if limits is not None:
+        if len(ends := shapes.items_of(limits)) != 2:
+            builder.fail(ValueError("`range` must have two items"))
+        low, high = map(stages.as_number, ends)
+    elif builder.assumes(values.size > 0):
+        low, high = reductions.min(values), reductions.max(values)
+    else:
+        refuse("a histogram of values that may be none is compiled only with a `range`", "give the `range`")
+    kind = ufuncs.promoted(*map(as_operand, (low, high, values)))
+    kind = stages.native(kind if kind.kind == "f" else _FLOAT)
+    # The edges are computed in the type of the ends.
+    precise = np.result_type(ufuncs.promoted(as_scalar(low), as_scalar(high)), 1.0)
+    first, last = (convert(as_scalar(each).parts, precise)[0] for each in (low, high))
+    builder.check(
+        is_finite(first) & is_finite(last) & (first <= last), ValueError, "the range must be finite and rising"
+    )
+    low, high = (
+        number(precise.type, select(first.equals(last), first - 0.5, first)),
+        number(precise.type, select(first.equals(last), last + 0.5, last)),
+    )
+    edges = creation.linspace(low, high, number(int, count + 1), dtype=kind)
+    message = "Too many bins for data range. Cannot create finite-sized bins."
+    builder.check(~as_scalar(reductions.any(edges[:-1] >= edges[1:])).expr, ValueError, message)
+    return as_array(edges)
+
+
+def histogram(
+    a: Value, bins: Value = 10, range: Value = None, density: Value = None, weights: Value = None
+) -> tuple[Value, Array]:
+    values, scales = _real(a, "data"), None if weights is None else as_array(weights)
+    if isinstance(bins, str) or values.dtype.kind == "b" or (scales is not None and scales.dtype != _FLOAT):
+        refuse("`histogram` is compiled for numbers, given bins and float64 weights", "convert with `astype`")
+    if scales is not None:
+        require_same_shape(values.shape, scales.shape, "weights should have the same shape as a.")
+    edges = _equal_bins(values, bins, range) if is_number(bins) else _real(bins, "bins", 1)
+    kind, count = stages.native(np.result_type(values.dtype, edges.dtype)), maximum(edges.size - 1, 0)
+    edge = _getter(edges, kind)
+    if not is_number(bins):
+        message = "`bins` must increase monotonically, when an array"
+        current().check(~as_scalar(reductions.any(edges[:-1] > edges[1:])).expr, ValueError, message)
+
+    def bin_of(element: Element) -> tuple[Expr, Expr]:
+        (value,), first, last = convert(element, kind), edge(ZERO), edge(count)
+        inside = (value >= first) & (value <= last)
+        if not is_number(bins):
+            return _last_passing(count, lambda position: edge(position) <= value), inside
+        # The guess is at most one bin off.
+        guess = _within(
+            cast(select(inside, (value - first) / (last - first) * cast(count, value.type), 0), INDEX), count
+        )
+        return _within(guess - cast(value < edge(guess), INDEX) + cast(value >= edge(guess + 1), INDEX), count), inside
+
+    empty = _INTP if scales is None else _FLOAT
+    totals = branch(count > 0, lambda: _tally(count, values, scales, bin_of), lambda: creation.zeros(0, empty))
+    if static(density, "`density`"):
+        totals = totals / as_array(calculus.diff(edges), _FLOAT) / reductions.sum(totals)
+    return totals, edges
