@@ -75,7 +75,7 @@ def round(a: Value, decimals: Value = 0) -> Value:
         return stages.elementwise(lambda x: x, [operand], [kind], kind)
     if kind.kind not in "fc" or abs(digits) > 22:
         refuse("`round` is compiled for floats, and for integers with no digits dropped", "convert with `astype`")
-    factor = 10.0 ** abs(digits)
+    factor = float(10 ** abs(digits))
 
     def rounded(x: Expr) -> Expr:
         return make(ops.RINT, x * factor) / factor if digits >= 0 else make(ops.RINT, x / factor) * factor
