@@ -105,7 +105,8 @@ def in_tasks(loop: Loop, original: Loop, vectorize: Callable[[Block], Block]) ->
     )
     units = (loop.count - 1) // unit + 1
     work = minimum(maximum(loop.count, 0), 2**36) * work_of(original, summary.inner)
-    most = minimum(THREADS * 16, MOST_TASKS)
+    # The last task leaves the other threads idle, so a long job is cut finer.
+    most = minimum(maximum(THREADS * 16, work // (_LEAST_WORK * 256)), MOST_TASKS)
     if targets:
         # Each task but the first clears a copy of every target, which then has to be added in.
         most = minimum(THREADS, work // (sum(product(shape_of(each)) for each in targets) * 8 + 1))
