@@ -10,6 +10,7 @@ import itertools
 import math
 import struct
 from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -161,6 +162,17 @@ def forget_expressions() -> None:
     _interned.update(_PERMANENT)
 
 
+@contextmanager
+def keeping_elementary_functions() -> Iterator[None]:
+    """Leave them for lowering, whose formulas fold to the bits that generated code gives. NumPy's may differ."""
+    kept = {op for op in vars(ops).values() if isinstance(op, Op) and op.elementary} - _UNFOLDED
+    _UNFOLDED.update(kept)
+    try:
+        yield
+    finally:
+        _UNFOLDED.difference_update(kept)
+
+
 def _intern(op: Op, type: Type, operands: tuple[Expr, ...], value: Any = None) -> Expr:
     key = (op, type, operands, value)
     found = _interned.get(key)
@@ -279,7 +291,7 @@ def _serial(expr: Expr) -> int:
 
 
 _POLYNOMIAL = frozenset((ops.ADD, ops.SUBTRACT, ops.NEGATE, ops.MULTIPLY, ops.SUM))
-_UNFOLDED = frozenset((ops.BUFFER, ops.LIBRARY, ops.RSQRT_ESTIMATE))
+_UNFOLDED = {ops.BUFFER, ops.LIBRARY, ops.RSQRT_ESTIMATE}
 _WEIGHTS = {ops.ADD: ((1, 1), 0), ops.SUBTRACT: ((1, -1), 0), ops.NEGATE: ((-1,), 0)}
 _MOST_EXPANDED_TERMS = 24
 

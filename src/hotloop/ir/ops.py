@@ -34,10 +34,20 @@ class Op:
 def _fused_multiply_add(a: Any, b: Any, c: Any) -> Any:
     from fractions import Fraction
 
-    rounded = a * b + c
-    if not np.isfinite(rounded):
-        return rounded
-    return float(Fraction(float(a)) * Fraction(float(b)) + Fraction(float(c))) or a * b * 0 + c * 0
+    if not (np.isfinite(a) and np.isfinite(b)):
+        return a * b + c
+    if not np.isfinite(c):
+        return c
+    exact = Fraction(float(a)) * Fraction(float(b)) + Fraction(float(c))
+    if not exact:
+        return a * b + c
+    if abs(exact) >= 2**1024 - 2**970:
+        return math.inf if exact > 0 else -math.inf
+    nearest = float(exact)
+    # Of the two float64 neighbours, the odd one rounds to float32 as the exact value does.
+    if a.itemsize == 4 and nearest != exact and not np.float64(nearest).view(np.int64) & 1:
+        return math.nextafter(nearest, math.inf if exact > nearest else -math.inf)
+    return nearest
 
 
 def _from_c(name: str) -> Callable[[float], float]:

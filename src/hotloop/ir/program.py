@@ -264,6 +264,8 @@ class Loop(Statement):
     fused: tuple[Location, ...] = ()
     # Iteration k of a float sum goes to partial sum k % partials. 0 leaves the choice open.
     partials: int = 0
+    # The instructions of one iteration, by the parameters alone, if a sum's split into tasks is frozen.
+    work: Expr | None = None
     # Set by lowering, from the schedule.
     lanes: int = 1
     vectors: int = 1

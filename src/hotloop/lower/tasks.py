@@ -104,7 +104,8 @@ def in_tasks(loop: Loop, original: Loop, vectorize: Callable[[Block], Block]) ->
         _SCATTER_UNIT if targets and len(loops_of(original.body)) == 0 else 1 if targets else loop.lanes * loop.vectors
     )
     units = (loop.count - 1) // unit + 1
-    work = minimum(maximum(loop.count, 0), 2**36) * work_of(original, summary.inner)
+    per_iteration = work_of(original, summary.inner) if loop.work is None else loop.work
+    work = minimum(maximum(loop.count, 0), 2**36) * per_iteration
     # The last task leaves the other threads idle, so a long job is cut finer.
     most = minimum(maximum(THREADS * 16, work // (_LEAST_WORK * 256)), MOST_TASKS)
     if targets:

@@ -170,7 +170,12 @@ class _Simplifier(Rewriter):
 
     def loop(self, loop: Loop) -> None:
         count, summary = self.expr(loop.count), summarize(loop)
-        if count.is_constant and (count.value <= 1 or (loop.proceed is TRUE and _is_short(count.value, summary.size))):
+        is_pinned = loop.partials or loop.work is not None
+        if (
+            not is_pinned
+            and count.is_constant
+            and (count.value <= 1 or (loop.proceed is TRUE and _is_short(count.value, summary.size)))
+        ):
             values = self.exprs([carry.initial for carry in loop.carries])
             for position in range(count.value):
                 with self.scope():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from hotloop.runtime.dispatcher import Meter, Variant
 
 if TYPE_CHECKING:
     from hotloop.backends.llvm.target import Library
+    from hotloop.runtime.watcher import Sampler
 
 NEVER = 2**63 - 1
 _BYTES_IN_MEMORY = 8 << 20
@@ -24,12 +25,12 @@ class Code(NamedTuple):
     constants: str
     # What the optimizer assumed, with all that tracing did.
     guards: str
-    # For each value that the entry samples: its name, its use and its dtype.
+    # For each value that the entry samples: its name, its use and its code for `struct`.
     watched: Sequence[tuple[str, str, str]] = ()
     # The program with its numerics frozen, from which variants are made. Only if something is watched.
     frozen: str = ""
-    # The keys of its specializations that have served well.
-    best: Sequence[str] = ()
+    # The folded values of its specializations that have served well, newest first.
+    best: Sequence[tuple[Any, ...]] = ()
 
     @property
     def tag(self) -> str:
@@ -69,7 +70,7 @@ specializations = Cache[Codes]("specializations", _BYTES_IN_MEMORY, weigh=_weigh
 libraries: Cache[Library] = Cache("libraries", 64)
 
 
-def link(image: bytes, constants: Sequence[Any], observer: Callable[[bytes], None] | None = None) -> Variant:
+def link(image: bytes, constants: Sequence[Any], observer: Sampler | None = None) -> Variant:
     """Call this with the compiler's lock held."""
     from hotloop.backends.llvm.target import Library
     from hotloop.runtime.native import runtime
@@ -78,4 +79,6 @@ def link(image: bytes, constants: Sequence[Any], observer: Callable[[bytes], Non
     library, _ = libraries.obtain((keys.checksum(image),), lambda _: Library(image, ["entry"], imports))
     meter = np.zeros(len(Meter), np.int64)
     meter[Meter.NEXT_SAMPLE] = 0 if observer else NEVER
+    if observer:
+        observer.meter = meter
     return Variant(library["entry"], (meter, observer, *constants), library)

@@ -1,5 +1,6 @@
 """The pipeline, from a traced program to code. A warm start imports none of it."""
 
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,12 +9,14 @@ from hotloop.backends.llvm.target import compile_object, host_machine
 from hotloop.backends.llvm.text import Module
 from hotloop.errors import Location
 from hotloop.ir import serialize
-from hotloop.ir.expr import Expr
+from hotloop.ir.expr import Expr, constant, keeping_elementary_functions
 from hotloop.ir.interface import Interface
+from hotloop.ir.printer import format_expression
 from hotloop.ir.program import Program
 from hotloop.ir.schedule import Machine, Schedule
 from hotloop.ir.serialize import Table
 from hotloop.lower.lowering import lower
+from hotloop.optimize.candidates import find_candidates
 from hotloop.optimize.pipeline import Pass, passes_for
 from hotloop.options import DEFAULTS, Options
 from hotloop.runtime import codes
@@ -23,6 +26,7 @@ from hotloop.runtime.dumps import Dump
 from hotloop.runtime.entry import emit_entry
 from hotloop.runtime.locks import compiling
 from hotloop.runtime.traced import Traced, trace_call
+from hotloop.schedule.frozen import OrderWouldChange, pin, specialize
 from hotloop.schedule.greedy import fix_orders, greedy_schedule
 
 # Called with the name of each step and the program after it.
@@ -113,8 +117,52 @@ def build(traced: Traced, caution: int, machine: Machine) -> Code:
     dump = Dump(traced.name)
     with compiling():
         program, interface = serialize.load(traced.text, table)
-        program, _, lowered = _optimize_all(program, caution, machine, dump.program)
-        text, constants = _emit(lowered, interface, machine)
-        dump.code(text, machine)
-        guards = tuple(program.assumptions.guards())
-        return Code(compile_object(text, machine), serialize.dump(constants, table), serialize.dump(guards, table))
+        program, schedule, lowered = _optimize_all(program, caution, machine, dump.program)
+        # The most cautious code runs only to raise an error.
+        candidates = find_candidates(program) if caution < 2 else {}
+        code = _finish(lowered, interface, machine, list(candidates), table, dump)
+        if not candidates:
+            return code
+        watched = [(format_expression(each), use, _struct_code(each)) for each, use in candidates.items()]
+        frozen = serialize.dump((pin(program, schedule), interface, tuple(candidates)), table)
+        return code._replace(watched=watched, frozen=frozen)
+
+
+def _finish(
+    lowered: Program, interface: Interface, machine: Machine, watched: Sequence[Expr], table: Table, dump: Dump
+) -> Code:
+    text, constants = _emit(lowered, interface, machine, watched)
+    dump.code(text, machine)
+    guards = tuple(lowered.assumptions.guards())
+    return Code(compile_object(text, machine), serialize.dump(constants, table), serialize.dump(guards, table))
+
+
+def _struct_code(value: Expr) -> str:
+    # The size of a `long` is not the same to NumPy and to `struct`.
+    return {"i8": "q", "u8": "Q", "i4": "i", "u4": "I"}.get(value.type.dtype.str[1:], value.type.dtype.char)
+
+
+def build_variant(
+    frozen: str, descriptions: list[Any], examples: list[Any], words: str, values: list[Any], target: Sequence[Any]
+) -> bytes:
+    """The background compiler's job: return the packed code, if any, that folds `values`.
+
+    `words` are the parameters of a call that had those values. What else is assumed, is assumed of that call.
+    """
+    table, machine = Table.of_stand_ins(descriptions, examples), Machine(*target)
+    with compiling(), keeping_elementary_functions():
+        program, interface, watched = serialize.load(frozen, table)
+        dump, data = Dump(program.name), bytes.fromhex(words)
+        for position, each in enumerate(program.parameters):
+            if each in program.assumptions.inputs:
+                program.assumptions.examples[each] = struct.unpack_from("=" + _struct_code(each), data, 8 * position)[0]
+        folded = {each: constant(x, each.type) for each, x in zip(watched, values, strict=True) if x is not None}
+        try:
+            program, schedule = specialize(program, folded, machine)
+        except OrderWouldChange:
+            return codes.pack(())
+        lowered = lower(program, schedule, machine)
+        for name, step in (("specialize", program), ("lower", lowered)):
+            for observe in (*observers, dump.program):
+                observe(name, step)
+        return codes.pack((_finish(lowered, interface, machine, watched, table, dump),))

@@ -105,6 +105,8 @@ def set_threads(count: int) -> None:
 
 
 def settle() -> None:
-    """Wait until no thread is compiling, so that the calls after this run the best code that there is."""
+    """Wait until all compiling has ended, so that the calls after this run the best code that there is."""
+    if background := sys.modules.get("hotloop.runtime.background"):
+        background.wait()
     with compiler_lock:
         pass

@@ -57,6 +57,7 @@ class Variants(Dispatcher):
         """See that some variant takes this call. `missed` says that none is known to."""
         from hotloop.backends.llvm.target import host_machine
         from hotloop.ir import serialize
+        from hotloop.runtime.specializer import Specializer
         from hotloop.runtime.traced import trace_call
 
         start = time.perf_counter()
@@ -68,10 +69,12 @@ class Variants(Dispatcher):
             identity = key, code.tag, traced.anchors()
             if not missed and any(each.identity == identity for each in self._variants):
                 return
-            variant = codes.link(code.image, serialize.load(code.constants, traced.table))
             signature = _signature(arguments, keywords) + f" at caution {self._caution}" * bool(self._caution)
+            specializer = Specializer(self, key, code, traced.table, signature)
+            variant = codes.link(code.image, serialize.load(code.constants, traced.table), specializer.watcher())
             self._record.count(origin)
             self._add(variant, identity, signature, {})
+            specializer.load_best(traced)
             if tracing():
                 how = "compiled" if origin == "built" else f"loaded from {origin}"
                 milliseconds = (time.perf_counter() - start) * 1e3
@@ -109,6 +112,10 @@ class Variants(Dispatcher):
         with compiler_lock:
             self._record.add(Tally(signature, folded, variant.constants[0], careful=bool(self._caution)))
             self._keep((_Slot(variant, identity), *self._variants[: MOST_VARIANTS - 1]))
+
+    def _remove(self, identity: tuple[Any, ...]) -> None:
+        with compiler_lock:
+            self._keep(tuple(each for each in self._variants if each.identity != identity))
 
     def _keep(self, slots: tuple[_Slot, ...]) -> None:
         """Call this with the compiler's lock held. Code that is dropped lives on until its running calls end."""

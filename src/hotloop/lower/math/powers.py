@@ -48,8 +48,33 @@ def power(x: Expr, y: Expr, machine: Machine) -> Expr:
     result = rarely(
         sign_bit(x).differs(0), select(fractional & (x < 0) & (size < math.inf), math.nan, negative), result
     )
+    # A specialized variant must give these very bits, so its shortcuts are here too. Constants fold the tests away.
+    whole, half = _is_whole(y) & (abs(y) >= 1) & (abs(y) < 16), _is_whole(y - 0.5) & (y >= 0.5) & (y < 16)
+    result = rarely(~(whole | half), result, rarely(whole | half, _small_power(x, y, half), x))
     # A square is exact, so an exponent that turns out to be 2 must give it too.
     return rarely(y.differs(2), result, x * x)
+
+
+def _is_whole(y: Expr) -> Expr:
+    return make(ops.FLOOR, y).equals(y)
+
+
+def _small_power(x: Expr, y: Expr, half: Expr) -> Expr:
+    """Within 2 ULP, for a whole exponent under 16 in size, or a positive half one."""
+    # A half power is +0 at -0 and +inf at -inf.
+    x = select(half, select(x.equals(-math.inf), math.inf, x + 0.0), x)
+    inverse = rarely(y < 0, 1 / x, x)
+    base = result = inverse, select(y < 0, fma(-inverse, x, 1) * inverse, 0)
+    for weight in (4, 2, 1):
+        leading = make(ops.FLOOR, abs(y) * (1 / weight))
+        square = pair_product(result, result)
+        pairs = zip(base, square, pair_product(square, base), strict=True)
+        high, low = (select(leading < 2, a, select(_is_whole(leading * 0.5), b, c)) for a, b, c in pairs)
+        result = high, low
+    high, low = result
+    is_ordinary, root = abs(low) < abs(high), rarely(half, sqrt(x), x)
+    with_root = select(y < 1, root, select(is_ordinary & (root < math.inf), fma(high, root, low * root), high * root))
+    return select(half, with_root, select(is_ordinary, high + low, high))
 
 
 def _whole_power(x: Expr, exponent: int) -> Expr:

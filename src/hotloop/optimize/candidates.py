@@ -1,0 +1,62 @@
+"""Finding the inputs whose values, if they were known, could make a program's loops cheaper."""
+
+from collections.abc import Iterator
+
+from hotloop.ir import ops
+from hotloop.ir.expr import Expr, Var, postorder
+from hotloop.ir.program import Branch, Loop, Program, strides_of, walk
+from hotloop.ir.summary import expressions_at_level, level, summarize
+from hotloop.ir.types import BOOL, INDEX
+
+MOST_CANDIDATES = 24
+# An input with several uses keeps the one that comes first here, since any of its values pays.
+_USES = ("divisor", "stride", "condition", "exponent", "scale", "count")
+
+
+def find_candidates(program: Program) -> dict[Expr, str]:
+    """Return expressions of the parameters, each with its use. `runtime.watcher` knows which values pay for each."""
+    found: dict[Expr, str] = {}
+    if not program.routines:
+        finder = _Finder(program)
+        for loop in walk(program.body):
+            for expr, use in finder.uses_in(loop) if isinstance(loop, Loop) else ():
+                found[expr] = min(found.get(expr, use), use, key=_USES.index)
+    return dict(list(found.items())[:MOST_CANDIDATES])
+
+
+class _Finder:
+    def __init__(self, program: Program) -> None:
+        self.parameters, self.assumptions = frozenset(program.parameters), program.assumptions
+
+    def is_input(self, expr: Expr) -> bool:
+        return bool(expr.variables) and expr.variables <= self.parameters and self.assumptions.knows(expr)
+
+    def integers_in(self, expr: Expr) -> list[Var]:
+        return sorted((each for each in expr.variables & self.parameters if each.type.is_integer), key=_serial)
+
+    def uses_in(self, loop: Loop) -> Iterator[tuple[Expr, str]]:
+        yield from ((each, "count") for each in self.integers_in(loop.count))
+        for statement in level(loop.body):
+            if isinstance(statement, Branch) and statement.condition is not None and self.is_input(statement.condition):
+                yield statement.condition, "condition"
+        inner = summarize(loop).inner
+        for node in postorder(expressions_at_level(loop)):
+            if node.op is ops.BUFFER:
+                # An extent has bounds, and a stride has none.
+                strides = (each for stride in strides_of(node) for each in self.integers_in(stride))
+                yield from ((each, "stride") for each in strides if each.type is INDEX and each.high is None)
+            elif node.operands and not inner.isdisjoint(node.variables):
+                yield from self.uses_by(node)
+
+    def uses_by(self, node: Expr) -> Iterator[tuple[Expr, str]]:
+        last = node.operands[-1]
+        if node.op in (ops.FLOOR_DIVIDE, ops.REMAINDER) and self.is_input(last):
+            yield from ((each, "divisor") for each in self.integers_in(last))
+        elif node.op in (ops.POWER, ops.DIVIDE) and self.is_input(last):
+            yield last, "exponent" if node.op is ops.POWER else "scale"
+        elif node.op in (ops.SELECT, ops.AND, ops.OR):
+            yield from ((each, "condition") for each in node.operands if each.type is BOOL and self.is_input(each))
+
+
+def _serial(variable: Var) -> int:
+    return variable.serial

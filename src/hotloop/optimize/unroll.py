@@ -1,0 +1,85 @@
+"""Unrolling loops of a known count further than `simplify` does, and float sums in their frozen order."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from hotloop.ir.expr import TRUE, Expr, Var, constant, make
+from hotloop.ir.program import Allocate, Loop, Program, identity, memory_of
+from hotloop.ir.rewriter import Rewriter
+from hotloop.ir.summary import summarize
+
+MOST_ITERATIONS = 32
+# Past this, a loop that could have lanes is better off with them.
+_MOST_INDEPENDENT_ITERATIONS = 16
+_MOST_STATEMENTS_IN_A_LOOP = 600
+_MOST_STATEMENTS = 2000
+
+
+def unroll(program: Program, values: dict[Any, Expr] | None = None, tables: Sequence[Expr] = ()) -> Program:
+    """Put `values` in place and unroll. No result changes by a single bit.
+
+    A loop that reads one of the memories in `tables`, or a small scratch array, is worth unrolling
+    even if it could have lanes, since the elements then become constants or registers.
+    """
+    return program._replace(body=_Unroller(values, tables).block(program.body))
+
+
+class _Unroller(Rewriter):
+    def __init__(self, values: dict[Any, Expr] | None, tables: Sequence[Expr]) -> None:
+        super().__init__(values)
+        self.tables, self.budget = set(tables), _MOST_STATEMENTS
+
+    def allocate(self, allocate: Allocate) -> None:
+        super().allocate(allocate)
+        buffer = self.expr(allocate.buffer)
+        if buffer.variables == {memory_of(buffer)}:
+            self.tables.add(allocate.memory)
+
+    def pays(self, loop: Loop, count: int) -> bool:
+        summary = summarize(loop)
+        if loop.proceed is not TRUE or count > MOST_ITERATIONS:
+            return False
+        # With no more iterations than partial sums, a loop on threads is a single task.
+        if loop.work is not None and not (1 < loop.partials and count <= loop.partials and not summary.written):
+            return False
+        if loop.independent and count > _MOST_INDEPENDENT_ITERATIONS and self.tables.isdisjoint(summary.accesses):
+            return False
+        return count * summary.size <= min(_MOST_STATEMENTS_IN_A_LOOP, self.budget)
+
+    def loop(self, loop: Loop) -> None:
+        count = self.expr(loop.count)
+        if not (count.is_constant and self.pays(loop, count.value)):
+            super().loop(loop)
+            return
+        iterations = max(count.value, 0)
+        self.budget -= iterations * summarize(loop).size
+        initials = self.exprs([carry.initial for carry in loop.carries])
+        if loop.partials <= 1:
+            for position in range(iterations):
+                initials = self.iterate(loop, position, initials)
+            self.memo.update(zip(loop.defines, initials, strict=True))
+            return
+        starts = tuple(identity(carry.combine, carry.variable.type) for carry in loop.carries if carry.combine)
+        partials = [starts] * loop.partials
+        for position in range(iterations):
+            partials[position % loop.partials] = self.iterate(loop, position, partials[position % loop.partials])
+        # Each vector of the ragged end moves the totals round by one. That shows in which zero a minimum picks.
+        turn = 0 if loop.masked else -(-(iterations % loop.partials) // loop.lanes) * loop.lanes
+        partials = partials[turn:] + partials[:turn]
+        while len(partials) > 1:
+            half = len(partials) // 2
+            partials = [_combine(loop, a, b) for a, b in zip(partials[:half], partials[half:], strict=True)]
+        self.memo.update(zip(loop.defines, _combine(loop, initials, partials[0]), strict=True))
+
+    def iterate(self, loop: Loop, position: int, carried: Sequence[Expr]) -> tuple[Expr, ...]:
+        variables: list[Var] = [carry.variable for carry in loop.carries]
+        with self.scope():
+            self.memo[loop.counter] = constant(position)
+            self.memo.update(zip(variables, carried, strict=True))
+            return self.inline(loop.body)
+
+
+def _combine(loop: Loop, first: Sequence[Expr], second: Sequence[Expr]) -> tuple[Expr, ...]:
+    return tuple(
+        make(carry.combine, a, b) for carry, a, b in zip(loop.carries, first, second, strict=True) if carry.combine
+    )

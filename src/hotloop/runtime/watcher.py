@@ -1,0 +1,138 @@
+"""Noticing that a variant is hot, and which of its inputs stay the same.
+
+An entry shows a sample of its calls to an observer: how long the call took, and the values that
+`optimize.candidates` picked. The samples are spaced so that they cost well under 1% of the time.
+"""
+
+from __future__ import annotations
+
+import math
+import struct
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from hotloop.runtime.codes import NEVER
+from hotloop.runtime.dispatcher import Meter
+
+HOT_SECONDS = 0.25
+# An input that has had more values than this is never folded again.
+MOST_VALUES = 3
+LARGEST_COUNT = 32
+_SECONDS_BETWEEN_SAMPLES = 0.005
+_WINDOW = 32
+_TRIAL_CALLS = 8
+_GOLDEN_RATIO = 0.6180339887498949
+
+_PAYS: dict[str, Callable[[Any], bool]] = {
+    "count": lambda value: abs(value) <= LARGEST_COUNT,
+    "exponent": lambda value: 0 < abs(value) < 16 and 2 * value % 1 == 0,
+    # Only a division by a power of two is the same as a multiplication.
+    "scale": lambda value: abs(math.frexp(value)[0]) == 0.5,
+}
+# For each watched input, its value, or None if it is not folded.
+Values = tuple[Any, ...]
+
+
+class Sample(NamedTuple):
+    seconds: float
+    values: Values
+    # The words of all the program's parameters.
+    parameters: bytes
+
+
+class Sampler:
+    """The observer of one entry. `watched` has a name, a use and a dtype's code for each value in a sample."""
+
+    def __init__(self, watched: Sequence[tuple[str, str, str]]) -> None:
+        self.watched = watched
+        self.layout = struct.Struct("=q" + "".join(f"{c}{8 - struct.calcsize('=' + c)}x" for _, _, c in watched))
+        self.meter: Any = None
+        self._busy = threading.Lock()
+
+    def __call__(self, words: bytes) -> None:
+        if self._busy.acquire(blocking=False):
+            try:
+                nanoseconds, *values = self.layout.unpack_from(words)
+                gap = self.consider(Sample(max(nanoseconds, 1) / 1e9, tuple(values), words[self.layout.size :]))
+                self.meter[Meter.NEXT_SAMPLE] = min(int(self.meter[Meter.LAUNCHES]) + gap - 1, NEVER)
+            finally:
+                self._busy.release()
+
+    def consider(self, sample: Sample) -> int:
+        """Return the number of calls until the next sample."""
+        raise NotImplementedError
+
+
+class Watcher(Sampler):
+    """It calls `request` with values to fold and with recent calls that had them, until that returns False."""
+
+    def __init__(
+        self, watched: Sequence[tuple[str, str, str]], request: Callable[[Values, list[Sample]], bool]
+    ) -> None:
+        super().__init__(watched)
+        self.request = request
+        self.window: deque[Sample] = deque(maxlen=_WINDOW)
+        self.seen: list[set[Any]] = [set() for _ in watched]
+        self.requested: set[Values] = set()
+        self.gap, self.phase, self.sampled_at = 1, 0.0, 0.0
+        self.seconds, self.next_decision = 0.0, HOT_SECONDS
+
+    def paying(self, sample: Sample) -> Values:
+        return tuple(
+            value if len(seen) <= MOST_VALUES and _PAYS.get(use, lambda value: True)(value) else None
+            for (_, use, _), value, seen in zip(self.watched, sample.values, self.seen, strict=True)
+        )
+
+    def consider(self, sample: Sample) -> int:
+        now = time.monotonic()
+        # A sample stands for the calls since the last one. It may have been held up, though, and they were not.
+        self.seconds += min(sample.seconds * self.gap, max(now - self.sampled_at, sample.seconds))
+        self.sampled_at = now
+        self.window.append(sample)
+        for seen, value in zip(self.seen, self.paying(sample), strict=True):
+            seen.update([value] * (value is not None))
+        if self.seconds >= self.next_decision and len(self.window) > 1 and not self.decide():
+            return NEVER
+        if all(len(seen) > MOST_VALUES for seen in self.seen):
+            return NEVER
+        wanted = min(max(_SECONDS_BETWEEN_SAMPLES, self.seconds / 200), HOT_SECONDS / 4) / sample.seconds
+        # Uneven gaps, so that a pattern of calls is not always met at the same point.
+        self.phase = (self.phase + _GOLDEN_RATIO) % 1
+        self.gap = max(round(min(wanted, int(self.meter[Meter.LAUNCHES])) * (0.5 + self.phase)), 1)
+        return self.gap
+
+    def decide(self) -> bool:
+        choices = Counter(map(self.paying, self.window))
+        for values, count in choices.most_common():
+            steady = count > 1 and 4 * count >= len(self.window)
+            if steady and values not in self.requested and any(each is not None for each in values):
+                samples = [each for each in self.window if self.paying(each) == values]
+                self.requested.add(values)
+                self.next_decision = self.seconds + HOT_SECONDS
+                return self.request(values, samples)
+        if len(self.window) == _WINDOW:
+            self.next_decision = self.seconds + HOT_SECONDS
+        return True
+
+
+class Trial(Sampler):
+    """It calls `reject` if a new variant's best time is worse than the general code's usual one, on like calls."""
+
+    def __init__(
+        self, watched: Sequence[tuple[str, str, str]], general: Sequence[Sample], reject: Callable[[], None]
+    ) -> None:
+        super().__init__(watched)
+        self.general, self.reject = general, reject
+        self.ratios: list[float] = []
+        self.calls = 0
+
+    def consider(self, sample: Sample) -> int:
+        times = sorted(each.seconds for each in self.general if each.values == sample.values)
+        self.ratios += [sample.seconds / times[len(times) // 2]] if times else []
+        self.calls += 1
+        if len(self.ratios) == _TRIAL_CALLS and min(self.ratios) > 1:
+            self.reject()
+        return NEVER if len(self.ratios) >= _TRIAL_CALLS or self.calls >= _WINDOW or min(self.ratios or [1]) < 1 else 1

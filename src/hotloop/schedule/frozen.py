@@ -1,0 +1,127 @@
+"""Specializing a program whose numerics are frozen, so that the variant gives the general code's bits.
+
+The FMAs have been chosen by then. What is left to keep is the order of float sums: their partial
+sums, their blocks and their split into tasks. Loops in which that order shows are *pinned* to the
+general code's plan, and all others are made plain, so that no pass takes them for reductions again.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from hotloop.ir.aliases import Aliases
+from hotloop.ir.expr import Expr, Var, make
+from hotloop.ir.program import Block, Load, Loop, Program, Statement, Store
+from hotloop.ir.rewriter import transform, with_blocks
+from hotloop.ir.schedule import LoopPlan, Machine, Schedule, loops_of
+from hotloop.ir.summary import summarize, work_of
+from hotloop.optimize.dependence import analyse, collides_with_itself
+from hotloop.optimize.pipeline import drop_dead_code
+from hotloop.optimize.promote import promote
+from hotloop.optimize.simplify import simplify
+from hotloop.optimize.unroll import unroll
+from hotloop.schedule.greedy import greedy_schedule
+
+
+class OrderWouldChange(Exception):
+    """No variant for these values can keep the order of the program's sums."""
+
+
+def _scattered(loop: Loop) -> tuple[bool, ...]:
+    """For each memory that the loop combines floats into, tell whether its iterations meet there."""
+    return tuple(
+        collides_with_itself(loop, memory)
+        for memory, accesses in summarize(loop).accesses.items()
+        if any(each.combine and each.buffer.type.is_float for each in accesses)
+    )
+
+
+def pin(program: Program, schedule: Schedule) -> Program:
+    """Record the plan of each loop in which the order of the iterations shows."""
+    plans = dict(zip(loops_of(program.body), schedule, strict=True))
+
+    def pinned(statement: Statement) -> Statement:
+        new = with_blocks(statement, lambda block: Block(tuple(map(pinned, block.statements)), block.yields))
+        if not (isinstance(statement, Loop) and isinstance(new, Loop)):
+            return new
+        plan = plans[statement]
+        if plan.threads and (new.partials or any(_scattered(statement))):
+            new = replace(new, work=work_of(statement, summarize(statement).inner))
+        return replace(new, lanes=plan.lanes, vectors=plan.vectors, masked=plan.masked) if new.partials else new
+
+    return program._replace(body=Block(tuple(map(pinned, program.body.statements)), program.body.yields))
+
+
+def _made_plain(block: Block) -> Block:
+    """Spell out each float reduction that runs in order anyway."""
+    statements: list[Statement] = []
+    for statement in block.statements:
+        if isinstance(statement, Store) and statement.combine and statement.value.type.is_float:
+            old = Var("element", statement.value.type)
+            statements.append(Load(statement.at, old, statement.buffer, statement.index))
+            statement = replace(statement, value=make(statement.combine, old, statement.value), combine=None)
+        elif isinstance(statement, Loop) and statement.work is None:
+            floats = [carry for carry in statement.carries if carry.variable.type.is_float]
+            in_order = not statement.independent or (statement.partials == 1 and not any(x.pairwise for x in floats))
+            if floats and in_order:
+                carries = tuple(
+                    x._replace(combine=None, pairwise=False) if x in floats else x for x in statement.carries
+                )
+                statement = replace(statement, carries=carries, partials=0, independent=False)
+            if statement.independent and any(_scattered(statement)):
+                if statement.partials:
+                    raise OrderWouldChange
+                statement = replace(statement, independent=False)
+        is_scatter = isinstance(statement, Loop) and statement.work is not None and any(_scattered(statement))
+        statements.append(statement if is_scatter else with_blocks(statement, _made_plain))
+    return Block(tuple(statements), block.yields)
+
+
+def _scatters(program: Program) -> set[tuple[Any, ...]]:
+    """Return all else that a scatter's split into tasks depends on."""
+    found = ((each, _scattered(each)) for each in loops_of(program.body) if each.work is not None)
+    return {(each.work, bool(loops_of(each.body)), targets) for each, targets in found if any(targets)}
+
+
+def _find_independent_loops(program: Program) -> Program:
+    def mark(loop: Statement) -> list[Statement]:
+        # Errors have been put in order already, and a pinned loop must stay the one that is split.
+        if not isinstance(loop, Loop) or loop.independent or summarize(loop).raises:
+            return [loop]
+        if any(each.work is not None for each in loops_of(loop.body)):
+            return [loop]
+        return [analyse(loop, aliases, program.assumptions)]
+
+    aliases = Aliases(program.body)
+    return program._replace(body=transform(program.body, mark))
+
+
+def specialize(program: Program, values: dict[Expr, Expr], machine: Machine) -> tuple[Program, Schedule]:
+    """Return a pinned program with `values` guarded and folded, and its schedule.
+
+    Call this, and lower its result, within `keeping_elementary_functions`.
+    """
+    assumptions, scatters = program.assumptions, _scatters(program)
+    pinned = [each.work for each in loops_of(program.body) if each.work is not None]
+    if not all(each.variables <= set(program.parameters) for each in pinned):
+        raise OrderWouldChange
+    # From here on, no pass may take a liberty with floats.
+    assumptions.strict, assumptions.fast = True, False
+    for expr, value in values.items():
+        assumptions.decide(expr.equals(value))
+    program = program._replace(body=_made_plain(program.body))
+    # An unrolled loop may show the counts of those inside it only once it is simplified.
+    for _ in range(2):
+        program = drop_dead_code(simplify(unroll(program, values)))
+        if not scatters:
+            program = drop_dead_code(simplify(promote(program)))
+    program = _find_independent_loops(program)
+    if not _scatters(program) <= scatters or (scatters and len(_scatters(program)) < len(scatters)):
+        raise OrderWouldChange
+    plans = zip(loops_of(program.body), greedy_schedule(program.body, machine), strict=True)
+    return program, tuple(_kept(loop, plan) for loop, plan in plans)
+
+
+def _kept(loop: Loop, plan: LoopPlan) -> LoopPlan:
+    if loop.partials:
+        return LoopPlan(loop.work is not None, loop.lanes, loop.vectors, loop.masked)
+    return plan._replace(threads=loop.work is not None) if any(_scattered(loop)) else plan
