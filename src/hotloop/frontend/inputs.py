@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from hotloop.frontend import constants
 from hotloop.frontend.builder import current
 from hotloop.frontend.values import (
     PYTHON_TYPES,
@@ -62,6 +63,8 @@ class Inputs:
         self.shared, self.assumptions = shared, assumptions
         self.steps: dict[tuple[Source, str], Guard | NumberInput | ArrayInput] = {}
         self.arrays: dict[Expr, tuple[ArrayInput, Array]] = {}
+        # All that is read through these becomes a constant.
+        self.specialized: set[Source] = set()
         self._constants: dict[int, Source] = {}
         self._values: dict[Source, Value] = {}
 
@@ -168,6 +171,9 @@ class Inputs:
             return NumberInput(source, type(thing), parts)
 
         parts = self._declared(source, "number", create).parts
+        if constants.is_under(source, self.specialized):
+            constants.fix_number(parts)
+            return thing
         value = number(type(thing), *map(current().canonical, parts))
         return value if isinstance(value, Scalar) else thing
 
@@ -184,6 +190,10 @@ class Inputs:
             )
 
         builder, declared = current(), self._declared(source, "array", create)
+        if constants.is_under(source, self.specialized):
+            data = constants.fix_array(declared, array, name, required=source in self.specialized)
+            if data is not None:
+                self.guard(source, "holds", (array.shape, array.strides, data))
         if array.ndim > 1 and max(array.shape) > LARGEST_FIXED_EXTENT:
             # The short axis of a long array nearly always counts components, and unrolling it pays.
             for extent, size in zip(declared.shape, array.shape, strict=True):
@@ -195,7 +205,7 @@ class Inputs:
         if any(self.assumptions.decide((declared.flags & bit).differs(0)) for bit in (_C_CONTIGUOUS, _F_CONTIGUOUS)):
             strides = dense_strides(array.itemsize, shape, order)
         else:
-            strides = list(declared.strides)
+            strides = [builder.canonical(stride) for stride in declared.strides]
             for outer, inner in itertools.pairwise(order):
                 self.assumptions.decide(abs(strides[outer]) >= abs(strides[inner]))
             if self.assumptions.decide(strides[order[-1]].equals(array.itemsize)):

@@ -5,6 +5,7 @@ from typing import Any
 
 from hotloop.errors import CompileError, Location
 from hotloop.frontend.builder import Builder, Raises, building
+from hotloop.frontend.constants import named_sources
 from hotloop.frontend.inputs import Inputs
 from hotloop.frontend.results import describe
 from hotloop.frontend.statements import make_caller
@@ -22,7 +23,7 @@ def trace(
     """Trace for arrays that do not overlap, and once more, with caution, if this call's do."""
     for shared in (False, True):
         inputs = Inputs(shared, Assumptions(options.math))
-        program, interface = _trace(function, arguments, keywords, inputs)
+        program, interface = _trace(function, arguments, keywords, inputs, options)
         aliases = Aliases(program.body)
         written = {memory_of(each.buffer) for each in walk(program.body) if isinstance(each, Store)}
         if inputs.are_apart({root for memory in written for root in aliases.roots(memory)}):
@@ -31,13 +32,14 @@ def trace(
 
 
 def _trace(
-    function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], inputs: Inputs
+    function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], inputs: Inputs, options: Options
 ) -> tuple[Program, Interface]:
     equalities: dict[Var, Expr] = {}
     code = getattr(function, "__code__", None)
     at = Location(code.co_filename, code.co_firstlineno) if code else Location("<unknown>", 0)
     names = [*(code.co_varnames[: code.co_argcount] if code else ()), *["argument"] * len(arguments)][: len(arguments)]
     sources = [Source("argument", position) for position in range(len(arguments) + len(keywords))]
+    inputs.specialized = named_sources(function, inputs.constant(function), options.specialize, sources, list(keywords))
     while True:
         builder, yields, result = Builder(at, inputs.assumptions, equalities), list[Expr](), Result("constant")
         builder.inputs = inputs

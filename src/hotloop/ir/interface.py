@@ -31,6 +31,7 @@ class Source:
 class Guard(NamedTuple):
     """`test` is "is", "equals", "type", "length", "satisfies" or "absent"."""
 
+    # The test "holds" is of an array's elements, and expects its shape, its strides and its bytes in C order.
     source: Source
     test: str
     expected: Any = None

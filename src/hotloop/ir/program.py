@@ -264,7 +264,9 @@ class Loop(Statement):
     fused: tuple[Location, ...] = ()
     # Iteration k of a float sum goes to partial sum k % partials. 0 leaves the choice open.
     partials: int = 0
-    # The instructions of one iteration, by the parameters alone, if a sum's split into tasks is frozen.
+    # "sum" or "scatter", if a specialized variant must keep the plan below because a float result shows it.
+    pinned: str = ""
+    # For a pinned loop on threads, the instructions of one iteration, by the parameters alone.
     work: Expr | None = None
     # Set by lowering, from the schedule.
     lanes: int = 1

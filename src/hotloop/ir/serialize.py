@@ -32,7 +32,7 @@ _SINGLETONS: dict[str, Any] = {
 _SINGLETON_NAMES = {each: name for name, each in _SINGLETONS.items()}
 # Built-in classes, such as that of None, which `builtins` has no name for.
 _HIDDEN_CLASSES = {id(each): f"types:{name}" for name, each in vars(python_types).items() if isinstance(each, type)}
-_CLASS_HOMES = ("builtins", "types", "numpy")
+_CLASS_HOMES = ("builtins", "types", "numpy", "hotloop")
 
 
 class Table:
@@ -83,7 +83,7 @@ def _name(thing: Any) -> str:
 @functools.cache
 def _named(name: str) -> Any:
     module, _, attribute = name.partition(":")
-    if module.partition(".")[0] not in (*_CLASS_HOMES, "hotloop"):
+    if module.partition(".")[0] not in _CLASS_HOMES:
         raise ValueError(f"{name} cannot be part of a program")
     return getattr(importlib.import_module(module), attribute)
 
@@ -173,7 +173,7 @@ class _Writer:
                 return {"partial": self.value((thing.func, *thing.args))}
             if kind is Location:
                 return self.record(thing)
-            assert isinstance(thing, type | python_types.FunctionType) and _has_name(thing, ("hotloop",)), (
+            assert isinstance(thing, python_types.FunctionType) and _has_name(thing, ("hotloop",)), (
                 f"{thing!r} cannot be stored: use a module's own function, or a `functools.partial` of one"
             )
             return {"named": _name(thing)}

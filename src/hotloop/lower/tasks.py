@@ -77,7 +77,7 @@ def in_blocks(loop: Loop) -> list[Statement]:
     """Sum in blocks, where NumPy would sum pairwise."""
     size = loop.lanes * loop.vectors * _BLOCK_DEPTH
     pairwise = loop.independent and any(carry.pairwise and carry.variable.type.is_float for carry in loop.carries)
-    if not pairwise or (loop.count.is_constant and loop.count.value <= size):
+    if not pairwise or (loop.lanes > 1 and loop.count.is_constant and loop.count.value <= size):
         return [loop]
     count = (loop.count + size - 1) // size
     block = counter("block", count)

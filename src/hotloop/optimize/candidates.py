@@ -21,7 +21,10 @@ def find_candidates(program: Program) -> dict[Expr, str]:
         for loop in walk(program.body):
             for expr, use in finder.uses_in(loop) if isinstance(loop, Loop) else ():
                 found[expr] = min(found.get(expr, use), use, key=_USES.index)
-    return dict(list(found.items())[:MOST_CANDIDATES])
+    # A test of a count is mostly whether its loop runs at all, and is settled anyway once the count is folded.
+    counts = {expr for expr, use in found.items() if use == "count"}
+    kept = [(expr, use) for expr, use in found.items() if use != "condition" or not expr.variables <= counts]
+    return dict(kept[:MOST_CANDIDATES])
 
 
 class _Finder:

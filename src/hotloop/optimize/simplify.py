@@ -170,12 +170,10 @@ class _Simplifier(Rewriter):
 
     def loop(self, loop: Loop) -> None:
         count, summary = self.expr(loop.count), summarize(loop)
-        is_pinned = loop.partials or loop.work is not None
-        if (
-            not is_pinned
-            and count.is_constant
-            and (count.value <= 1 or (loop.proceed is TRUE and _is_short(count.value, summary.size)))
-        ):
+        is_short = count.is_constant and (
+            count.value <= 1 or (loop.proceed is TRUE and _is_short(count.value, summary.size))
+        )
+        if is_short and not loop.pinned:
             values = self.exprs([carry.initial for carry in loop.carries])
             for position in range(count.value):
                 with self.scope():

@@ -15,34 +15,41 @@ _MOST_STATEMENTS_IN_A_LOOP = 600
 _MOST_STATEMENTS = 2000
 
 
-def unroll(program: Program, values: dict[Any, Expr] | None = None, tables: Sequence[Expr] = ()) -> Program:
-    """Put `values` in place and unroll. No result changes by a single bit.
+def unroll(
+    program: Program,
+    values: dict[Any, Expr] | None = None,
+    tables: Sequence[Expr] = (),
+    *,
+    only_for_tables: bool = False,
+) -> Program:
+    """Put `values` in place and unroll. A sum whose order is frozen keeps that order.
 
     A loop that reads one of the memories in `tables`, or a small scratch array, is worth unrolling
     even if it could have lanes, since the elements then become constants or registers.
     """
-    return program._replace(body=_Unroller(values, tables).block(program.body))
+    return program._replace(body=_Unroller(values, tables, only_for_tables).block(program.body))
 
 
 class _Unroller(Rewriter):
-    def __init__(self, values: dict[Any, Expr] | None, tables: Sequence[Expr]) -> None:
+    def __init__(self, values: dict[Any, Expr] | None, tables: Sequence[Expr], only_for_tables: bool) -> None:
         super().__init__(values)
-        self.tables, self.budget = set(tables), _MOST_STATEMENTS
+        self.tables, self.only_for_tables, self.budget = set(tables), only_for_tables, _MOST_STATEMENTS
 
     def allocate(self, allocate: Allocate) -> None:
         super().allocate(allocate)
         buffer = self.expr(allocate.buffer)
-        if buffer.variables == {memory_of(buffer)}:
+        if not self.only_for_tables and buffer.variables == {memory_of(buffer)}:
             self.tables.add(allocate.memory)
 
     def pays(self, loop: Loop, count: int) -> bool:
         summary = summarize(loop)
-        if loop.proceed is not TRUE or count > MOST_ITERATIONS:
+        if loop.proceed is not TRUE or count > MOST_ITERATIONS or loop.pinned == "scatter":
             return False
         # With no more iterations than partial sums, a loop on threads is a single task.
-        if loop.work is not None and not (1 < loop.partials and count <= loop.partials and not summary.written):
+        if loop.work is not None and count > loop.partials:
             return False
-        if loop.independent and count > _MOST_INDEPENDENT_ITERATIONS and self.tables.isdisjoint(summary.accesses):
+        stays = self.only_for_tables or (loop.independent and count > _MOST_INDEPENDENT_ITERATIONS)
+        if stays and self.tables.isdisjoint(summary.accesses):
             return False
         return count * summary.size <= min(_MOST_STATEMENTS_IN_A_LOOP, self.budget)
 
@@ -54,22 +61,21 @@ class _Unroller(Rewriter):
         iterations = max(count.value, 0)
         self.budget -= iterations * summarize(loop).size
         initials = self.exprs([carry.initial for carry in loop.carries])
-        if loop.partials <= 1:
-            for position in range(iterations):
-                initials = self.iterate(loop, position, initials)
-            self.memo.update(zip(loop.defines, initials, strict=True))
-            return
+        # Lanes, blocks and tasks all start from the identity, and the initial value joins their total at the end.
+        starts_apart = loop.partials and (loop.lanes > 1 or loop.work is not None or _is_pairwise(loop))
         starts = tuple(identity(carry.combine, carry.variable.type) for carry in loop.carries if carry.combine)
-        partials = [starts] * loop.partials
+        partials = [starts if starts_apart else initials, *[starts] * (loop.partials - 1)]
         for position in range(iterations):
-            partials[position % loop.partials] = self.iterate(loop, position, partials[position % loop.partials])
-        # Each vector of the ragged end moves the totals round by one. That shows in which zero a minimum picks.
-        turn = 0 if loop.masked else -(-(iterations % loop.partials) // loop.lanes) * loop.lanes
-        partials = partials[turn:] + partials[:turn]
+            partials[position % len(partials)] = self.iterate(loop, position, partials[position % len(partials)])
+        if loop.partials and loop.lanes > 1 and not loop.masked:
+            # Each vector of the ragged end moves the totals round by one. That shows in which zero a minimum picks.
+            turn = -(-(iterations % loop.partials) // loop.lanes) * loop.lanes
+            partials = partials[turn:] + partials[:turn]
         while len(partials) > 1:
             half = len(partials) // 2
             partials = [_combine(loop, a, b) for a, b in zip(partials[:half], partials[half:], strict=True)]
-        self.memo.update(zip(loop.defines, _combine(loop, initials, partials[0]), strict=True))
+        results = _combine(loop, initials, partials[0]) if starts_apart else partials[0]
+        self.memo.update(zip(loop.defines, results, strict=True))
 
     def iterate(self, loop: Loop, position: int, carried: Sequence[Expr]) -> tuple[Expr, ...]:
         variables: list[Var] = [carry.variable for carry in loop.carries]
@@ -77,6 +83,10 @@ class _Unroller(Rewriter):
             self.memo[loop.counter] = constant(position)
             self.memo.update(zip(variables, carried, strict=True))
             return self.inline(loop.body)
+
+
+def _is_pairwise(loop: Loop) -> bool:
+    return any(carry.pairwise and carry.variable.type.is_float for carry in loop.carries)
 
 
 def _combine(loop: Loop, first: Sequence[Expr], second: Sequence[Expr]) -> tuple[Expr, ...]:

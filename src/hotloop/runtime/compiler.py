@@ -17,6 +17,7 @@ from hotloop.ir.schedule import Machine, Schedule
 from hotloop.ir.serialize import Table
 from hotloop.lower.lowering import lower
 from hotloop.optimize.candidates import find_candidates
+from hotloop.optimize.contents import fold_contents
 from hotloop.optimize.pipeline import Pass, passes_for
 from hotloop.options import DEFAULTS, Options
 from hotloop.runtime import codes
@@ -70,11 +71,17 @@ def _optimize(
 
 
 def _optimize_all(
-    program: Program, caution: int, machine: Machine, observe: Observer, reschedule: Rescheduler = _keep
+    program: Program,
+    interface: Interface,
+    caution: int,
+    machine: Machine,
+    observe: Observer,
+    reschedule: Rescheduler = _keep,
 ) -> tuple[Program, Schedule, Program]:
     for routine in program.routines:
         passes = passes_for(machine, caution, can_rerun=False)
         routine.program = _optimize(routine.program, passes, machine, observe, reschedule)[2]
+    program = fold_contents(program, interface)
     return _optimize(program, passes_for(machine, caution), machine, observe, reschedule)
 
 
@@ -101,7 +108,7 @@ def translate(
     machine, traced = machine or host_machine(), trace_call(function, arguments, keywords, options)
     with compiling():
         program, interface = serialize.load(traced.text, traced.table)
-        program, schedule, lowered = _optimize_all(program, caution, machine, observe, reschedule)
+        program, schedule, lowered = _optimize_all(program, interface, caution, machine, observe, reschedule)
         return Translation(program, schedule, machine, *_emit(lowered, interface, machine))
 
 
@@ -117,7 +124,7 @@ def build(traced: Traced, caution: int, machine: Machine) -> Code:
     dump = Dump(traced.name)
     with compiling():
         program, interface = serialize.load(traced.text, table)
-        program, schedule, lowered = _optimize_all(program, caution, machine, dump.program)
+        program, schedule, lowered = _optimize_all(program, interface, caution, machine, dump.program)
         # The most cautious code runs only to raise an error.
         candidates = find_candidates(program) if caution < 2 else {}
         code = _finish(lowered, interface, machine, list(candidates), table, dump)

@@ -13,6 +13,7 @@ from hotloop.ir.interface import ArrayInput, Guard, Interface, NumberInput, Obje
 from hotloop.ir.program import Program
 from hotloop.ir.schedule import Machine, loops_of
 from hotloop.ir.types import MEMORY
+from hotloop.optimize.contents import fixed_arrays
 from hotloop.runtime import dispatcher, layouts
 from hotloop.runtime.boxing import Boxing
 from hotloop.runtime.dispatcher import Meter
@@ -150,7 +151,8 @@ class _Entry(Boxing):
                 self.require_equal((keywords + layouts.TUPLE_ITEMS)[position], name)
         for step in self.interface.steps:
             if isinstance(step, Guard):
-                self.guard(step)
+                if step.test != "holds":
+                    self.guard(step)
             elif isinstance(step, NumberInput):
                 self.number(step)
             elif isinstance(step, ObjectInput):
@@ -159,6 +161,13 @@ class _Entry(Boxing):
                 self.array(step)
         conditions = all_of((*self.interface.equalities, *program.assumptions.guards()))
         self.code.branch(self.values.scalar(~conditions), "leave", UNLIKELY)
+        # Only now is it known that the elements are there to be read.
+        for array, elements in fixed_arrays(self.interface):
+            data = self.find(array.source).field(layouts.ARRAY_DATA)
+            for offset, element in elements:
+                bits = f"i{8 * len(element)}"
+                found, expected = self.code.load(bits, data.pointer(offset)), int.from_bytes(element, "little")
+                self.code.branch(self.code.value(f"icmp ne {bits} {found}, {expected}"), "leave", UNLIKELY)
 
     def run_body(self, program: Program, raiser: Callable[..., None], watched: Sequence[Expr]) -> None:
         code, yields = self.code, program.body.yields

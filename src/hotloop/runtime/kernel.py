@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
@@ -70,25 +71,48 @@ enable_native_calls(Kernel)
 
 
 @overload
-def jit(function: Callable[P, R], /, *, math: str = ..., nan_to_zero: bool = ...) -> Kernel[P, R]: ...
+def jit(
+    function: Callable[P, R], /, *, specialize: Iterable[str] = ..., math: str = ..., nan_to_zero: bool = ...
+) -> Kernel[P, R]: ...
 @overload
-def jit(*, math: str = ..., nan_to_zero: bool = ...) -> Callable[[Callable[P, R]], Kernel[P, R]]: ...
-def jit(function: Callable[P, R] | None = None, /, *, math: str = "default", nan_to_zero: bool = False) -> Any:
+def jit(
+    *, specialize: Iterable[str] = ..., math: str = ..., nan_to_zero: bool = ...
+) -> Callable[[Callable[P, R]], Kernel[P, R]]: ...
+def jit(
+    function: Callable[P, R] | None = None,
+    /,
+    *,
+    specialize: Iterable[str] = (),
+    math: str = "default",
+    nan_to_zero: bool = False,
+) -> Any:
     """Compile `function` on its first call, and again whenever the types or layouts of its inputs change.
 
+    `specialize` names parameters whose values become constants, so that each new value is compiled for.
     `math="strict"` rounds and orders every operation as the plain function does, and `"fast"` allows algebra.
     `nan_to_zero` puts 0 in place of NaN in all that the function returns or writes to its caller's arrays.
     """
     if math not in MATH_MODES:
         raise ValueError(f"math must be one of {', '.join(map(repr, MATH_MODES))}, not {math!r}")
+    names = tuple(specialize) if isinstance(specialize, Iterable) and not isinstance(specialize, str) else (specialize,)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"specialize takes the names of parameters, not {specialize!r}")
     if function is None:
-        return functools.partial(jit, math=math, nan_to_zero=nan_to_zero)
+        return functools.partial(jit, specialize=names, math=math, nan_to_zero=nan_to_zero)
     if not callable(function):
         raise TypeError(f"jit takes a function, not {type(function).__name__}")
-    options = Options(math, bool(nan_to_zero))
+    options = Options(math, bool(nan_to_zero), names)
+    _check_parameters(function, names)
     if isinstance(function, Kernel):
         return function if function._options == options else Kernel(function.__wrapped__, options)
     return Kernel(function, options)
+
+
+def _check_parameters(function: Callable[..., Any], names: tuple[str, ...]) -> None:
+    known = inspect.signature(function).parameters if names else ()
+    for name in names:
+        if name not in known:
+            raise ValueError(f"cannot specialize {name!r}: the function's parameters are {', '.join(known) or 'none'}")
 
 
 def set_threads(count: int) -> None:

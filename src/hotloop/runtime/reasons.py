@@ -69,7 +69,9 @@ def _variables(step: Any) -> tuple[Expr, ...]:
 def _alike(a: Any, b: Any) -> bool:
     if isinstance(a, Guard) and a.test in ("is", "type"):
         return a.expected is b.expected
-    return _describe(a) == _describe(b) and (not isinstance(a, Guard) or a.test == "satisfies" or a[1:] == b[1:])
+    return _describe(a) == _describe(b) and (
+        not isinstance(a, Guard) or a.test not in ("equals", "holds") or a[1:] == b[1:]
+    )
 
 
 def _describe(step: Any) -> str:
@@ -82,6 +84,8 @@ def _describe(step: Any) -> str:
             return f"of type {kind.__name__}"
         case Guard(test="length", expected=length):
             return f"of length {length}"
+        case Guard(test="holds", expected=(_, _, data)):
+            return f"an array of the bytes {reprlib.repr(data.hex())}"
         case Guard(test="absent"):
             return "missing"
         case Guard(test="is" | "equals", expected=expected):

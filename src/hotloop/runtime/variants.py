@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import os
+import reprlib
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -69,7 +71,8 @@ class Variants(Dispatcher):
             identity = key, code.tag, traced.anchors()
             if not missed and any(each.identity == identity for each in self._variants):
                 return
-            signature = _signature(arguments, keywords) + f" at caution {self._caution}" * bool(self._caution)
+            signature = _signature(self.__wrapped__, arguments, keywords, self._options)
+            signature += f" at caution {self._caution}" * bool(self._caution)
             specializer = Specializer(self, key, code, traced.table, signature)
             variant = codes.link(code.image, serialize.load(code.constants, traced.table), specializer.watcher())
             self._record.count(origin)
@@ -132,10 +135,16 @@ class Variants(Dispatcher):
 enable_native_calls(Variants)
 
 
-def _signature(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> str:
-    def describe(value: Any) -> str:
+def _signature(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], options: Options) -> str:
+    """Describe the arguments by their types, and those that are specialized by their values."""
+
+    def describe(name: str, value: Any) -> str:
+        if name in options.specialize:
+            return " ".join(reprlib.repr(value).split())
         if isinstance(value, np.ndarray):
             return f"{value.dtype}[{', '.join(':' * value.ndim)}]"
-        return repr(value[:32]) if type(value) is str else type(value).__name__
+        return reprlib.repr(value) if type(value) is str else type(value).__name__
 
-    return f"({', '.join([*map(describe, arguments), *(f'{name}={describe(x)}' for name, x in keywords.items())])})"
+    names = [*(inspect.signature(function).parameters if options.specialize else ()), *[""] * len(arguments)]
+    parts = [*map(describe, names, arguments), *(f"{name}={describe(name, x)}" for name, x in keywords.items())]
+    return f"({', '.join(parts)})"

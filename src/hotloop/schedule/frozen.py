@@ -5,12 +5,13 @@ sums, their blocks and their split into tasks. Loops in which that order shows a
 general code's plan, and all others are made plain, so that no pass takes them for reductions again.
 """
 
+import functools
 from dataclasses import replace
 from typing import Any
 
 from hotloop.ir.aliases import Aliases
 from hotloop.ir.expr import Expr, Var, make
-from hotloop.ir.program import Block, Load, Loop, Program, Statement, Store
+from hotloop.ir.program import Block, Load, Loop, Program, Statement, Store, walk
 from hotloop.ir.rewriter import transform, with_blocks
 from hotloop.ir.schedule import LoopPlan, Machine, Schedule, loops_of
 from hotloop.ir.summary import summarize, work_of
@@ -36,50 +37,61 @@ def _scattered(loop: Loop) -> tuple[bool, ...]:
 
 
 def pin(program: Program, schedule: Schedule) -> Program:
-    """Record the plan of each loop in which the order of the iterations shows."""
+    """Record the plan of each loop in which the order of the iterations shows, and of all loops inside a scatter."""
     plans = dict(zip(loops_of(program.body), schedule, strict=True))
 
-    def pinned(statement: Statement) -> Statement:
-        new = with_blocks(statement, lambda block: Block(tuple(map(pinned, block.statements)), block.yields))
-        if not (isinstance(statement, Loop) and isinstance(new, Loop)):
-            return new
-        plan = plans[statement]
-        if plan.threads and (new.partials or any(_scattered(statement))):
-            new = replace(new, work=work_of(statement, summarize(statement).inner))
-        return replace(new, lanes=plan.lanes, vectors=plan.vectors, masked=plan.masked) if new.partials else new
+    def pinned(block: Block, in_scatter: bool) -> Block:
+        statements = []
+        for statement in block.statements:
+            scatters = in_scatter
+            if isinstance(statement, Loop):
+                plan = plans[statement]
+                scatters |= (plan.threads or plan.lanes * plan.vectors > 1) and any(_scattered(statement))
+            new = with_blocks(statement, functools.partial(pinned, in_scatter=scatters))
+            if isinstance(statement, Loop) and isinstance(new, Loop) and (scatters or new.partials):
+                work = work_of(statement, summarize(statement).inner) if plan.threads else None
+                new = replace(new, lanes=plan.lanes, vectors=plan.vectors, masked=plan.masked)
+                new = replace(new, pinned="scatter" if scatters else "sum", work=work)
+            statements.append(new)
+        return Block(tuple(statements), block.yields)
 
-    return program._replace(body=Block(tuple(map(pinned, program.body.statements)), program.body.yields))
+    return program._replace(body=pinned(program.body, in_scatter=False))
 
 
 def _made_plain(block: Block) -> Block:
     """Spell out each float reduction that runs in order anyway."""
     statements: list[Statement] = []
     for statement in block.statements:
+        if isinstance(statement, Loop) and statement.pinned == "scatter":
+            statements.append(statement)
+            continue
         if isinstance(statement, Store) and statement.combine and statement.value.type.is_float:
             old = Var("element", statement.value.type)
             statements.append(Load(statement.at, old, statement.buffer, statement.index))
             statement = replace(statement, value=make(statement.combine, old, statement.value), combine=None)
         elif isinstance(statement, Loop) and statement.work is None:
             floats = [carry for carry in statement.carries if carry.variable.type.is_float]
-            in_order = not statement.independent or (statement.partials == 1 and not any(x.pairwise for x in floats))
-            if floats and in_order:
-                carries = tuple(
-                    x._replace(combine=None, pairwise=False) if x in floats else x for x in statement.carries
-                )
-                statement = replace(statement, carries=carries, partials=0, independent=False)
-            if statement.independent and any(_scattered(statement)):
-                if statement.partials:
+            pairwise = statement.independent and any(carry.pairwise for carry in floats)
+            if (floats and statement.partials <= 1 and not pairwise) or any(_scattered(statement)):
+                if pairwise:
                     raise OrderWouldChange
-                statement = replace(statement, independent=False)
-        is_scatter = isinstance(statement, Loop) and statement.work is not None and any(_scattered(statement))
-        statements.append(statement if is_scatter else with_blocks(statement, _made_plain))
+                carries = tuple(x._replace(combine=None) if x in floats else x for x in statement.carries)
+                statement = replace(statement, carries=carries, partials=0, pinned="", independent=False)
+        statements.append(with_blocks(statement, _made_plain))
     return Block(tuple(statements), block.yields)
 
 
 def _scatters(program: Program) -> set[tuple[Any, ...]]:
-    """Return all else that a scatter's split into tasks depends on."""
-    found = ((each, _scattered(each)) for each in loops_of(program.body) if each.work is not None)
-    return {(each.work, bool(loops_of(each.body)), targets) for each, targets in found if any(targets)}
+    """Return all else that a scatter's order depends on."""
+    found = set()
+    for loop in loops_of(program.body):
+        if loop.pinned == "scatter":
+            stores = [x for x in walk(loop.body) if isinstance(x, Store) and x.combine and x.value.type.is_float]
+            # Whether lanes take several stores together depends on what is known of their addresses.
+            if loop.lanes > 1 and len(stores) > 1 and any(_scattered(loop)):
+                raise OrderWouldChange
+            found.add((loop.at, loop.work, bool(loops_of(loop.body)), _scattered(loop)))
+    return found
 
 
 def _find_independent_loops(program: Program) -> Program:
@@ -87,7 +99,7 @@ def _find_independent_loops(program: Program) -> Program:
         # Errors have been put in order already, and a pinned loop must stay the one that is split.
         if not isinstance(loop, Loop) or loop.independent or summarize(loop).raises:
             return [loop]
-        if any(each.work is not None for each in loops_of(loop.body)):
+        if any(each.work is not None or each.pinned == "scatter" for each in loops_of(Block((loop,)))):
             return [loop]
         return [analyse(loop, aliases, program.assumptions)]
 
@@ -115,13 +127,23 @@ def specialize(program: Program, values: dict[Expr, Expr], machine: Machine) -> 
         if not scatters:
             program = drop_dead_code(simplify(promote(program)))
     program = _find_independent_loops(program)
-    if not _scatters(program) <= scatters or (scatters and len(_scatters(program)) < len(scatters)):
+    if not _scatters(program) <= scatters:
         raise OrderWouldChange
     plans = zip(loops_of(program.body), greedy_schedule(program.body, machine), strict=True)
-    return program, tuple(_kept(loop, plan) for loop, plan in plans)
+    kept = {loop: _kept(loop, plan) for loop, plan in plans}
+    for loop, plan in kept.items():
+        # A loop around a pinned one may now have been given the lanes or the threads that are that one's.
+        inside = [kept[each] for each in loops_of(loop.body)]
+        if any(
+            (plan.threads and each.threads) or (plan.lanes > 1 and each.lanes * each.vectors > 1) for each in inside
+        ):
+            raise OrderWouldChange
+    return program, tuple(kept.values())
 
 
 def _kept(loop: Loop, plan: LoopPlan) -> LoopPlan:
-    if loop.partials:
+    if loop.pinned:
         return LoopPlan(loop.work is not None, loop.lanes, loop.vectors, loop.masked)
-    return plan._replace(threads=loop.work is not None) if any(_scattered(loop)) else plan
+    if any(_scattered(loop)) and plan != LoopPlan(remark=plan.remark):
+        raise OrderWouldChange
+    return plan

@@ -73,7 +73,8 @@ def _small_power(x: Expr, y: Expr, half: Expr) -> Expr:
         result = high, low
     high, low = result
     is_ordinary, root = abs(low) < abs(high), rarely(half, sqrt(x), x)
-    with_root = select(y < 1, root, select(is_ordinary & (root < math.inf), fma(high, root, low * root), high * root))
+    rough = high * root
+    with_root = select(y < 1, root, select(is_ordinary & (rough < math.inf), fma(high, root, low * root), rough))
     return select(half, with_root, select(is_ordinary, high + low, high))
 
 
