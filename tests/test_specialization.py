@@ -181,6 +181,29 @@ def test_small_run_time_powers_are_within_2_ulp(dtype):
         np.testing.assert_array_max_ulp(got[want == want], want[want == want], 1)
 
 
+@pytest.mark.parametrize("dtype", ["i1", "u2", "i4", "i8", "u8"])
+def test_division_by_a_constant_is_exact(dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    divisors = (3, 7, 100, high // 3, high // 2 + 2, high - 1, high)
+    edges = [q * d + r for d in divisors for q in (low // d, -1, 1, high // d) for r in (-1, 0, 1)]
+    spread = (
+        np.random.default_rng(0).integers(low, high, 500, dtype) >> np.arange(500, dtype=np.uint16).astype(dtype) % 7
+    )
+    x = np.concatenate([np.array([each for each in (low, high, *edges) if low <= each <= high], dtype), spread])
+
+    def divide(x, divisors):
+        return [(x // d, x % d, x[1] // d) for d in divisors]
+
+    agree(divide, x, divisors, kernel=hotloop.jit(divide, specialize="divisors"))
+
+
+def test_wide_product_by_a_constant_modulus_is_exact():
+    for m in (1_000_003, 2**61 - 1):
+        kernel = hotloop.jit(lambda a, b, m: (a * b % m, a * b // m % m), specialize="m")
+        for a, b in [(5, 7), (-5, 7), (2**32, 2**32 - 1), (2**32, 2**32), (-(2**32), 2**32), (2**62 + 3, -(2**61) - 9)]:
+            assert kernel(a, b, m) == (a * b % m, a * b // m % m)
+
+
 def call_until_settled(kernel, *arguments):
     for _ in range(6):
         kernel(*arguments)
@@ -222,14 +245,14 @@ def test_switch_turns_it_off(eager, monkeypatch):
     assert same_bits(lambda keys, m: keys % m, lambda: (np.arange(99), 7)) is None
 
 
-@pytest.mark.parametrize(("times", "is_rejected"), [([2.0] * 8, True), ([2.0] * 7 + [0.9], False)])
+@pytest.mark.parametrize(("times", "is_rejected"), [([2.0] * 16, True), ([2.0] * 15 + [0.9], False)])
 def test_trial_rejects_only_a_variant_that_is_always_slower(times, is_rejected):
     rejections = []
     general = [watcher.Sample(each, (5,), b"") for each in (0.5, 1.0, 9.0)]
     trial = watcher.Trial([("w", "count", "q")], general, lambda: rejections.append(True))
     # A call of another size says nothing.
     gaps = [trial.consider(watcher.Sample(x, (w,), b"")) for x, w in [(0.1, 6), *((each, 5) for each in times)]]
-    assert gaps == [1] * 8 + [watcher.NEVER]
+    assert gaps == [1] * 16 + [watcher.NEVER]
     assert bool(rejections) == is_rejected
 
 

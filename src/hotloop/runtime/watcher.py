@@ -23,7 +23,7 @@ MOST_VALUES = 3
 LARGEST_COUNT = 32
 _SECONDS_BETWEEN_SAMPLES = 0.005
 _WINDOW = 32
-_TRIAL_CALLS = 8
+TRIAL_SAMPLES = 16
 _GOLDEN_RATIO = 0.6180339887498949
 
 _PAYS: dict[str, Callable[[Any], bool]] = {
@@ -133,6 +133,10 @@ class Trial(Sampler):
         times = sorted(each.seconds for each in self.general if each.values == sample.values)
         self.ratios += [sample.seconds / times[len(times) // 2]] if times else []
         self.calls += 1
-        if len(self.ratios) == _TRIAL_CALLS and min(self.ratios) > 1:
+        has_passed = min(self.ratios, default=1) < 1
+        if len(self.ratios) == TRIAL_SAMPLES and not has_passed:
             self.reject()
-        return NEVER if len(self.ratios) >= _TRIAL_CALLS or self.calls >= _WINDOW or min(self.ratios or [1]) < 1 else 1
+        elif not has_passed and self.calls < 4 * TRIAL_SAMPLES:
+            # Spread out, since the first calls meet cold caches and a busy background thread.
+            return math.ceil(_SECONDS_BETWEEN_SAMPLES / sample.seconds)
+        return NEVER

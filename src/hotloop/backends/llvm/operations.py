@@ -141,6 +141,12 @@ class Speller:
                     "ashr" if type.kind == "i" else "lshr", type, a, self.literal(low.bit_length() - 1, type)
                 )
             return self.binary("and", type, a, self.literal(low - 1, type))
+        if low == high > 0:
+            # For a negative a, a // b is ~(~a // b).
+            sign = self.binary("ashr", type, a, self.literal(type.bits - 1, type)) if least < 0 else zero
+            size = self.binary("xor", type, a, sign)
+            quotient = self.binary("xor", type, self._unsigned_quotient(size, low, type), sign)
+            return quotient if wants_quotient else self.binary("sub", type, a, self.binary("mul", type, quotient, b))
         # The hardware traps on a zero divisor, and on the least integer over -1.
         awkward = [
             (value, self.binary("icmp eq", type, b, self.literal(value, type)))
@@ -164,6 +170,37 @@ class Speller:
         return quotient if wants_quotient else rest
 
     spell_floor_divide = spell_remainder = _divide
+
+    def _unsigned_quotient(self, a: str, divisor: int, type: Type) -> str:
+        """Divide by a constant that is no power of two. LLVM does that well only for some types."""
+        code, b = self.code, self.literal(divisor, type)
+
+        def step(name: str, x: str, y: str | int) -> str:
+            return self.binary(name, type, x, y if isinstance(y, str) else self.literal(y, type))
+
+        if type.bits > 64 and self.width == 1 and divisor < 2**64:
+            slot, low = code.slot("i128"), self.convert(a, type, UNSIGNED[64])
+            code.either(
+                step("icmp ult", a, 2**64),
+                lambda: code.store(
+                    "i128", self.convert(code.value(f"udiv i64 {low}, {divisor}"), UNSIGNED[64], type), slot
+                ),
+                lambda: code.store("i128", self._wide_quotient(a, b), slot),
+                LIKELY,
+            )
+            return code.load("i128", slot)
+        if type.bits > 64:
+            return self._wide_quotient(a, b)
+        if type.bits < 64 or self.width == 1:
+            return step("udiv", a, b)
+        # Granlund and Montgomery's multiplier. Vectors multiply only halves, so the high word is pieced together.
+        shift, half = divisor.bit_length(), 2**32 - 1
+        upper, lower = divmod(((2**shift - divisor) << 64) // divisor + 1, 2**32)
+        top, bottom = step("lshr", a, 32), step("and", a, half)
+        first = step("add", step("mul", top, lower), step("lshr", step("mul", bottom, lower), 32))
+        second = step("add", step("mul", bottom, upper), step("and", first, half))
+        high = step("add", step("add", step("mul", top, upper), step("lshr", first, 32)), step("lshr", second, 32))
+        return step("lshr", step("add", high, step("lshr", step("sub", a, high), 1)), shift - 1)
 
     def _wide_quotient(self, a: str, b: str) -> str:
         function = self.code.module.once(
