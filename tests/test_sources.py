@@ -65,5 +65,4 @@ def test_lambdas_on_one_line():
 def test_edited_file_is_not_taken_for_the_loaded_function(tmp_path):
     module = module_at(tmp_path / "edited.py", SOURCE.encode())
     (tmp_path / "edited.py").write_text(SOURCE.replace("= 3", "= 4"), encoding="utf-8")
-    with pytest.raises(hotloop.CompileError, match="has changed since it was imported"):
-        hotloop.jit(module.décalage)(np.ones(2))
+    assert hotloop.jit(module.décalage)(np.array([1, -2])).tolist() == [4, 5]

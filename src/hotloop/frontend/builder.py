@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from hotloop.errors import CompileError, Location
+from hotloop.frontend.lessons import Lessons
 from hotloop.ir import ops
 from hotloop.ir.expr import FALSE, TRUE, Expr, Var, constant, make, postorder, substitute, terms_of
 from hotloop.ir.program import Check, Failure, Load, Statement, Store
 from hotloop.ir.symbolic import Assumptions, Prover, facts_from, interval
 from hotloop.ir.types import BOOL, INDEX, SIGNED
+
+if TYPE_CHECKING:
+    from hotloop.frontend.calls import Caller
+    from hotloop.frontend.inputs import Inputs
+    from hotloop.frontend.values import Mutable, Snapshot
 
 MOST_STATEMENTS = 200_000
 
@@ -24,29 +31,70 @@ class NeedsUnrolling(CompileError):
     """Something must be known while compiling, which it might be if a loop around it were unrolled."""
 
 
+class Region:
+    """A block that may run any number of times. Objects that are older get their state back when it closes."""
+
+    def __init__(self) -> None:
+        self.is_open = True
+        # Set if its statements have become part of the region around it.
+        self.merged_into: Region | None = None
+        self.before: dict[int, Snapshot] = {}
+        self.after: dict[int, Snapshot] = {}
+
+    @property
+    def home(self) -> Region:
+        return self.merged_into.home if self.merged_into else self
+
+    def close(self) -> None:
+        self.is_open = False
+        self.after = {key: old.owner.snapshot() for key, old in self.before.items()}
+        for old in self.before.values():
+            old.owner.restore(old.layout, old.parts)
+
+
+@dataclass(slots=True, eq=False)
+class Catch:
+    """A handler of a `try` whose body is being traced. `remember` keeps the exception, if the handler needs it."""
+
+    kinds: tuple[type[BaseException], ...]
+    remember: Callable[[Any], None] | None
+    loop_depth: int
+    region: Region
+    caught: int = 0
+    # Each object that the body has changed, with `caught` at that time, or -1 if that was inside a loop.
+    changed: list[tuple[Mutable, int]] = field(default_factory=list)
+
+
 class Builder:
-    def __init__(self, at: Location, assumptions: Assumptions, equalities: dict[Var, Expr]) -> None:
-        self.at, self.assumptions = at, assumptions
+    inputs: Inputs
+    caller: Caller
+
+    def __init__(self, at: Location, assumptions: Assumptions, equalities: dict[Var, Expr], lessons: Lessons) -> None:
+        self.at, self.assumptions, self.lessons = at, assumptions, lessons
         # Inputs that are known to equal something else. The next trace starts from these.
         self.equalities = equalities
         self._known_at_start = len(equalities)
+        self.prologue: list[Statement] = []
         self.statements: list[Statement] = []
         self.facts: list[Expr] = []
-        # Stands for the innermost run-time branch or loop.
-        self.region = object()
+        self.root = self.region = Region()
         self.loop_depth = 0
         # Whether a loop around this point is short and fixed, so that asking to unroll it would work.
         self.may_unroll = False
         self.emitted = 0
-        self.inputs: Any = None
+        self.catching: list[Catch] = []
+        # The settings of the `np.errstate` blocks around this point, if any of them raises.
+        self.errstate: dict[str, str] = {}
+        self.tracing_cached: set[Any] = set()
 
     @property
     def will_restart(self) -> bool:
         """A trace that learns that two extents are equal is repeated, so that they are one from the start."""
-        return len(self.equalities) > self._known_at_start
+        return len(self.equalities) > self._known_at_start or self.lessons.outdated
 
     def restart_here(self) -> None:
         self._known_at_start = len(self.equalities)
+        self.prologue.clear()
 
     def emit(self, statement: Statement) -> None:
         self.emitted += 1
@@ -58,12 +106,30 @@ class Builder:
     def nested(self, condition: Expr = TRUE, *, loop: bool = False) -> Iterator[list[Statement]]:
         """Collect the statements of a block that runs only where `condition` holds."""
         saved = self.statements, self.facts, self.region, self.loop_depth
-        self.statements, self.facts, self.region = [], self.facts + facts_from(condition), object()
+        self.statements, self.facts, self.region = [], self.facts + facts_from(condition), Region()
         self.loop_depth += loop
         try:
             yield self.statements
         finally:
+            self.region.close()
             self.statements, self.facts, self.region, self.loop_depth = saved
+
+    def adopt(self, statements: list[Statement], region: Region) -> None:
+        """Make a closed region part of this one."""
+        self.statements += statements
+        region.merged_into = self.region
+        for new in region.after.values():
+            new.owner.change(new.layout, new.parts)
+
+    @contextmanager
+    def at_start(self) -> Iterator[None]:
+        """Emit statements that run once, before all others."""
+        saved = self.statements, self.facts, self.region, self.loop_depth, self.catching
+        self.statements, self.facts, self.region, self.loop_depth, self.catching = self.prologue, [], self.root, 0, []
+        try:
+            yield
+        finally:
+            self.statements, self.facts, self.region, self.loop_depth, self.catching = saved
 
     def load(self, buffer: Expr, index: Sequence[Expr]) -> Var:
         result = Var("value", buffer.type)
@@ -76,9 +142,16 @@ class Builder:
     def check(self, condition: Expr, kind: type[BaseException], message: str, *values: Expr) -> None:
         self.require(condition, Failure(kind, (message,)), values)
 
-    def require(self, condition: Expr, failure: Failure, values: Sequence[Expr] = ()) -> None:
-        if condition is not TRUE:
-            self.emit(Check(self.at, condition, failure, tuple(values)))
+    def require(self, condition: Expr, failure: Failure, values: Sequence[Expr] = (), error: Any = None) -> None:
+        """`error` is the exception itself, where the failure only stands for it."""
+        if condition is TRUE:
+            return
+        catch = next((each for each in reversed(self.catching) if failure.is_caught_by(each.kinds)), None)
+        if catch:
+            catch.caught += 1
+            if catch.remember:
+                self.caller.on_failure(~condition, (failure, values) if error is None else error, catch.remember)
+        self.emit(Check(self.at, condition, failure, tuple(values)))
         if condition is FALSE:
             raise Raises
 

@@ -1,45 +1,69 @@
-"""Python's built-in functions."""
+"""Python's built-in functions, and the few of the standard library that work on iterables."""
 
+import copy
+import functools
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from hotloop.frontend import iteration, numbers
+from hotloop.frontend import control, iteration, numbers
 from hotloop.frontend.builder import current, refuse
-from hotloop.frontend.control import distribute
-from hotloop.frontend.iteration import Series, items_of, series_of
-from hotloop.frontend.loops import run_over
-from hotloop.frontend.numpy import composite
+from hotloop.frontend.control import branch, distribute
+from hotloop.frontend.iteration import Iterable, Series, Step, Stream, items_of, iterable_of, run_over, series_of
+from hotloop.frontend.numpy import table
+from hotloop.frontend.objects import containers, hosts, instances, library, protocols, text
+from hotloop.frontend.objects.forms import BOOLEAN, NOTHING, TEXT, live_form
 from hotloop.frontend.operators import either, operate, run_static, truth
 from hotloop.frontend.values import (
-    WRAP_IN_PYTHON,
     Array,
+    Native,
+    Object,
     Outside,
     Scalar,
     Value,
+    as_index,
     as_scalar,
     is_number,
     is_static,
     narrow,
-    new_container,
     number,
     python_type,
+    static,
     type_name,
 )
 from hotloop.ir import ops
-from hotloop.ir.expr import TRUE, ZERO, Expr, cast, maximum
+from hotloop.ir.expr import FALSE, TRUE, UNBOUNDED, ZERO, Expr, cast
 from hotloop.ir.types import FLOAT64, INT128
 
+Definition = Callable[..., Value]
+_NOT_GIVEN: Any = object()
 
-def _length(value: Value) -> Value:
-    if isinstance(value, Series) and value.stands_for is range:
-        return number(int, maximum(value.count, 0))
+
+def is_iterator(value: Value) -> bool:
+    return isinstance(value, Series | Stream)
+
+
+def _call(function: Value, *arguments: Value) -> Value:
+    return narrow(current().caller.call(function, list(arguments), {}))
+
+
+def _of_values(function: Callable[..., Any], definition: Definition) -> Definition:
+    """Objects go to their special methods. What `definition` refuses is left to Python."""
+
+    def plain(*arguments: Value, **keywords: Value) -> Value:
+        if any(isinstance(each, Object) or instances.is_users(each) for each in arguments[:1]) and not keywords:
+            return protocols.operate(function, *arguments)
+        return library.unless_refused(lambda: definition(*arguments, **keywords), function, arguments, keywords)
+
+    return lambda *arguments, **keywords: distribute(functools.partial(plain, **keywords), *arguments)
+
+
+def _length(value: Value, /) -> Value:
     if isinstance(value, Array) and value.ndim:
         return number(int, value.shape[0])
-    if isinstance(value, Outside):
-        refuse(f"the length of a {type_name(value)} is not supported", WRAP_IN_PYTHON)
     return run_static(len, value)
 
 
@@ -47,12 +71,12 @@ def _one_number(value: Value) -> Scalar:
     if isinstance(value, Array) and not value.ndim:
         return Scalar(value.dtype.type, value.read(()))
     if not is_number(value):
-        current().fail(TypeError(f"a {type_name(value)} cannot be converted to a Python number"))
+        refuse(f"a {type_name(value)} cannot be converted to a Python number", "convert one of its elements")
     return as_scalar(value)
 
 
-def _int(value: Value) -> Value:
-    scalar = _one_number(value)
+def _int(value: Value, base: Value = None) -> Value:
+    scalar = _one_number(value if base is None else None)
     if scalar.dtype == np.uint64:
         return Scalar(int, (cast(scalar.expr, ZERO.type),), cast(scalar.expr, INT128))
     return value if scalar.kind is int else numbers.rounding(ops.ROUNDED)(scalar)
@@ -65,74 +89,288 @@ def _complex(real: Value = 0, imag: Value = None) -> Value:
     return number(complex, parts[0], parts[1] if len(parts) == 2 else parts[0].like(0))
 
 
-def _round(value: Value, ndigits: Value = None) -> Value:
-    if ndigits is None:
-        return numbers.rounding(ops.RINT)(value)
-    if as_scalar(value).is_python:
-        refuse("`round` of a Python number to some digits is not supported", "use `np.round`")
-    return composite.round(value, ndigits)
+def _round(number: Value, ndigits: Value = None) -> Value:
+    if not is_number(number) or (ndigits is not None and as_scalar(number).is_python):
+        refuse(f"`round` of this {type_name(number)} is not supported", "use `np.round`")
+    return numbers.rounding(ops.RINT)(number) if ndigits is None else table.FUNCTIONS[np.round](number, ndigits)
 
 
-def _extreme(beats: Callable[..., Any]) -> Callable[..., Value]:
-    def better(item: Value, best: Value) -> tuple[Value, Expr]:
-        item = narrow(item)
-        return distribute(lambda a, b: either(operate(beats, a, b), lambda: a, lambda: b), item, best), TRUE
+def _power(base: Value, exp: Value, mod: Value = None) -> Value:
+    if mod is not None:
+        refuse("`pow` with a modulus is not supported for these types", "use `%`")
+    return operate(operator.pow, base, exp)
 
-    def function(*arguments: Value) -> Value:
-        series = series_of(arguments[0] if len(arguments) == 1 else arguments)
-        current().check(series.count > 0, ValueError, "the iterable argument is empty")
-        rest = Series(series.count - 1, lambda k: series.item(k + 1), range, series.static_only)
-        return run_over(rest, narrow(series.item(ZERO)), better)
+
+def _fold(source: Iterable, function: Definition, empty: Callable[[], Value]) -> Value:
+    """Combine the items from the first one on. Without any, give what `empty` does."""
+    if isinstance(source, Series):
+        rest = Series(source.count - 1, lambda k: source.item(k + 1), range, source.static_only)
+        return branch(
+            source.count > 0,
+            lambda: run_over(
+                rest, narrow(source.item(ZERO)), lambda item, total: (function(total, narrow(item)), TRUE)
+            ),
+            empty,
+        )
+
+    def step(item: Value, total: Value) -> tuple[Value, Expr]:
+        return distribute(
+            lambda each: narrow(item) if each is _NOT_GIVEN else function(each, narrow(item)), total
+        ), TRUE
+
+    return distribute(lambda each: empty() if each is _NOT_GIVEN else each, run_over(source, _NOT_GIVEN, step))
+
+
+def _extreme(beats: Callable[..., Any]) -> Definition:
+    def function(*arguments: Value, key: Value = None, default: Value = _NOT_GIVEN) -> Value:
+        def better(best: Value, item: Value) -> Value:
+            if key is not None:
+                return either(operate(beats, item[1], best[1]), lambda: item, lambda: best)
+            return distribute(lambda a, b: either(operate(beats, a, b), lambda: a, lambda: b), item, best)
+
+        def empty() -> Value:
+            if default is _NOT_GIVEN:
+                current().fail(ValueError("the iterable argument is empty"))
+            return default if key is None else (default, None)
+
+        source = iterable_of(arguments[0] if len(arguments) == 1 else arguments)
+        if key is None:
+            return _fold(source, better, empty)
+        return _fold(iteration.lazily(lambda item: (item, _call(key, item)), source), better, empty)[0]
 
     return function
 
 
-def _sum(iterable: Value, /, start: Value = 0) -> Value:
-    return run_over(series_of(iterable), start, lambda item, total: (narrow(operate(operator.add, total, item)), TRUE))
+def _accumulate(function: Value, iterable: Value, start: Value) -> Value:
+    return run_over(iterable_of(iterable), start, lambda item, total: (_call(function, total, item), TRUE))
 
 
-def _quantifier(decisive: bool) -> Callable[..., Value]:
+def _reduce(function: Value, iterable: Value, initial: Value = _NOT_GIVEN, /) -> Value:
+    if initial is not _NOT_GIVEN:
+        return _accumulate(function, iterable, initial)
+    error = TypeError("reduce() of empty iterable with no initial value")
+    return _fold(iterable_of(iterable), functools.partial(_call, function), lambda: current().fail(error))
+
+
+def _quantifier(decisive: bool) -> Definition:
     def step(item: Value, _: Value) -> tuple[Value, Expr]:
-        return number(bool, truth(item)), ~truth(item) if decisive else truth(item)
+        holds = truth(item)
+        return number(bool, holds), ~holds if decisive else holds
 
-    return lambda iterable: run_over(series_of(iterable), not decisive, step)
-
-
-def _dict(pairs: Value = (), /, **keywords: Value) -> Value:
-    items = pairs if isinstance(pairs, dict) else dict(map(items_of, items_of(pairs)))
-    if not is_static(list(items)):
-        refuse("the keys of a dict must be known before the function runs", "use an array")
-    return new_container({**items, **keywords})
+    return lambda iterable: run_over(iterable_of(iterable), not decisive, step)
 
 
-def _power(base: Value, exp: Value) -> Value:
-    return operate(operator.pow, base, exp)
+def _next(iterator: Value, default: Value = _NOT_GIVEN, /) -> Value:
+    if not is_iterator(iterator):
+        refuse(f"`next` of a {type_name(iterator)} is not supported", "use a `for` loop")
+    found = run_over(iterable_of(iterator), default, lambda item, _: (narrow(item), FALSE))
+    return distribute(lambda each: current().fail(StopIteration()) if each is _NOT_GIVEN else each, found)
 
 
-FUNCTIONS: dict[Any, Callable[..., Value]] = {
-    range: iteration.make_range,
-    enumerate: iteration.make_enumerate,
-    zip: iteration.make_zip,
-    reversed: iteration.make_reversed,
+def _tuple(iterable: Value = (), /) -> Value:
+    if type(iterable) is tuple:
+        return iterable
+    source = iterable_of(iterable)
+    source.region = current().region
+    if isinstance(source, Stream):
+        items = containers.collect(source)
+        return tuple(items) if isinstance(items, list) else containers.filled(tuple, items)
+    count = current().known(source.count)
+    is_spread = count is not None and (count <= iteration.SHORT or source.static_only)
+    return tuple(map(narrow, items_of(source))) if is_spread else containers.filled(tuple, source)
+
+
+def _map(function: Value, *iterables: Value) -> Iterable:
+    source = iterable_of(iterables[0] if len(iterables) == 1 else iteration.make_zip(*iterables))
+    return iteration.lazily(lambda item: _call(function, *([item] if len(iterables) == 1 else item)), source, map)
+
+
+def _filter(function: Value, iterable: Value, /) -> Stream:
+    source = iterable_of(iterable)
+
+    def visit(step: Step, item: Value, state: Value) -> tuple[Value, Expr]:
+        wanted = truth(item if function is None else _call(function, item))
+        return iteration.step_if(wanted, lambda: step(item, state), state, TRUE)
+
+    return iteration.stream(lambda state, step: run_over(source, state, functools.partial(visit, step)), filter, source)
+
+
+def _nested(choices: Callable[[tuple[Value, ...]], Iterable | None], finish: Definition, kind: type) -> Stream:
+    """Return a stream over nested loops. `choices` gives the next loop from the items so far, or None at the end."""
+
+    def visit(chosen: tuple[Value, ...], state: Value, step: Step) -> tuple[Value, Expr]:
+        source = choices(chosen)
+        if source is None:
+            return step(finish(chosen), state)
+        return iteration.run_nested(source, state, lambda item, each: visit((*chosen, item), each, step))
+
+    return iteration.stream(lambda state, step: visit((), state, step)[0], kind)
+
+
+def _product(*iterables: Value, repeat: Value = 1) -> Stream:
+    parts = [series_of(each) for each in iterables] * static(repeat, "`repeat`")
+    return _nested(lambda chosen: parts[len(chosen)] if len(chosen) < len(parts) else None, tuple, itertools.product)
+
+
+def _combinations(iterable: Value, r: Value) -> Stream:
+    source, length = series_of(iterable), static(r, "the length of the combinations")
+
+    def choices(chosen: tuple[Value, ...]) -> Iterable | None:
+        first = as_index(chosen[-1]) + 1 if chosen else ZERO
+        rest = Series(source.count - first, lambda k: number(int, first + k), range, source.static_only)
+        return rest if len(chosen) < length else None
+
+    return _nested(choices, lambda chosen: tuple(source.item(as_index(k)) for k in chosen), itertools.combinations)
+
+
+def _chain(*iterables: Value) -> Stream:
+    parts = tuple(map(iterable_of, iterables))
+    return _nested(
+        lambda chosen: (iteration.unrolled(parts), *chosen[:1], None)[len(chosen)], lambda x: x[1], itertools.chain
+    )
+
+
+def _count(start: Value = 0, step: Value = 1) -> Stream:
+    def drive(state: Value, visit: Step) -> Value:
+        def body(_: Expr, pair: tuple[Value, Value]) -> tuple[Value, Expr]:
+            following, proceed = visit(pair[1], pair[0])
+            return (following, narrow(operate(operator.add, pair[1], step))), proceed
+
+        return control.loop(UNBOUNDED, (state, start), body)[0]
+
+    return iteration.stream(drive, itertools.count, lazy=True)
+
+
+def _pairwise(iterable: Value, /) -> Series:
+    source = series_of(iterable)
+    return iteration.iterator(
+        source.count - 1, lambda k: (source.item(k), source.item(k + 1)), itertools.pairwise, source
+    )
+
+
+def _ndindex(*shape: Value) -> Stream:
+    return _product(*map(iteration.make_range, shape[0] if shape and isinstance(shape[0], tuple) else shape))
+
+
+def _ndenumerate(arr: Value) -> Iterable:
+    array = _call(np.asarray, arr)
+    return iteration.lazily(
+        lambda index: (index, array[index]), _ndindex(table.FUNCTIONS[np.shape](array)), np.ndenumerate
+    )
+
+
+def _iter(iterable: Value, /) -> Iterable:
+    return iteration.lazily(lambda item: item, iterable_of(iterable))
+
+
+def _print(*values: Value, **keywords: Value) -> None:
+    hosts.call("print", hosts.with_keywords(print, list(keywords)), [*values, *keywords.values()], NOTHING)
+
+
+def _rendered(function: Callable[..., str]) -> Definition:
+    return lambda *arguments: hosts.call(function.__name__, function, arguments, TEXT)
+
+
+def _about_type(function: Callable[..., Any], definition: Definition) -> Definition:
+    def plain(value: Value, *rest: Value) -> Value:
+        if protocols.is_unknown(value):
+            return hosts.call(
+                function.__name__, function, [value, *rest], live_form(object) if function is type else BOOLEAN
+            )
+        return definition(value, *rest)
+
+    return lambda value, *rest: distribute(plain, value, *rest)
+
+
+def _has_attribute(owner: Value, name: Value) -> Value:
+    name, inputs = static(name, "an attribute's name"), current().inputs
+    if isinstance(owner, Outside) or (
+        is_static(owner) and not isinstance(owner, tuple | list | dict) and not is_number(owner)
+    ):
+        return inputs.has_attribute(
+            *((owner.example, owner.source) if isinstance(owner, Outside) else (owner, inputs.constant(owner))), name
+        )
+    if hasattr(python_type(owner), name) or name in getattr(owner, "attributes", ()):
+        return True
+    return hosts.call("hasattr", hasattr, [owner, name], BOOLEAN) if hasattr(owner, "site") else False
+
+
+def _get_attribute(owner: Value, name: Value, default: Value = _NOT_GIVEN, /) -> Value:
+    name = static(name, "an attribute's name")
+    present = True if default is _NOT_GIVEN else distribute(_has_attribute, owner, name)
+    return either(present, lambda: current().caller.attribute(owner, name), lambda: default)
+
+
+def _copied(deep: bool) -> Definition:
+    def one(value: Value) -> Value:
+        kind = python_type(value)
+        if isinstance(value, Array):
+            return _call(np.copy, value)
+        if kind in (list, tuple):
+            return _call(kind, iteration.lazily(each, iterable_of(value)))
+        if kind is dict:
+            pairs = iterable_of(containers.invoke(value, "items"))
+            return containers.make_dict(iteration.lazily(lambda pair: (pair[0], each(pair[1])), pairs))
+        if instances.is_users(value) and isinstance(value, Object):
+            refuse(f"copying a {kind.__name__} is not supported", "use `dataclasses.replace`, or call the class")
+        return library.call(copy.deepcopy if deep else copy.copy, [value]) if isinstance(value, Object) else value
+
+    def each(item: Value) -> Value:
+        return distribute(one, item) if deep else item
+
+    return lambda value: distribute(one, value)
+
+
+_ON_VALUES: dict[Any, Definition] = {
     len: _length,
     abs: lambda x: operate(operator.abs, x),
     pow: _power,
     divmod: lambda a, b: (narrow(operate(operator.floordiv, a, b)), operate(operator.mod, a, b)),
-    bool: lambda x: number(bool, truth(x)),
     int: _int,
     float: lambda x: number(float, numbers.as_float(_one_number(x))),
     complex: _complex,
     round: _round,
+    chr: text.make_character,
+    ord: functools.partial(run_static, ord),
+}
+FUNCTIONS: dict[Any, Definition] = {
+    **{function: _of_values(function, definition) for function, definition in _ON_VALUES.items()},
+    **{function: _rendered(function) for function in (str, repr, format)},
+    range: iteration.make_range,
+    enumerate: iteration.make_enumerate,
+    zip: iteration.make_zip,
+    reversed: iteration.make_reversed,
+    map: _map,
+    filter: _filter,
+    iter: _iter,
+    next: _next,
+    bool: lambda x: number(bool, truth(x)),
     min: _extreme(operator.lt),
     max: _extreme(operator.gt),
-    sum: _sum,
+    sum: lambda iterable, /, start=0: _accumulate(operator.add, iterable, start),
     any: _quantifier(True),
     all: _quantifier(False),
-    tuple: lambda items=(): tuple(items_of(items)),
-    list: lambda items=(): new_container(items_of(items)),
-    dict: _dict,
+    tuple: _tuple,
     slice: lambda *parts: slice(*parts),
-    type: python_type,
-    isinstance: lambda value, kinds: run_static(issubclass, python_type(value), kinds),
-    np.isscalar: lambda value: is_number(value) or isinstance(value, str),
+    print: _print,
+    getattr: _get_attribute,
+    setattr: lambda owner, name, value: instances.assign(owner, static(name, "an attribute's name"), value),
+    hasattr: _about_type(hasattr, _has_attribute),
+    type: _about_type(type, python_type),
+    isinstance: _about_type(isinstance, lambda value, kinds: run_static(issubclass, python_type(value), kinds)),
+    callable: _about_type(callable, lambda value: any("__call__" in vars(x) for x in python_type(value).__mro__)),
+    object.__setattr__: lambda owner, name, value: instances.put(owner, static(name, "an attribute's name"), value),
+    copy.copy: _copied(deep=False),
+    copy.deepcopy: _copied(deep=True),
+    functools.reduce: _reduce,
+    itertools.chain: _chain,
+    itertools.combinations: _combinations,
+    itertools.count: _count,
+    itertools.pairwise: _pairwise,
+    itertools.product: _product,
+    operator.itemgetter: lambda key: Native(lambda owner: operate(operator.getitem, owner, key)),
+    operator.not_: lambda x: number(bool, ~truth(x)),
+    np.isscalar: _about_type(np.isscalar, lambda value: is_number(value) or python_type(value) in (str, bytes)),
+    np.ndenumerate: _ndenumerate,
+    np.ndindex: _ndindex,
 }

@@ -1,29 +1,34 @@
 """Calls and attributes: finding what a callable or a name after a dot stands for."""
 
+import dataclasses
 import enum
 import functools
 import inspect
 import math
 import operator
 import sys
-from collections.abc import Callable
-from types import BuiltinFunctionType, FunctionType, ModuleType
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any, NoReturn
 
 import numpy as np
 
-from hotloop.frontend import builtins, iteration, mathematics
+from hotloop.frontend import builtins, mathematics
 from hotloop.frontend.builder import current, refuse
-from hotloop.frontend.control import distribute
-from hotloop.frontend.functions import Function, load_function
-from hotloop.frontend.inputs import Bound, Inputs
+from hotloop.frontend.control import branch, distribute
+from hotloop.frontend.functions import Function, Loaded
+from hotloop.frontend.inputs import Bound
 from hotloop.frontend.numpy import creation, stages, table, ufuncs
-from hotloop.frontend.operators import UFUNCS, operate, run_static, static_key
+from hotloop.frontend.objects import callbacks, containers, draws, hosts, instances, library, protocols
+from hotloop.frontend.objects.forms import Live, is_from_library, live_form
+from hotloop.frontend.operators import IN_PLACE, UFUNCS, operate, run_static
 from hotloop.frontend.values import (
-    WRAP_IN_PYTHON,
     Array,
+    Composite,
     Container,
     Mixed,
+    Native,
     Outside,
     Scalar,
     Staged,
@@ -31,171 +36,269 @@ from hotloop.frontend.values import (
     as_scalar,
     is_number,
     is_static,
-    new_container,
     number,
     python_type,
     type_name,
     usable,
 )
+from hotloop.ir.expr import Expr, cast
+from hotloop.ir.types import INDEX
+from hotloop.options import callback
 
-_DEFINITIONS: dict[Any, Callable[..., Value]] = {
-    **table.FUNCTIONS,
-    **mathematics.FUNCTIONS,
+Definition = Callable[..., Value]
+_OPERATORS = (*UFUNCS, *IN_PLACE.values(), operator.matmul, operator.getitem, operator.setitem, operator.contains)
+# These take objects and values of mixed type as they are.
+_PYTHONS: dict[Any, Definition] = {
     **builtins.FUNCTIONS,
-    **{function: functools.partial(operate, function) for function in (*UFUNCS, operator.matmul)},
+    **containers.FUNCTIONS,
+    **{function: functools.partial(operate, function) for function in _OPERATORS},
+    callback: callbacks.callback,
+    dataclasses.replace: instances.replace,
     functools.partial: lambda function, /, *arguments, **keywords: Bound(function, arguments, keywords),
 }
 # On static arguments, these and the functions of `math` simply run.
 _PURE = {
-    len, abs, pow, divmod, bool, int, float, complex, round, str, repr, ord, chr, frozenset, issubclass, np.dtype,
-    np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.can_cast,
+    len, abs, pow, divmod, bool, int, float, complex, round, str, repr, ord, chr, issubclass, np.dtype,
+    np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.can_cast, type(None),
 }  # fmt: skip
-_CHANGING_METHODS = {"append", "extend", "insert", "pop", "reverse", "clear", "update", "setdefault"}
-_READING_METHODS = {"copy", "get", "keys", "values", "items", "_replace", "_asdict"}
+# The built-in functions that Python may run for us. The rest reach files, or the interpreter itself.
+_HARMLESS = {*_PURE, ascii, bin, bytearray, bytes, format, hash, hex, oct}
+_THROUGH_CALLBACK = "call it through `hotloop.callback`, or outside the compiled function"
+
+
+@dataclass(slots=True, eq=False)
+class Method(Staged, Composite):
+    """A method of a number, an array, a container or a library's object."""
+
+    owner: Value
+    name: str
+    stands_for = MethodType
+
+    @property
+    def layout(self) -> Hashable:
+        return self.name
+
+    @property
+    def parts(self) -> tuple[Value, ...]:
+        return (self.owner,)
+
+    def merged(self, parts: tuple[Value, ...], originals: Any) -> Value:
+        return Method(parts[0], self.name)
+
+    def recipe(self) -> tuple[Callable[..., Any], tuple[Value, ...]]:
+        return getattr, (self.owner, self.name)
 
 
 class Caller:
-    """`enter` steps into a Python function."""
+    """Also the way up for the modules below this one, which it needs itself."""
 
-    def __init__(self, inputs: Inputs, enter: Callable[[Function, list[Value], dict[str, Value]], Value]) -> None:
-        self.inputs, self.enter = inputs, enter
+    operate = staticmethod(protocols.operate)
+    iterate = staticmethod(protocols.iterate)
+    collect = staticmethod(containers.collect)
+    rehouse = staticmethod(containers.rehouse)
+    stand_in = staticmethod(callbacks.stand_in)
+
+    def enter(self, callee: Function | Outside, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+        """Step into a Python function."""
+        raise NotImplementedError
+
+    def knows(self, function: Any) -> bool:
+        """Whether a function has a definition or runs for real, rather than being stepped into."""
+        return is_from_library(function) or function in _PYTHONS
 
     def call(self, function: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
         if isinstance(usable(function), Mixed):
             return distribute(lambda each: self.call(each, arguments, keywords), function)
         if isinstance(function, Bound):
             return self.call(function.function, [*function.arguments, *arguments], {**function.keywords, **keywords})
-        if isinstance(function, Outside):
-            if isinstance(function.example, FunctionType):
-                return self.enter(load_function(self.inputs, function.example, function.source), arguments, keywords)
-            if isinstance(inspect.getattr_static(function.example, "__call__", None), FunctionType):
-                return self.call(self.attribute(function, "__call__"), arguments, keywords)
-            refuse(f"calling a {type_name(function)} is not supported", WRAP_IN_PYTHON)
-        if isinstance(function, Function):
+        if isinstance(function, Native):
+            return function.function(*arguments, **keywords)
+        if isinstance(function, Method):
+            return distribute(lambda x: self._call_method(x, function.name, arguments, keywords), function.owner)
+        if isinstance(function, Function | Outside) and python_type(function) is FunctionType:
             return self.enter(function, arguments, keywords)
-        if not callable(function):
+        if isinstance(function, Outside) and hasattr(function.example, "cache_info"):
+            return callbacks.call_cached(function, self.attribute(function, "__wrapped__"), arguments, keywords)
+        if not any("__call__" in vars(kind) for kind in python_type(function).__mro__):
             current().fail(TypeError(f"'{type_name(function)}' object is not callable"))
-        if getattr(function, "keeps_mixed", False):
-            return function(*arguments, **keywords)
-
-        def plain(*values: Value) -> Value:
-            return self._call_known(
-                function, values[: len(arguments)], dict(zip(keywords, values[len(arguments) :], strict=True))
-            )
-
-        return distribute(plain, *map(usable, (*arguments, *keywords.values())))
-
-    def _call_known(self, function: Any, arguments: tuple[Value, ...], keywords: dict[str, Value]) -> Value:
+        if isinstance(function, Staged):
+            return self.call(self.attribute(function, "__call__"), arguments, keywords)
+        if isinstance(function, type) and issubclass(function, BaseException):
+            run = hosts.with_keywords(function, list(keywords))
+            return hosts.call(function.__name__, run, [*arguments, *keywords.values()], live_form(object))
+        if isinstance(function, type) and not is_from_library(function) and function not in _PYTHONS:
+            return instances.construct(function, arguments, keywords)
         if is_static((arguments, keywords)) and _is_pure(function, arguments):
             return run_static(function, *arguments, **keywords)
-        definition = self._definition(function)
-        name = getattr(function, "__name__", "this function")
-        if definition is None:
-            refuse(f"`{name}` is not supported inside a compiled function", WRAP_IN_PYTHON)
-        try:
-            return definition(*arguments, **keywords)
-        except TypeError:
-            # Only a mismatch with our own signature is the user's concern; anything else is our fault.
-            try:
-                inspect.signature(definition).bind(*arguments, **keywords)
-            except TypeError as error:
-                refuse(
-                    f"this call of `{name}` is not supported: it {error}",
-                    "leave out that argument, or " + WRAP_IN_PYTHON,
-                )
-            raise
+        if function in _PYTHONS:
+            return _apply(_PYTHONS[function], function, arguments, keywords)
+        return _numerically(self._definition(function), function, arguments, keywords)
 
-    def _definition(self, function: Any) -> Callable[..., Value] | None:
-        if function in _DEFINITIONS:
-            return _DEFINITIONS[function]
-        if function is map:
-            return lambda mapped, *iterables: iteration.lazily(
-                lambda items: self.call(mapped, list(items), {}), iteration.make_zip(*iterables), map
-            )
-        if function is getattr:
-            return self.attribute
+    def _definition(self, function: Any) -> Definition | None:
+        if definition := table.FUNCTIONS.get(function) or mathematics.FUNCTIONS.get(function):
+            return definition
         if isinstance(function, np.ufunc):
             homes = (np, sys.modules.get("scipy.special"))
             known = any(getattr(home, function.__name__, None) is function for home in homes)
             return functools.partial(ufuncs.apply, function) if known else None
         if isinstance(function, type) and issubclass(function, np.number | np.bool_):
             return functools.partial(_convert, np.dtype(function))
-        if isinstance(function, type) and issubclass(function, tuple) and "_fields" in vars(function):
-            return functools.partial(run_static, function)
-        return function if getattr(function, "__module__", "") and function.__module__.startswith("hotloop.") else None
+        owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
+        if isinstance(owner, ModuleType | None):
+            allowed = is_from_library(function) and (function.__module__ != "builtins" or function in _HARMLESS)
+        else:
+            allowed = is_from_library(owner if isinstance(owner, type) else type(owner))
+        if not allowed:
+            refuse(f"`{library.name_of(function)}` is not supported inside a compiled function", _THROUGH_CALLBACK)
+        return None
+
+    def _call_method(self, owner: Value, name: str, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+        real, everything = getattr(python_type(owner), name, None), [owner, *arguments]
+        if real is None:
+            return hosts.call(name, operator.methodcaller(name), [owner], None)
+        if definition := containers.method_of(owner, name):
+            return _apply(definition, real, everything, keywords)
+        if isinstance(owner, Container | Live) and python_type(owner) in containers.KINDS:
+            refuse(f"`{type_name(owner)}.{name}` is not supported", "write it as a loop")
+        if isinstance(owner, np.ufunc):
+            return _numerically(table.UFUNC_METHODS.get(name), real, everything, keywords)
+        if name == "join" and arguments and python_type(owner) in (str, bytes):
+            everything[1] = containers.collect(arguments[0])
+        if is_static((everything, keywords)) and not isinstance(owner, np.generic):
+            return run_static(real, *everything, **keywords)
+        if name == "conjugate" and isinstance(owner, Scalar) and len(owner.parts) == 2:
+            return number(owner.kind, owner.parts[0], -owner.parts[1])
+        if name in table.METHODS and (isinstance(owner, Array) or (is_number(owner) and hasattr(owner, "dtype"))):
+            return _numerically(
+                lambda x, *a, **k: table.METHODS[name](stages.as_operand(x), *a, **k),
+                real,
+                everything,
+                keywords,
+                table.METHODS[name],
+            )
+        return _numerically(None, real, everything, keywords)
 
     def attribute(self, owner: Value, name: str) -> Value:
-        if isinstance(usable(owner), Mixed):
+        inputs, kind = current().inputs, python_type(usable(owner))
+        if isinstance(owner, Mixed):
             return distribute(lambda each: self.attribute(each, name), owner)
-        if isinstance(owner, Outside) or (
-            isinstance(owner, tuple) and name not in dir(tuple) and not name.startswith("_")
-        ):
-            return usable(self._instance_attribute(owner, name))
         if isinstance(owner, ModuleType | type | enum.Enum):
-            return usable(self.inputs.read_attribute(owner, self.inputs.constant(owner), name))
-        if not hasattr(python_type(owner), name) and isinstance(owner, Staged | Container):
-            current().fail(AttributeError(f"'{type_name(owner)}' object has no attribute '{name}'"))
-        if isinstance(owner, Array) or is_number(owner):
-            operand = stages.as_operand(owner)
-            if name in table.ATTRIBUTES and hasattr(python_type(owner), name):
-                return table.ATTRIBUTES[name](operand)
-            if name == "conjugate" and isinstance(operand, Scalar) and len(operand.parts) == 2:
-                return lambda: number(operand.kind, operand.parts[0], -operand.parts[1])
-            if name in table.METHODS and hasattr(python_type(owner), name):
-                return Bound(table.METHODS[name], (operand,), {})
-        if isinstance(owner, np.ufunc) and name in table.UFUNC_METHODS:
-            return Bound(table.UFUNC_METHODS[name], (owner,), {})
-        if isinstance(owner, Container | tuple) and name in _CHANGING_METHODS | _READING_METHODS:
-            return _container_method(owner, name)
-        if isinstance(owner, Staged | Container):
-            refuse(f"`{type_name(owner)}.{name}` is not supported", WRAP_IN_PYTHON)
-        return run_static(getattr, owner, name)
-
-    def _instance_attribute(self, owner: Value, name: str) -> Value:
-        kind = python_type(owner)
+            return usable(inputs.read_attribute(owner, inputs.constant(owner), name))
+        if protocols.is_unknown(owner):
+            return hosts.call(name, getattr, [owner, name], live_form(object))
+        if isinstance(owner, tuple) and name in ("_replace", "_asdict") and hasattr(kind, name):
+            return Native(functools.partial(run_static, getattr(owner, name)))
+        if instances.is_users(owner) or isinstance(owner, instances.Super):
+            if not (isinstance(owner, tuple) and name in ("count", "index")):
+                return usable(instances.attribute(owner, name))
         member = inspect.getattr_static(kind, name, None)
-        if isinstance(member, property):
-            source = self.inputs.constant(kind).then("attribute", name)
-            self.inputs.guard(source, "is", member)
-            return self.call(self.inputs.read_attribute(member, source, "fget"), [owner], {})
-        if isinstance(owner, Outside):
-            return self.inputs.read_attribute(owner.example, owner.source, name)
-        if isinstance(member, FunctionType):
-            return Bound(self.attribute(kind, name), (owner,), {})
-        return run_static(getattr, owner, name)
+        if isinstance(member, staticmethod | classmethod) or (isinstance(member, BuiltinFunctionType)):
+            return self.attribute(kind, name)
+        if (callable(member) and not isinstance(member, type)) or (name == "flush" and isinstance(owner, Array)):
+            return Method(owner, name)
+        if isinstance(owner, Outside) and not isinstance(member, property):
+            return usable(inputs.read_attribute(owner.example, owner.source, name))
+        if not isinstance(owner, Staged | Container) and not isinstance(owner, np.generic):
+            return run_static(getattr, owner, name)
+        if member is None and not isinstance(owner, Live | Function):
+            current().fail(AttributeError(f"'{type_name(owner)}' object has no attribute '{name}'"))
+        if name in table.ATTRIBUTES and (isinstance(owner, Array) or is_number(owner)):
+            definition = table.ATTRIBUTES[name]
+            return library.unless_refused(lambda: definition(stages.as_operand(owner)), getattr, [owner, name])
+        return library.call(getattr, [owner, name])
+
+    def imported(self, home: Loaded, name: str, names: Sequence[str], level: int) -> Value:
+        """Do what `__import__` does. The module is loaded now, and its name is looked up again on every call."""
+        try:
+            module = __import__(name, home.namespace, None, names, level)
+        except ImportError as error:
+            current().inputs.guard(current().inputs.constant(sys.modules).then("key", error.name or name), "absent")
+            current().fail(error)
+        return current().inputs.read_global(sys.modules, module.__name__)
+
+    def throw(self, error: Value, *cause: Value) -> NoReturn:
+        if isinstance(error, type) and issubclass(error, BaseException) and not cause:
+            current().fail(run_static(error))
+        hosts.call("raise", _raise, [error, *cause], ())
+        raise AssertionError
+
+    def on_failure(self, failed: Expr, error: Value, action: Callable[[Value], None]) -> None:
+        """Where a check fails, act on its exception: `error`, or what a failure and its values make."""
+
+        def real() -> Value:
+            if isinstance(error, Live):
+                return error
+            failure, values = error
+            kinds = failure.kinds or [int] * len(values)
+            numbers = [number(k, x if failure.kinds else cast(x, INDEX)) for k, x in zip(kinds, values, strict=True)]
+            return hosts.call("try", failure.build, [tuple(numbers)], live_form(object), safe=True)
+
+        branch(failed, lambda: action(real()), lambda: None)
 
 
-def _is_pure(function: Any, arguments: tuple[Value, ...]) -> bool:
+def _raise(error: BaseException, *cause: BaseException | None) -> None:
+    if cause:
+        raise error from cause[0]
+    raise error
+
+
+def _is_pure(function: Any, arguments: Sequence[Value]) -> bool:
     if function in _PURE:
         return True
     if isinstance(function, BuiltinFunctionType):
-        owner = function.__self__
-        return owner is math or owner is sys.modules.get("cmath") or isinstance(owner, str | tuple | int | float)
+        return function.__self__ is math or function.__self__ is sys.modules.get("cmath")
     numeric = isinstance(function, np.ufunc) or (
         isinstance(function, type) and issubclass(function, np.number | np.bool_)
     )
-    return numeric and all(map(is_number, arguments))
+    return numeric and all(map(is_number, arguments)) and not current().errstate
 
 
-def _convert(dtype: np.dtype[Any], value: Value) -> Value:
+def _apply(
+    definition: Definition, function: Any, arguments: Sequence[Value], keywords: dict[str, Value], model: Any = None
+) -> Value:
+    """Call a definition. `model` has its signature, if it is wrapped."""
+    try:
+        return definition(*arguments, **keywords)
+    except TypeError:
+        # Only a mismatch with our own signature is the user's concern; anything else is our fault.
+        try:
+            inspect.signature(model or definition).bind(*arguments, **keywords)
+        except TypeError as error:
+            refuse(f"this call of `{library.name_of(function)}` is not supported: it {error}", _THROUGH_CALLBACK)
+        raise
+
+
+def _numerically(
+    definition: Definition | None, function: Any, arguments: list[Value], keywords: dict[str, Value], model: Any = None
+) -> Value:
+    """Call one of a library's functions: by its definition if that serves, and otherwise for real."""
+
+    def call(*values: Value) -> Value:
+        def parted(values: Sequence[Value]) -> tuple[tuple[Value, ...], dict[str, Value]]:
+            return tuple(values[: len(arguments)]), dict(zip(keywords, values[len(arguments) :], strict=True))
+
+        def native(*arrays: Value) -> Value:
+            assert chosen
+            return _apply(chosen, function, *parted(arrays), model)
+
+        chosen = draws.native(library.name_of(function), *parted(values))
+        arrays = values if chosen else protocols.as_arrays(values) if definition else None
+        chosen = chosen or definition
+        if arrays is not None and not (current().errstate and function not in mathematics.FUNCTIONS):
+            return library.unless_refused(lambda: distribute(native, *arrays), function, *parted(values))
+        result = library.call(function, *parted(values))
+        if isinstance(result, Live) and draws.is_generator(result):
+            result.extras = draws.state_of(result)
+        return result
+
+    values = [containers.collect(x) if builtins.is_iterator(x) else usable(x) for x in (*arguments, *keywords.values())]
+    return distribute(call, *values)
+
+
+def _convert(dtype: np.dtype[Any], value: Value = 0) -> Value:
     if not is_number(value):
         return creation.asarray(value, dtype)[()] if not stages.as_array(value).ndim else creation.asarray(value, dtype)
     scalar = as_scalar(value)
     return number(
         dtype.type, *(stages.adopt(scalar, dtype) if scalar.is_python else stages.convert(scalar.parts, dtype))
     )
-
-
-def _container_method(owner: Any, name: str) -> Callable[..., Value]:
-    def method(*arguments: Value, **keywords: Value) -> Value:
-        if name in _CHANGING_METHODS:
-            owner.before_change()
-        if name == "extend":
-            arguments = tuple(map(iteration.items_of, arguments))
-        elif arguments and name not in ("append", "update"):
-            arguments = (static_key(arguments[0]), *arguments[1:])
-        result = run_static(getattr(owner, name), *arguments, **keywords)
-        return new_container(list(result)) if name in ("keys", "values", "items") else result
-
-    method.keeps_mixed = True  # type: ignore[attr-defined]
-    return method

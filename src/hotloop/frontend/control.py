@@ -1,11 +1,13 @@
 """Branches and loops that are decided at run time."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from hotloop.frontend.builder import NeedsUnrolling, Raises, current
+from hotloop.frontend.builder import Catch, NeedsUnrolling, Raises, Region, current
 from hotloop.frontend.joins import ABSENT, join, same_value
-from hotloop.frontend.values import Array, Mixed, Value, narrow
+from hotloop.frontend.lessons import Level
+from hotloop.frontend.values import Array, Mixed, Snapshot, Value, narrow
 from hotloop.ir.expr import TRUE, Expr, Var, constant, select
 from hotloop.ir.program import Block, Branch, Carry, Loop, Statement, counter
 from hotloop.ir.summary import is_cheap
@@ -20,12 +22,19 @@ def _variable(name: str, model: Expr) -> Var:
     return Var(name, model.type, *bounds)
 
 
-def _side(condition: Expr, run: Callable[[], Value]) -> tuple[list[Statement], Value]:
+class _Side(NamedTuple):
+    statements: list[Statement]
+    value: Value
+    region: Region
+
+
+def _side(condition: Expr, run: Callable[[], Value]) -> _Side:
     with current().nested(condition) as statements:
+        region = current().region
         try:
-            return statements, narrow(run())
+            return _Side(statements, narrow(run()), region)
         except Raises:
-            return statements, ABSENT
+            return _Side(statements, ABSENT, region)
 
 
 def branch(condition: Expr, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
@@ -33,33 +42,80 @@ def branch(condition: Expr, then: Callable[[], Value], otherwise: Callable[[], V
     if condition.is_constant:
         return then() if condition.value else otherwise()
     builder, at, start = current(), current().at, Var("start", BOOL).serial
-    (first, a), (second, b) = _side(condition, then), _side(~condition, otherwise)
-    if a is ABSENT or b is ABSENT:
-        # One side always raises, so the other needs no branch around it.
-        raising, rest, value = (first, second, b) if a is ABSENT else (second, first, a)
-        builder.emit(Branch(at, condition if a is ABSENT else ~condition, Block(tuple(raising)), Block()))
-        builder.statements += rest
-        if value is ABSENT:
+    a, b = _side(condition, then), _side(~condition, otherwise)
+    if a.value is not ABSENT and b.value is not ABSENT:
+        return _merge(Branch(at, condition, Block(), Block()), (a, b), start)
+    # One side always raises, so the other needs no branch around it.
+    raising, rest = (a, b) if a.value is ABSENT else (b, a)
+    builder.emit(Branch(at, condition if raising is a else ~condition, Block(tuple(raising.statements)), Block()))
+    builder.adopt(rest.statements, rest.region)
+    if rest.value is ABSENT:
+        raise Raises
+    return rest.value
+
+
+def attempt(
+    kinds: tuple[type[BaseException], ...],
+    remember: Callable[[Value], None] | None,
+    body: Callable[[], Value],
+    instead: Callable[[], Value],
+) -> Value:
+    """Return the value of `body`, or that of `instead` if `body` raises one of `kinds` at run time."""
+    builder, at = current(), current().at
+    catch = Catch(kinds, remember, builder.loop_depth, builder.region)
+    builder.catching.append(catch)
+    try:
+        tried = _side(TRUE, body)
+    finally:
+        builder.catching.pop()
+    if not catch.caught:
+        builder.adopt(tried.statements, tried.region)
+        if tried.value is ABSENT:
             raise Raises
-        return value
-    inner = {variable for statement in first + second for variable in statement.defines}
+        return tried.value
+    for changed, caught in catch.changed:
+        # The handler would not see a change that was made before the exception.
+        if changed.region.home.is_open and caught < catch.caught:
+            changed.outgrow(Level.LIVE)
+    return _merge(Branch(at, None, Block(), Block(), catches=kinds), (tried, _side(TRUE, instead)), 0)
+
+
+def _merge(branch: Branch, sides: tuple[_Side, _Side], start: int) -> Value:
+    """Emit `branch` with these sides, and return their merged value. Objects that either changed are merged too."""
+    inner = {variable for side in sides for statement in side.statements for variable in statement.defines}
     results: dict[tuple[Expr, ...], Var] = {}
 
-    def slot(name: str, sides: list[Expr | None]) -> Expr:
-        given = [side for side in sides if side is not None]
-        if all(side.variables.isdisjoint(inner) for side in given):
+    def slot(name: str, exprs: list[Expr | None]) -> Expr:
+        given = [expr for expr in exprs if expr is not None]
+        if all(expr.variables.isdisjoint(inner) for expr in given):
             if given[0] is given[-1]:
                 return given[0]
-            if given[0].type is not MEMORY and is_cheap(given, start):
-                return select(condition, *given)
-        yields = tuple(given[0].like(0) if side is None else side for side in sides)
+            if branch.condition is not None and given[0].type is not MEMORY and is_cheap(given, start):
+                return select(branch.condition, *given)
+        yields = tuple(given[0].like(0) if expr is None else expr for expr in exprs)
         return results.setdefault(yields, _variable(name, given[0]))
 
-    value = join([a, b], slot)
-    if first or second or results:
-        blocks = [Block(tuple(each), tuple(pair[k] for pair in results)) for k, each in enumerate((first, second))]
-        builder.emit(Branch(at, condition, blocks[0], blocks[1], tuple(results.values())))
+    value = join([side.value for side in sides], slot)
+    ending = [side.region for side in sides if side.value is not ABSENT]
+    merged = []
+    for key, old in {key: old for region in ending for key, old in region.before.items()}.items():
+        states = [ABSENT if side.value is ABSENT else side.region.after.get(key, old) for side in sides]
+        layout = _common_layout([state for state in states if state is not ABSENT])
+        merged.append(Snapshot(old.owner, layout, join([x if x is ABSENT else x.parts for x in states], slot)))
+    for owner, layout, parts in merged:
+        owner.change(layout, parts)
+    if results or any(side.statements for side in sides):
+        then, otherwise = (Block(tuple(sides[k].statements), tuple(pair[k] for pair in results)) for k in (0, 1))
+        current().emit(replace(branch, then=then, otherwise=otherwise, results=tuple(results.values())))
     return value
+
+
+def _common_layout(states: list[Snapshot]) -> Hashable:
+    if any(state.layout != states[0].layout for state in states):
+        if current().will_restart:
+            raise Raises
+        states[0].owner.outgrow(states[0].owner.roomier)
+    return states[0].layout
 
 
 def choose(alternatives: Sequence[tuple[Expr, Value]], function: Callable[[Value], Value]) -> Value:
@@ -82,26 +138,44 @@ def loop(count: Expr, state: Value, body: Callable[[Expr, Value], tuple[Value, E
     The body is traced again, from a more general state, until the state that it gives fits the one that it got.
     """
     builder, at = current(), current().at
-    samples = [state]
+    # The objects that the body changes, as they were before the loop. Their parts are carried with the state.
+    tracked: dict[int, Snapshot] = {}
+    samples: list[tuple[Value, dict[int, Snapshot]]] = [(state, {})]
+
+    def whole(value: Value, changed: dict[int, Snapshot]) -> Value:
+        return value, *(changed.get(key, old).parts for key, old in tracked.items())
+
+    def enter(value: Value, *states: tuple[Value, ...]) -> Value:
+        for old, parts in zip(tracked.values(), states, strict=True):
+            old.owner.change(old.layout, parts)
+        return value
+
     for _ in range(_MOST_TRACES_OF_A_LOOP):
-        header = _Header(samples)
+        header, position = Header([whole(*sample) for sample in samples]), counter(name, count)
         if builder.may_unroll and _becomes_an_array(header.value):
             raise NeedsUnrolling("a number becomes an array in this loop", "start from an array of zeros", at)
-        position = counter(name, count)
         with builder.nested(loop=True) as statements:
+            region = builder.region
             try:
-                following, proceed = body(position, header.value)
+                following, proceed = body(position, enter(*header.value))
             except Raises:
-                following, proceed = header.value, TRUE
+                following, proceed = enter(*header.value), TRUE
+                for key in region.before.keys() - tracked.keys():
+                    old = region.before.pop(key)
+                    old.owner.restore(old.layout, old.parts)
         if builder.will_restart:
             # This trace goes on only to learn more, for which one pass of each loop is enough.
+            builder.adopt([], region)
             return following
-        yields = header.yields_for(following)
+        for key, new in region.after.items():
+            _common_layout([region.before[key], new])
+        yields = header.yields_for(whole(following, region.after)) if len(region.after) == len(tracked) else None
         if yields is not None:
             carries = tuple(Carry(v, initial, _variable(v.name, v)) for v, initial in header.initials.items())
             builder.emit(Loop(at, position, count, Block(tuple(statements), yields), carries, proceed))
-            return header.rebuilt([carry.result for carry in carries])
-        samples.append(following)
+            return enter(*header.rebuilt([carry.result for carry in carries]))
+        tracked.update(region.before)
+        samples.append((following, region.after))
     raise NeedsUnrolling(
         "a variable's type or number of dimensions keeps changing from one pass of this loop to the next",
         "give it its final type and dimensions before the loop",
@@ -116,7 +190,7 @@ def _becomes_an_array(state: Value) -> bool:
     return isinstance(state, Mixed) and len({isinstance(each, Array) for _, each in state.alternatives}) > 1
 
 
-class _Header:
+class Header:
     """A loop's state at the top of its body: a variable wherever the samples so far differ."""
 
     def __init__(self, samples: list[Value]) -> None:
@@ -124,22 +198,21 @@ class _Header:
         self.initials: dict[Var, Expr] = {}
         self.value = join(samples, self._open)
 
-    @staticmethod
-    def _fixed(sides: list[Expr | None]) -> Expr | None:
+    def fixed(self, sides: list[Expr | None]) -> Expr | None:
         first = sides[0]
         return first if all(side is None or side is first for side in sides) else None
 
     def _open(self, name: str, sides: list[Expr | None]) -> Expr:
-        fixed = self._fixed(sides)
+        fixed = self.fixed(sides)
         if fixed is not None:
             return fixed
         variable = _variable(name, next(side for side in sides if side is not None))
         self.initials[variable] = variable.like(0) if sides[0] is None else sides[0]
         return variable
 
-    def rebuilt(self, variables: list[Var]) -> Value:
+    def rebuilt(self, variables: Sequence[Expr]) -> Value:
         remaining = iter(variables)
-        return join(self.samples, lambda _, sides: next(remaining) if (x := self._fixed(sides)) is None else x)
+        return join(self.samples, lambda _, sides: next(remaining) if (x := self.fixed(sides)) is None else x)
 
     def yields_for(self, following: Value) -> tuple[Expr, ...] | None:
         """Return the next value of each variable, or None if `following` does not fit this state."""

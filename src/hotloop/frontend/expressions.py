@@ -1,34 +1,38 @@
 """The evaluator's expressions."""
 
 import ast
+import functools
+import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator
-from types import BuiltinFunctionType
+from collections.abc import Callable
+from types import BuiltinFunctionType, GeneratorType
 from typing import Any
 
 from hotloop.frontend import iteration, operators
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.calls import Caller
-from hotloop.frontend.control import branch, distribute
+from hotloop.frontend.control import branch
 from hotloop.frontend.functions import Frame, Function, unsupported
+from hotloop.frontend.iteration import Iterable, Step
 from hotloop.frontend.joins import Variables
+from hotloop.frontend.lessons import Level
 from hotloop.frontend.liveness import assigned_in
+from hotloop.frontend.objects import containers, instances, text
 from hotloop.frontend.operators import either, operate, truth
 from hotloop.frontend.source import Definition
 from hotloop.frontend.values import (
     UNBOUND,
-    Array,
-    Mixed,
     Value,
+    as_index,
+    bound,
     is_static,
     narrow,
     new_container,
     number,
-    static,
     usable,
 )
-from hotloop.ir.expr import any_of
+from hotloop.ir.expr import TRUE, Expr
 
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
@@ -61,46 +65,62 @@ class Expressions:
     def lookup(self, name: str) -> Value:
         if name in self.hidden:
             return self.hidden[name]
-        if name not in self.frame.names:
-            return usable(self.frame.function.outer(name))
-        value = usable(self.frame.variables.get(name, UNBOUND))
+        frame = self.frame
+        if name in frame.liveness.globals:
+            return usable(current().inputs.read_global(frame.function.home.namespace, name))
+        if name not in frame.names:
+            return usable(frame.function.outer.lookup(name))
+        value = frame.cells[name].value if name in frame.cells else frame.variables.get(name, UNBOUND)
         message = f"cannot access local variable '{name}' where it is not associated with a value"
-        if value is UNBOUND:
-            current().fail(UnboundLocalError(message))
-        if isinstance(value, Mixed) and any(each is UNBOUND for _, each in value.alternatives):
-            bound = [pair for pair in value.alternatives if pair[1] is not UNBOUND]
-            current().check(any_of(condition for condition, _ in bound), UnboundLocalError, message)
-            return bound[0][1] if len(bound) == 1 else Mixed(bound)
-        return value
+        return bound(usable(value), UnboundLocalError(message))
+
+    def rebind(self, name: str, value: Value) -> None:
+        frame = self.frame
+        if name in frame.cells:
+            frame.cells[name].change(None, (value,))
+        elif name in frame.names:
+            frame.variables[name] = value
+        elif value is UNBOUND:
+            unsupported(ast.Delete([]))
+        elif name in frame.liveness.globals:
+            current().inputs.write_global(frame.function.home.namespace, name, value)
+        else:
+            frame.function.outer.rebind(name, value)
+
+    def encloses(self, name: str) -> bool:
+        frame = self.frame
+        inner = name in self.hidden or name in frame.names
+        return inner or (name not in frame.liveness.globals and frame.function.outer.encloses(name))
 
     def assign(self, target: ast.expr, value: Value, into: dict[str, Value] | None = None) -> None:
         match target:
             case ast.Name(name):
-                (self.frame.variables if into is None else into)[name] = narrow(value)
+                (self.rebind if into is None else into.__setitem__)(name, narrow(value))
             case ast.Subscript():
-                operators.store(self.evaluate(target.value), self.evaluate(target.slice), value)
+                operate(operator.setitem, self.evaluate(target.value), self.evaluate(target.slice), value)
+            case ast.Attribute():
+                instances.assign(self.evaluate(target.value), self.mangled(target.attr), value)
             case ast.Tuple(targets) | ast.List(targets):
                 for each, item in zip(targets, self._unpack(targets, value), strict=True):
                     self.assign(each.value if isinstance(each, ast.Starred) else each, item, into)
-            case _:
-                unsupported(target)
+
+    def mangled(self, name: str) -> str:
+        """Inside a class, `__name` stands for `_Class__name`."""
+        if not name.startswith("__") or name.endswith("__"):
+            return name
+        scopes = self.frame.function.home.code.co_qualname.split(".")
+        classes = [a for a, b in itertools.pairwise(scopes) if "<locals>" not in (a, b)]
+        return f"_{classes[-1].lstrip('_')}{name}" if classes else name
 
     def _unpack(self, targets: list[ast.expr], value: Value) -> Value:
-        if isinstance(value, Mixed):
-            return distribute(lambda each: self._unpack(targets, each), value)
-        stars = [k for k, each in enumerate(targets) if isinstance(each, ast.Starred)]
-        message = f"wrong number of values to unpack (expected {len(targets) - len(stars)})"
-        if isinstance(value, Array) and value.ndim and not stars:
-            if not current().unify(value.shape[0], value.shape[0].like(len(targets))):
-                current().check(value.shape[0].equals(len(targets)), ValueError, message)
-            return tuple(value[k] for k in range(len(targets)))
-        items = iteration.items_of(value)
-        if len(items) < len(targets) - 1 if stars else len(items) != len(targets):
-            current().fail(ValueError(message))
-        for star in stars:
-            end = len(items) - len(targets) + star + 1
-            items[star:end] = [new_container(items[star:end])]
-        return tuple(items)
+        star = next((k for k, each in enumerate(targets) if isinstance(each, ast.Starred)), None)
+        if star is None:
+            return containers.unpack(value, len(targets))
+        items, after = containers.collect(value), len(targets) - star - 1
+        length = as_index(current().caller.call(len, [items], {}))
+        current().check(length >= len(targets) - 1, ValueError, "not enough values to unpack")
+        places = [*range(star), slice(star, -after or None), *range(-after, 0)]
+        return tuple(operate(operator.getitem, items, place) for place in places)
 
     def define(self, node: Definition) -> Function:
         signature = node.args
@@ -112,7 +132,8 @@ class Expressions:
             if default
         ]
         defaults = {name.arg: self.evaluate(default) for name, default in pairs}
-        return Function(node, self.frame.function.file, self.lookup, lambda name: defaults.get(name, UNBOUND))
+        region = self.frame.region if is_static(defaults) and not self.hidden else current().region
+        return Function(node, self.frame.function.home, self, lambda name: defaults.get(name, UNBOUND), region)
 
     on_lambda = define
 
@@ -123,8 +144,6 @@ class Expressions:
         return self.lookup(node.id)
 
     def on_namedexpr(self, node: ast.NamedExpr) -> Value:
-        if self.hidden:
-            unsupported(node)
         self.assign(node.target, self.evaluate(node.value))
         return self.lookup(node.target.id)
 
@@ -184,15 +203,14 @@ class Expressions:
 
     def on_compare(self, node: ast.Compare) -> Value:
         def chain(left: Value, position: int) -> Value:
-            op, right = node.ops[position], self.step(node.comparators[position])
+            op, other = node.ops[position], node.comparators[position]
+            is_membership = isinstance(op, ast.In | ast.NotIn) and isinstance(other, ast.Set)
+            right = tuple(self._items(other.elts)) if is_membership else self.step(other)  # type: ignore[attr-defined]
             if type(op) in OPERATORS:
                 result = operate(OPERATORS[type(op)], left, right)
             else:
-                found = (
-                    operators.identical(left, right)
-                    if isinstance(op, ast.Is | ast.IsNot)
-                    else operators.contains(right, left)
-                )
+                is_identity = isinstance(op, ast.Is | ast.IsNot)
+                found = operators.identical(left, right) if is_identity else operate(operator.contains, right, left)
                 result = number(bool, ~truth(found)) if isinstance(op, ast.IsNot | ast.NotIn) else found
             if position + 1 == len(node.ops):
                 return result
@@ -203,7 +221,7 @@ class Expressions:
         return chain(self.step(node.left), 0)
 
     def on_attribute(self, node: ast.Attribute) -> Value:
-        return self.caller.attribute(self.evaluate(node.value), node.attr)
+        return self.caller.attribute(self.evaluate(node.value), self.mangled(node.attr))
 
     def on_subscript(self, node: ast.Subscript) -> Value:
         return operate(operator.getitem, self.evaluate(node.value), self.evaluate(node.slice))
@@ -225,33 +243,44 @@ class Expressions:
         return tuple(self._items(node.elts))
 
     def on_list(self, node: ast.List) -> Value:
-        return new_container(self._items(node.elts))
+        if not any(isinstance(each, ast.Starred) for each in node.elts):
+            return new_container(self._items(node.elts))
+        return self._filled(new_container([]), node.elts, "append", "extend")
 
     def on_set(self, node: ast.Set) -> Value:
-        return frozenset(static(self._items(node.elts), "the items of a set"))
+        return self._filled(containers.filled(set), node.elts, "add", "update")
+
+    def _filled(self, result: Value, nodes: list[ast.expr], one: str, many: str) -> Value:
+        for node in nodes:
+            name, item = (many, node.value) if isinstance(node, ast.Starred) else (one, node)
+            containers.invoke(result, name, self.evaluate(item))
+        return result
 
     def on_dict(self, node: ast.Dict) -> Value:
-        result: dict[Any, Value] = {}
+        result = new_container({})
         for key, value in zip(node.keys, node.values, strict=True):
-            result.update(
-                {operators.static_key(self.evaluate(key)): self.evaluate(value)} if key else self.evaluate(value)
-            )
-        return new_container(result)
+            arguments = map(self.evaluate, (key, value) if key else (value,))
+            containers.invoke(result, "__setitem__" if key else "update", *arguments)
+        return result
+
+    def piece(self, node: ast.expr) -> tuple[Value, Callable[[Any], str] | None, Value]:
+        """Return a part of an f-string, with its conversion and format."""
+        if not isinstance(node, ast.FormattedValue):
+            return self.evaluate(node), None, ""
+        convert: dict[int, Any] = {ord("r"): repr, ord("s"): str, ord("a"): ascii}
+        value = self.evaluate(node.value)
+        return value, convert.get(node.conversion), self.evaluate(node.format_spec) if node.format_spec else ""
 
     def on_joinedstr(self, node: ast.JoinedStr) -> Value:
-        return "".join(self.evaluate(part) for part in node.values)
-
-    def on_formattedvalue(self, node: ast.FormattedValue) -> Value:
-        value = self.evaluate(node.value)
-        if not is_static(value):
-            unsupported(ast.JoinedStr([]))
-        convert: Callable[[Any], Any] = {ord("r"): repr, ord("s"): str, ord("a"): ascii}.get(
-            node.conversion, lambda x: x
-        )
-        return operators.run_static(format, convert(value), self.evaluate(node.format_spec) if node.format_spec else "")
+        return text.formatted([self.piece(part) for part in node.values])
 
     def on_call(self, node: ast.Call) -> Value:
         function = self.evaluate(node.func)
+        if function is super and not node.args:
+            signature = self.frame.function.definition.args
+            return instances.Super(
+                self.lookup("__class__"), self.lookup([*signature.posonlyargs, *signature.args][0].arg)
+            )
         # These take a Python int of any size, so its 128 bits can stay.
         wide = (
             function is float
@@ -263,6 +292,7 @@ class Expressions:
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
             if not keyword.arg and not isinstance(value, dict):
+                current().lessons.require(getattr(value, "sites", ()), Level.PINNED)
                 refuse("`**` needs a dict here", "pass the keywords one by one")
             keywords.update({keyword.arg: value} if keyword.arg else value)
         return self.caller.call(function, arguments, keywords)
@@ -272,29 +302,36 @@ class Expressions:
         inner.assign(target, item, inner.hidden)
         return inner
 
-    def _comprehend(self, generators: list[ast.comprehension]) -> Iterator["Expressions"]:
-        """Yield a scope for each item of an unrolled comprehension."""
-        if not generators:
-            yield self
-            return
-        first = generators[0]
-        for item in iteration.items_of(self.evaluate(first.iter)):
+    def _comprehend(self, generators: list[ast.comprehension], element: Callable[["Expressions"], Value]) -> Iterable:
+        first, *rest = generators
+        source = iteration.iterable_of(self.evaluate(first.iter))
+        if not rest and not first.ifs:
+            return iteration.lazily(lambda item: element(self._inside(first.target, item)), source)
+
+        def visit(step: Step, item: Value, state: Value) -> tuple[Value, Expr]:
             inner = self._inside(first.target, item)
-            if all(static(number(bool, inner.test(each)), "a comprehension's condition") for each in first.ifs):
-                yield from inner._comprehend(generators[1:])
 
-    def on_listcomp(self, node: ast.ListComp | ast.GeneratorExp) -> Value:
-        return new_container([inner.evaluate(node.elt) for inner in self._comprehend(node.generators)])
+            def advance() -> tuple[Value, Expr]:
+                if rest:
+                    return iteration.run_nested(inner._comprehend(rest, element), state, step)
+                return step(element(inner), state)
 
-    def on_dictcomp(self, node: ast.DictComp) -> Value:
-        scopes = self._comprehend(node.generators)
-        return new_container(
-            {operators.static_key(inner.evaluate(node.key)): inner.evaluate(node.value) for inner in scopes}
+            wanted = inner.test(ast.BoolOp(ast.And(), first.ifs)) if first.ifs else TRUE
+            return iteration.step_if(wanted, advance, state, TRUE)
+
+        return iteration.stream(
+            lambda state, step: iteration.run_over(source, state, functools.partial(visit, step)), GeneratorType, source
         )
 
-    def on_generatorexp(self, node: ast.GeneratorExp) -> Value:
-        first = node.generators[0]
-        if len(node.generators) > 1 or first.ifs:
-            return self.on_listcomp(node)
-        series = iteration.series_of(self.evaluate(first.iter))
-        return iteration.lazily(lambda item: self._inside(first.target, item).evaluate(node.elt), series, Iterator)
+    def on_generatorexp(self, node: ast.GeneratorExp | ast.ListComp | ast.SetComp) -> Value:
+        return self._comprehend(node.generators, lambda inner: inner.evaluate(node.elt))
+
+    def on_listcomp(self, node: ast.ListComp) -> Value:
+        return containers.collect(self.on_generatorexp(node))
+
+    def on_setcomp(self, node: ast.SetComp) -> Value:
+        return containers.filled(set, self.on_generatorexp(node))
+
+    def on_dictcomp(self, node: ast.DictComp) -> Value:
+        pairs = self._comprehend(node.generators, lambda inner: (inner.evaluate(node.key), inner.evaluate(node.value)))
+        return containers.make_dict(pairs)

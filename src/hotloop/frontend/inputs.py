@@ -6,20 +6,51 @@ import builtins
 import enum
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from types import BuiltinFunctionType, EllipsisType, FunctionType, MethodType, ModuleType, NoneType
+from inspect import isroutine
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+    NoneType,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 import numpy as np
 
 from hotloop.frontend import constants
 from hotloop.frontend.builder import current
+from hotloop.frontend.iteration import make_range
+from hotloop.frontend.lessons import Level
+from hotloop.frontend.objects import draws, hosts, text
+from hotloop.frontend.objects.forms import (
+    CONSTANTS,
+    NOTHING,
+    SEQUENCES,
+    Admits,
+    Form,
+    Live,
+    fingerprint,
+    forms_of,
+    is_from_library,
+    is_plain_tuple,
+    survey,
+)
+from hotloop.frontend.objects.lists import Packed
 from hotloop.frontend.values import (
     PYTHON_TYPES,
+    UNBOUND,
     Array,
+    Cell,
+    Composite,
     Dict,
     List,
+    Mutable,
     Outside,
     Scalar,
     Staged,
@@ -27,6 +58,9 @@ from hotloop.frontend.values import (
     Value,
     array_buffer,
     as_scalar,
+    bound,
+    is_number,
+    narrow,
     number,
 )
 from hotloop.ir.expr import TRUE, ZERO, Expr, Var, all_of, constant, minimum
@@ -38,16 +72,20 @@ from hotloop.ir.types import INDEX, INT32, MEMORY, type_of
 MOST_ITEMS = 1024
 LARGEST_FIXED_EXTENT = 4
 _C_CONTIGUOUS, _F_CONTIGUOUS, _WRITEABLE = 0x1, 0x2, 0x400
+_LONGEST_STRING, _LONGEST_LIST, _LARGEST_DICT = 32, 16, 64
 _BY_IDENTITY = (
-    NoneType, EllipsisType, ModuleType, type, BuiltinFunctionType, np.ufunc, type(np.sum), enum.Enum, type(np.s_),
-    type(np.mgrid), type(np.ogrid), type(np.r_), type(np.c_),
-)  # fmt: skip
+    *CONSTANTS,
+    *map(type, (np.s_, np.mgrid, np.ogrid, np.r_, np.c_)),
+    MethodDescriptorType,
+    WrapperDescriptorType,
+)
+_NOT_OWNERS = (NoneType, ModuleType, type, np.ufunc)
 # Their numbers, such as pi, are compiled in rather than passed.
 _CONSTANT_MODULES = ("math", "cmath", "numpy")
 
 
 @dataclass(slots=True, eq=False)
-class Bound(Staged):
+class Bound(Staged, Composite):
     """A function with some arguments filled in: a method, or a `functools.partial`."""
 
     function: Value
@@ -55,23 +93,60 @@ class Bound(Staged):
     keywords: dict[str, Value]
     stands_for = MethodType
 
+    @property
+    def layout(self) -> Hashable:
+        return id(self.function), len(self.arguments), tuple(self.keywords)
+
+    @property
+    def parts(self) -> tuple[Value, ...]:
+        return self.function, self.arguments, *self.keywords.values()
+
+    def merged(self, parts: tuple[Value, ...], originals: Any) -> Value:
+        return Bound(parts[0], parts[1], dict(zip(self.keywords, parts[2:], strict=True)))
+
+    def recipe(self) -> tuple[Callable[..., Any], tuple[Value, ...]]:
+        build = hosts.with_keywords(functools.partial, list(self.keywords))
+        return build, (self.function, *self.arguments, *self.keywords.values())
+
 
 class Inputs:
     """All that a function has read from outside. The parameters outlive a trace; the guards do not."""
 
     def __init__(self, shared: bool, assumptions: Assumptions) -> None:
         self.shared, self.assumptions = shared, assumptions
-        self.steps: dict[tuple[Source, str], Guard | NumberInput | ArrayInput] = {}
-        self.arrays: dict[Expr, tuple[ArrayInput, Array]] = {}
+        self.steps: dict[tuple[Source, Any], Guard | NumberInput | ArrayInput | ObjectInput] = {}
         # All that is read through these becomes a constant.
         self.specialized: set[Source] = set()
         self._constants: dict[int, Source] = {}
-        self._values: dict[Source, Value] = {}
+        self.restart()
 
     def restart(self) -> None:
-        self._values.clear()
-        self.arrays.clear()
         self.assumptions.forget_guards()
+        self.arrays: dict[Expr, tuple[ArrayInput, Array]] = {}
+        self.values: dict[Source, Value] = {}
+        # The sources of each string that was compiled in, by its id.
+        self.strings: dict[int, tuple[Source, ...]] = {}
+        # The objects that could change, by their type and id, and the types of those that the function does change.
+        self._objects: dict[type, dict[int, Source]] = {}
+        self.changed_kinds: set[type] = set()
+        self._assigned: dict[Source, Cell] = {}
+        self._lent: dict[Source, None] = {}
+
+    def finish(self) -> None:
+        """What was read once at the start stays true only if no other name for the same object changes it."""
+        lessons = current().lessons
+        for source in self._lent:
+            if any(child in self.values for child in source.children.values()):
+                lessons.require((source,), Level.LIVE)
+        for kind, found in self._objects.items():
+            sources = list(found.values()) if kind in self.changed_kinds else []
+            if kind in lessons.nested_kinds:
+                lessons.require(tuple(sources), Level.LIVE)
+            for one, other in itertools.combinations(sources, 2):
+                self.steps.setdefault((one, other), Guard(one, "apart", other))
+        if lessons.watched is not None and not self.values.keys() <= lessons.watched.keys():
+            lessons.watched.update((source, isinstance(value, Mutable)) for source, value in self.values.items())
+            lessons.outdated = True
 
     def constant(self, thing: object) -> Source:
         return self._constants.setdefault(id(thing), Source("constant", thing))
@@ -80,22 +155,86 @@ class Inputs:
         self.steps.setdefault((source, test), Guard(source, test, expected))
 
     def read(self, source: Source, thing: Any, name: str) -> Value:
-        if source not in self._values:
+        if source in self._assigned:
+            return bound(self._assigned[source].value, NameError(f"name '{name}' is not defined"))
+        if source not in self.values:
             # A list that holds itself would otherwise be read without end.
-            self._values[source] = self._read(source, thing, name) if source.depth < 64 else _TOO_DEEP
-        return self._values[source]
+            self.values[source] = self._read(source, thing, name) if source.depth < 64 else _TOO_DEEP
+        return self.values[source]
 
     def read_global(self, namespace: dict[str, Any], name: str) -> Value:
         for scope in (namespace, vars(builtins)):
             source = self.constant(scope).then("key", name)
-            if name in scope:
-                return self.read(source, scope[name], name)
+            if name in scope or source in self._assigned:
+                return self.read(source, scope.get(name), name)
             self.guard(source, "absent")
         current().fail(NameError(f"name '{name}' is not defined"))
+
+    def _write(self, source: Source, old: Any, value: Value, function: Any, *owner: Value) -> None:
+        """Assign at once, and keep the value in a variable for the reads that follow."""
+        if source not in self._assigned:
+            cell = Cell()
+            cell.region, cell.sites = current().root, tuple(x.source for x in owner if isinstance(x, Outside))
+            if old is UNBOUND:
+                self.guard(source, "absent")
+            else:
+                cell.value = self.read(source, old, str(source.key))
+            self._assigned[source] = cell
+        if self._assigned[source].value is not (value := narrow(value)):
+            forms_of(value)
+            hosts.call(f"assign {source.key}", function, [*owner, value], NOTHING, safe=True)
+            self._assigned[source].change(None, (value,))
+
+    def write_global(self, namespace: dict[str, Any], name: str, value: Value) -> None:
+        source, function = self.constant(namespace).then("key", name), functools.partial(namespace.__setitem__, name)
+        self._write(source, namespace.get(name, UNBOUND), value, function)
+
+    def write_attribute(self, owner: Outside, name: str, value: Value) -> None:
+        self.changed_kinds.add(owner.stands_for)
+        old = getattr(owner.example, name, UNBOUND)
+        self._write(owner.source.then("attribute", name), old, value, object.__setattr__, owner, name)
+
+    def _cell(self, source: Source, cell: CellType) -> Source:
+        """Return the source of a closure's variable. Functions that share it must see each other's assignments."""
+        first = self._objects.setdefault(CellType, {}).setdefault(id(cell), source)
+        if first is not source:
+            self.guard(source, "same", first)
+        return first.then("contents")
+
+    def read_cell(self, source: Source, cell: CellType, name: str) -> Value:
+        contents, thing = self._cell(source, cell), _contents(cell)
+        if thing is UNBOUND and contents not in self._assigned:
+            self.guard(contents, "absent")
+            current().fail(NameError(f"cannot access free variable '{name}' where it is not associated with a value"))
+        return self.read(contents, thing, name)
+
+    def write_cell(self, source: Source, cell: CellType, value: Value) -> None:
+        self.changed_kinds.add(CellType)
+        contents, owner = self._cell(source, cell), Live(CellType, self.reference(source), source)
+        self._write(contents, _contents(cell), value, setattr, owner, "cell_contents")
+
+    def lend(self, owner: Outside) -> None:
+        """Note that a library is given one of its own objects, which it may change."""
+        if is_from_library(owner.stands_for):
+            self._lent[owner.source] = None
+            self._guard_fingerprint(owner.source, owner.example)
+
+    def _guard_fingerprint(self, source: Source, thing: Any) -> None:
+        if expected := fingerprint(thing):
+            self.guard(source, "satisfies", lambda other: fingerprint(other) == expected)
+
+    def has_attribute(self, owner: Any, source: Source, name: str) -> Value:
+        source = source.then("attribute", name)
+        if source in self._assigned:
+            return number(bool, ~hosts.split(self._assigned[source].value, lambda each: each is not UNBOUND)[0])
+        self.guard(source, *(("type", type(getattr(owner, name))) if hasattr(owner, name) else ("absent",)))
+        return hasattr(owner, name)
 
     def read_attribute(self, owner: Any, source: Source, name: str) -> Value:
         in_module = isinstance(owner, ModuleType) and hasattr(owner, name) and name in vars(owner)
         source = self.constant(vars(owner)).then("key", name) if in_module else source.then("attribute", name)
+        if source in self._assigned:
+            return bound(self._assigned[source].value, AttributeError(f"the object has no attribute '{name}'"))
         try:
             thing = getattr(owner, name)
         except AttributeError as error:
@@ -107,37 +246,92 @@ class Inputs:
         return self.read(source, thing, name)
 
     def _read(self, source: Source, thing: Any, name: str) -> Value:
-        kind = type(thing)
-        if kind is np.ndarray and type_of(thing.dtype):
+        kind, level = type(thing), current().lessons.level(source)
+        if kind in (np.ndarray, np.memmap) and type_of(thing.dtype):
             return self._array(source, thing, name)
-        if kind is str or isinstance(thing, np.dtype) or (kind is int and not INDEX.low <= thing <= INDEX.high):
+        is_short = kind is str and len(thing) <= _LONGEST_STRING and level is not Level.LIVE
+        if is_short or isinstance(thing, np.dtype) or (kind is int and not INDEX.low <= thing <= INDEX.high):
             self.guard(source, "equals", thing)
+            self.strings[id(thing)] = (*self.strings.get(id(thing), ()), source)
             return thing
         if kind in PYTHON_TYPES or (isinstance(thing, np.generic) and type_of(thing.dtype)):
             return self._number(source, thing, name)
-        if isinstance(thing, _BY_IDENTITY) or (kind is FunctionType and _is_from_numpy(thing)):
+        is_method = kind is MethodType or (kind is BuiltinFunctionType and not isinstance(thing.__self__, _NOT_OWNERS))
+        if not is_method and (isinstance(thing, _BY_IDENTITY) or (isroutine(thing) and current().caller.knows(thing))):
             self.guard(source, "is", thing)
             return thing
         self.guard(source, "type", kind)
-        if isinstance(thing, np.ndarray | np.generic):
+        if isinstance(thing, np.ndarray) and (kind is not np.ndarray or thing.dtype.hasobject):
             return _unsupported_array(thing, name)
 
         def attribute(key: str) -> Value:
             return self.read(source.then("attribute", key), getattr(thing, key), name)
 
-        if kind in (tuple, list, dict) or (isinstance(thing, tuple) and hasattr(thing, "_fields")):
-            return self._collection(source, thing, name)
-        if kind is slice:
-            return slice(*map(attribute, ("start", "stop", "step")))
+        if kind in (slice, range):
+            return (slice if kind is slice else make_range)(*map(attribute, ("start", "stop", "step")))
         if kind is MethodType:
             return Bound(attribute("__func__"), (attribute("__self__"),), {})
+        if is_method:
+            self.guard(source.then("attribute", "__name__"), "equals", thing.__name__)
+            return current().caller.attribute(attribute("__self__"), thing.__name__)
         if kind is functools.partial:
             return Bound(*map(attribute, ("func", "args", "keywords")))
-        return attribute("__wrapped__") if hasattr(kind, "_is_hotloop_kernel") else Outside(thing, source)
+        if hasattr(kind, "_is_hotloop_kernel"):
+            return attribute("__wrapped__")
+        if kind is FunctionType:
+            return Outside(thing, source)
+        if is_plain_tuple(thing) and len(thing) <= MOST_ITEMS:
+            return self._collection(source, thing, name)
+        first = self._objects.setdefault(kind, {}).setdefault(id(thing), source)
+        if first is not source and first in self.values:
+            self.guard(source, "same", first)
+            return self.values[first]
+        return self._object(source, thing, name, level)
+
+    def _object(self, source: Source, thing: Any, name: str, level: Level) -> Value:
+        kind = type(thing)
+        if kind in (list, dict) and level is not Level.LIVE:
+            most = MOST_ITEMS if level is Level.PINNED else _LONGEST_LIST if kind is list else _LARGEST_DICT
+            has_plain_keys = kind is list or all(type(key) in (str, int) or isinstance(key, enum.Enum) for key in thing)
+            if len(thing) <= most and has_plain_keys and (level is not Level.PACKED or kind is dict):
+                return self._collection(source, thing, name)
+            if kind is list and (packed := self._packed(source, thing)):
+                return packed[0]
+        is_container = kind in SEQUENCES or (isinstance(thing, dict) and is_from_library(kind))
+        if (
+            level is not Level.LIVE
+            and not is_container
+            and not isinstance(thing, str | bytes | np.ndarray | np.generic)
+        ):
+            return Outside(thing, source)
+        (form,) = survey(thing, source)
+        live = Live(kind, self.reference(source), form.detail)
+        if is_from_library(kind) and not is_container:
+            self._guard_fingerprint(source, thing)
+        else:
+            self.guard(source, "satisfies", Admits(source, current().lessons))
+        with current().at_start():
+            if kind in (str, bytes):
+                live.extras = text.codes_of(live, kind)
+            elif draws.is_generator(live):
+                live.extras = draws.state_of(live)
+        return live
+
+    def _packed(self, source: Source, items: list[Any]) -> list[Packed]:
+        """Copy a list of numbers of one type to an array, on every call."""
+        kinds = set(map(type, items))
+        kind = next(iter(kinds), None)
+        if len(kinds) != 1 or not is_number(items[0]) or not type_of(dtype := np.dtype(kind)):
+            return []
+        self.guard(source, "satisfies", lambda other: set(map(type, other)) == kinds)
+        with current().at_start():
+            arguments = Live(list, self.reference(source), source), dtype
+            column = hosts.call("array", np.array, arguments, (Form("array", (dtype, 1), (0,)),))
+            packed = Packed.of(source, type(items[0]), column)
+        packed.source = source
+        return [packed]
 
     def _collection(self, source: Source, thing: Any, name: str) -> Value:
-        if len(thing) > MOST_ITEMS:
-            return Unusable(f"`{name}` has more than {MOST_ITEMS:,} items", "pass it as a NumPy array")
         self.guard(source, "length", len(thing))
         container: List | Dict
         if isinstance(thing, dict):
@@ -147,9 +341,9 @@ class Inputs:
         else:
             items = [self.read(source.then("element", k), item, name) for k, item in enumerate(thing)]
             if isinstance(thing, tuple):
-                return thing._make(items) if hasattr(thing, "_make") else tuple(items)
+                return tuple.__new__(type(thing), items)
             container = List(items)
-        container.source = source
+        container.source, container.sites, container.region = source, (source,), current().root
         return container
 
     def _declared(self, source: Source, test: str, create: Callable[[], Any]) -> Any:
@@ -159,7 +353,8 @@ class Inputs:
 
     def reference(self, source: Source) -> Var:
         """Return the memory that stands for the object itself."""
-        return self._declared(source, "object", lambda: ObjectInput(source, Var("object", MEMORY))).memory
+        declared: ObjectInput = self._declared(source, "object", lambda: ObjectInput(source, Var("object", MEMORY)))
+        return declared.memory
 
     def _parameter(self, variable: Var, example: Any) -> Var:
         self.assumptions.declare(variable, example)
@@ -250,13 +445,16 @@ def _order_of(array: np.ndarray[Any, Any]) -> tuple[int, ...]:
     return tuple(sorted(axes, key=lambda axis: -abs(array.strides[axis])))
 
 
-def _is_from_numpy(function: FunctionType) -> bool:
-    return function.__globals__.get("__name__", "").partition(".")[0] in ("numpy", "scipy")
+def _contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return UNBOUND
 
 
 def _unsupported_array(thing: Any, name: str) -> Unusable:
-    if type(thing) is np.ndarray or isinstance(thing, np.generic):
-        return Unusable(f"`{name}` has the dtype {thing.dtype}, which is not supported", "convert it with `astype`")
+    if type(thing) is np.ndarray:
+        return Unusable(f"`{name}` is an array of Python objects, which is not supported", "convert it with `astype`")
     return Unusable(
         f"`{name}` is a {type(thing).__name__}, a subclass of ndarray that may have rules of its own",
         f"pass `np.asarray({name})` if its plain values are all that you need",

@@ -1,20 +1,21 @@
 """Merging the values that arrive at one point by different paths."""
 
 from collections.abc import Callable, Hashable, Sequence
-from types import BuiltinFunctionType, EllipsisType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
 
+from hotloop.frontend.builder import current
+from hotloop.frontend.lessons import Level
 from hotloop.frontend.values import (
-    UNBOUND,
     Array,
-    Container,
-    Dict,
+    Composite,
     List,
     Mixed,
+    Mutable,
     Outside,
     Scalar,
+    Staged,
     Unusable,
     Value,
     array_buffer,
@@ -36,7 +37,7 @@ class _Absent:
 ABSENT: Any = _Absent()
 # Given a name and an expression for each path (None where it does not matter), returns the merged one.
 Slot = Callable[[str, list[Expr | None]], Expr]
-_PLAIN = (NoneType, str, type, ModuleType, BuiltinFunctionType, EllipsisType, np.dtype, np.ufunc, type(UNBOUND))
+_MOST_LIST_LENGTHS, _MOST_OBJECTS = 2, 4
 
 
 class Variables(dict[str, Value]):
@@ -82,6 +83,13 @@ def _join_kinds(values: Sequence[Value], slot: Slot, name: str) -> Value:
     for each in merged:
         if isinstance(each, Unusable):
             return each
+    lists = [each for each in merged if isinstance(each, List)]
+    objects = [each for each in merged if isinstance(each, Outside) and not callable(each.example)]
+    if len(objects) > _MOST_OBJECTS:
+        # As when a loop follows the links of a structure.
+        current().lessons.require(tuple(each.source for each in objects), Level.LIVE)
+    if len(lists) > _MOST_LIST_LENGTHS and not current().may_unroll:
+        current().lessons.require(tuple(site for each in lists for site in each.sites), Level.PACKED)
     conditions = [
         slot(f"{name}_kind", [None if value is ABSENT else side[0] for value, side in zip(values, sides, strict=True)])
         for sides in list(groups.values())[:-1]
@@ -89,16 +97,28 @@ def _join_kinds(values: Sequence[Value], slot: Slot, name: str) -> Value:
     return Mixed(list(zip([*conditions, ~any_of(conditions)], merged, strict=True)))
 
 
-def _kind(value: Value) -> Hashable:
+def _kind(value: Value) -> Any:
     if is_number(value):
         return as_scalar(value).kind
     if isinstance(value, Array):
         return "array", value.dtype, value.ndim
-    if isinstance(value, tuple | list) and not isinstance(value, Outside):
-        return "sequence", type(value), len(value)
-    if isinstance(value, dict):
-        return "dict", tuple(value)
-    return "object", value if isinstance(value, str) else id(value)
+    if isinstance(value, Composite):
+        return "composite", type(value), value.layout
+    if isinstance(value, Expr):
+        return "expression", value.type
+    if isinstance(value, tuple):
+        return "tuple", type(value), len(value)
+    if isinstance(value, slice):
+        return "slice"
+    return "object", value if isinstance(value, str | range | np.dtype) else id(value)
+
+
+def _outlives(value: Value) -> bool:
+    """Whether a value holds nothing that was computed in the regions that are being merged."""
+    if isinstance(value, Outside) or not isinstance(value, Staged | Mutable | tuple | slice | Expr):
+        return True
+    region = getattr(value, "region", None)
+    return region is not None and region.home.is_open
 
 
 def _join_alike(values: list[Value], slot: Slot, name: str) -> Value:
@@ -106,22 +126,25 @@ def _join_alike(values: list[Value], slot: Slot, name: str) -> Value:
     first = present[0]
     if isinstance(first, Array):
         return _join_arrays(values, first, slot, name)
-    outside = isinstance(first, Outside) or getattr(first, "source", None) is not None
-    if isinstance(first, _PLAIN) or (outside and all(value is first for value in present)):
+    if isinstance(first, Expr):
+        return slot(name, [None if value is ABSENT else value for value in values])
+    if _outlives(first) and not (isinstance(first, Mutable) and any(value is not first for value in present)):
         return first
-    if not isinstance(first, tuple | list | dict):
+    if not isinstance(first, Composite | tuple | slice):
         return Unusable(
             f"`{name}` is an object that depends on a run-time condition or loop", "make it where it is used"
         )
-    keys = list(first) if isinstance(first, dict) else range(len(first))
-    items = [join([value if value is ABSENT else value[key] for value in values], slot, name) for key in keys]
-    if isinstance(first, tuple):
-        return first._make(items) if hasattr(first, "_make") else tuple(items)
-    # The merged container is a copy, so a later change through either name would be lost.
-    for value in present:
-        if isinstance(value, Container):
-            value.region = None
-    return Dict(zip(keys, items, strict=True)) if isinstance(first, dict) else List(items)
+    sides = [[ABSENT] * len(_parts(first)) if value is ABSENT else _parts(value) for value in values]
+    parts = tuple(join(each, slot, name) for each in zip(*sides, strict=True))
+    if isinstance(first, Composite):
+        return first.merged(parts, present)
+    return slice(*parts) if isinstance(first, slice) else tuple.__new__(type(first), parts)
+
+
+def _parts(value: Value) -> Sequence[Value]:
+    if isinstance(value, slice):
+        return value.start, value.stop, value.step
+    return value.parts if isinstance(value, Composite) else value
 
 
 def _join_arrays(arrays: list[Value], first: Array, slot: Slot, name: str) -> Array:
@@ -196,11 +219,9 @@ def same_value(a: Value, b: Value) -> bool:
     if isinstance(a, Array):
         return (a.dtype, a.offset, a.shape, a.strides) == (b.dtype, b.offset, b.shape, b.strides)
     if isinstance(a, Mixed):
-        return same_value([value for _, value in a.alternatives], [value for _, value in b.alternatives])
-    if isinstance(a, dict):
-        return list(a) == list(b) and same_value(list(a.values()), list(b.values()))
-    if isinstance(a, Unusable):
-        return True
-    if isinstance(a, tuple | list):
-        return len(a) == len(b) and all(map(same_value, a, b))
-    return isinstance(a, str) and a == b
+        return same_value(*(tuple(value for _, value in each.alternatives) for each in (a, b)))
+    if isinstance(a, Variables):
+        return list(a) == list(b) and same_value(tuple(a.values()), tuple(b.values()))
+    if isinstance(a, Composite | tuple | slice):
+        return _kind(a) == _kind(b) and all(map(same_value, _parts(a), _parts(b)))
+    return isinstance(a, Unusable) or _kind(a) == _kind(b)

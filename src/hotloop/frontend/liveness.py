@@ -16,6 +16,14 @@ def _read(*nodes: ast.AST | None) -> Names:
     return frozenset(each.id for each in found if isinstance(each, ast.Name) and not isinstance(each.ctx, ast.Store))
 
 
+def _in_scope(node: ast.AST) -> Iterator[ast.AST]:
+    """Yield the nodes that are not inside an inner function or comprehension."""
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
+        pending += () if isinstance(node, _SCOPES) else ast.iter_child_nodes(node)
+
+
 def _assigned(node: ast.AST) -> Iterator[str]:
     if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
         yield node.id
@@ -23,25 +31,38 @@ def _assigned(node: ast.AST) -> Iterator[str]:
         yield node.asname or node.name.partition(".")[0]
     elif isinstance(node, ast.FunctionDef) or (isinstance(node, ast.ExceptHandler) and node.name):
         yield node.name or ""
-    if not isinstance(node, _SCOPES):
-        for child in ast.iter_child_nodes(node):
-            yield from _assigned(child)
 
 
 def assigned_in(*nodes: ast.AST) -> Names:
-    return frozenset(name for node in nodes for name in _assigned(node))
+    return frozenset(name for node in nodes for each in _in_scope(node) for name in _assigned(each))
 
 
 class Liveness:
     def __init__(self, definition: Definition) -> None:
         body = definition.body if isinstance(definition.body, list) else [definition.body]
-        self.locals = assigned_in(*body)
-        inner = [each for node in body for each in ast.walk(node) if isinstance(each, _SCOPES)]
-        # An inner function may run at any time, so whatever it names stays alive.
+        own = [each for node in body for each in _in_scope(node)]
+        self.globals = frozenset(name for each in own if isinstance(each, ast.Global) for name in each.names)
+        outer = frozenset(name for each in own if isinstance(each, ast.Nonlocal) for name in each.names)
+        self.is_generator = any(isinstance(each, ast.Yield | ast.YieldFrom) for each in own)
+        inner = [each for each in own if isinstance(each, _SCOPES)]
+        within = [each for scope in inner for each in ast.walk(scope)]
+        walrused = frozenset(
+            each.target.id
+            for scope in inner
+            if not isinstance(scope, Definition)
+            for each in ast.walk(scope)
+            if isinstance(each, ast.NamedExpr)
+        )
+        # The variables that inner functions and comprehensions assign.
+        self.shared = walrused.union(*(each.names for each in within if isinstance(each, ast.Nonlocal)))
+        self.locals = (assigned_in(*body) | walrused) - self.globals - outer
+        # An inner function may run at any time, so whatever it names stays alive. So may a handler.
         self.captured = _read(*inner)
         self.after: dict[ast.stmt, Names] = {}
         self.at_top: dict[ast.stmt, Names] = {}
-        if isinstance(definition, ast.FunctionDef):
+        before = None
+        while isinstance(definition, ast.FunctionDef) and before != self.captured:
+            before = self.captured
             self._block(definition.body, _NONE, _NONE, _NONE)
 
     def _block(self, statements: list[ast.stmt], live: Names, on_break: Names, on_continue: Names) -> Names:
@@ -73,6 +94,12 @@ class Liveness:
                     top |= inside
             case ast.With():
                 return self._block(node.body, live, on_break, on_continue) | _read(*node.items)
+            case ast.Try():
+                live = self._block(node.finalbody, live, on_break, on_continue)
+                for handler in node.handlers:
+                    self.captured |= self._block(handler.body, live, on_break, on_continue) | _read(handler.type)
+                self.captured |= _read(*node.finalbody)
+                return self._block(node.body + node.orelse, live, on_break, on_continue)
             case ast.Assign():
                 return live - assigned_in(*node.targets) | _read(node)
         return live | _read(node) | assigned_in(node)

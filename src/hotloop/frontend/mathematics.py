@@ -11,8 +11,7 @@ from hotloop.frontend import arithmetic, complexes, numbers
 from hotloop.frontend.arithmetic import is_finite, is_infinite, is_nan, magnitude
 from hotloop.frontend.builder import current
 from hotloop.frontend.control import loop
-from hotloop.frontend.iteration import items_of, series_of
-from hotloop.frontend.loops import run_over
+from hotloop.frontend.iteration import items_of, iterable_of, run_over
 from hotloop.frontend.numbers import as_float, is_fractional, is_negative, whole_number, without_overflow
 from hotloop.frontend.operators import operate
 from hotloop.frontend.values import (
@@ -182,7 +181,9 @@ def _arrangements(n: Value, k: Value, *, ordered: bool) -> Value:
 
 
 def _prod(iterable: Value, /, *, start: Value = 1) -> Value:
-    return run_over(series_of(iterable), start, lambda item, total: (narrow(operate(operator.mul, total, item)), TRUE))
+    return run_over(
+        iterable_of(iterable), start, lambda item, total: (narrow(operate(operator.mul, total, item)), TRUE)
+    )
 
 
 def _parts(value: Value) -> Element:

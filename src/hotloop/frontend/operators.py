@@ -1,5 +1,6 @@
 """Python's operators, subscripts and truth, on any mix of static and staged values."""
 
+import enum
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -7,41 +8,36 @@ from typing import Any
 import numpy as np
 
 from hotloop.frontend import numbers
-from hotloop.frontend.builder import NeedsUnrolling, current, refuse
-from hotloop.frontend.control import branch, choose, distribute
-from hotloop.frontend.numpy import (
-    contractions,
-    formulas,
-    grids,
-    indexing,
-    reductions,
-    selecting,
-    shapes,
-    stages,
-    ufuncs,
-)
+from hotloop.frontend.builder import current, refuse
+from hotloop.frontend.control import branch, distribute
+from hotloop.frontend.lessons import Level
+from hotloop.frontend.numpy import contractions, formulas, grids, indexing, reductions, selecting, stages, ufuncs
+from hotloop.frontend.objects import hosts, library
+from hotloop.frontend.objects.forms import BOOLEAN, Live
 from hotloop.frontend.values import (
     WRAP_IN_PYTHON,
     Array,
     Container,
+    List,
     Mixed,
+    Mutable,
+    Object,
     Outside,
     Scalar,
     Staged,
     Value,
-    as_index,
     as_scalar,
     is_number,
     is_static,
-    narrow,
     new_container,
     number,
+    python_type,
     static,
     type_name,
     usable,
 )
-from hotloop.ir import ops
-from hotloop.ir.expr import FALSE, TRUE, Expr, all_of, any_of, constant, make
+from hotloop.ir.expr import FALSE, TRUE, Expr, all_of, constant
+from hotloop.ir.program import memory_of, surely_apart
 from hotloop.ir.types import BOOL
 
 Operator = Callable[..., Any]
@@ -53,6 +49,12 @@ UFUNCS: dict[Operator, np.ufunc] = {
     operator.neg: np.negative, operator.pos: np.positive, operator.abs: np.absolute,
     **{function: getattr(np, name) for name, function in formulas.COMPARISONS.items()},
 }  # fmt: skip
+IN_PLACE = {
+    function: getattr(operator, name)
+    for function in (*UFUNCS, operator.matmul)
+    if hasattr(operator, name := f"i{function.__name__.rstrip('_')}")
+}
+_PLAIN_FORMS = {in_place: function for function, in_place in IN_PLACE.items()}
 
 
 def run_static(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Value:
@@ -65,12 +67,54 @@ def run_static(function: Callable[..., Any], /, *arguments: Any, **keywords: Any
     return new_container(result) if type(result) in (list, dict) else result
 
 
+def _has_methods(function: Operator, operands: tuple[Value, ...]) -> bool:
+    """Whether an operation is one for an object's own methods, rather than on numbers and arrays."""
+    first = operands[0]
+    if function in _SUBSCRIPTS:
+        key = operands[1] if type(operands[1]) is tuple else operands[1:2]
+        return (
+            isinstance(first, Object | Container | tuple | frozenset)
+            or (isinstance(first, str | bytes) and not is_static(operands))
+            or any(isinstance(each, Object | enum.Enum) for each in (*key, *operands[2:]))
+        )
+    if function in (operator.add, operator.mul) and not any(isinstance(each, Array) for each in operands):
+        if any(isinstance(each, List) for each in operands) and not any(
+            is_number(each) and not as_scalar(each).is_python and function is operator.add for each in operands
+        ):
+            return True
+    return any(
+        isinstance(each, Object | enum.Enum) or (isinstance(each, tuple) and type(each) is not tuple)
+        for each in operands
+    )
+
+
 def operate(function: Operator, *operands: Value) -> Value:
-    if any(isinstance(usable(each), Mixed) for each in operands):
-        return distribute(lambda *each: operate(function, *each), *operands)
-    if function is operator.getitem:
-        return _subscript(*operands)
-    staged = [each for each in operands if isinstance(each, Staged | Outside)]
+    """Apply any function of the module `operator`."""
+    # A container can hold a value of mixed type as it is.
+    plain = operands[:2] if function is operator.setitem and not isinstance(operands[0], Array) else operands
+    if any(isinstance(usable(each), Mixed) for each in plain):
+        return distribute(lambda *each: operate(function, *each, *operands[len(plain) :]), *plain)
+    if _has_methods(function, operands):
+        return current().caller.operate(function, *operands)
+    return on_values(function, *operands)
+
+
+def on_values(function: Operator, *operands: Value) -> Value:
+    if current().errstate and function not in _SUBSCRIPTS and any(map(is_numpy, operands)):
+        return library.call(function, operands)
+    return library.unless_refused(lambda: _on_values(function, *operands), function, operands)
+
+
+def is_numpy(value: Value) -> bool:
+    return isinstance(value, Array) or (is_number(value) and not as_scalar(value).is_python)
+
+
+def _on_values(function: Operator, *operands: Value) -> Value:
+    if function in _SUBSCRIPTS:
+        return _SUBSCRIPTS[function](*operands)
+    if function in _PLAIN_FORMS:
+        return _in_place(_PLAIN_FORMS[function], *operands)
+    staged = [each for each in operands if isinstance(each, Staged)]
     if not staged and (function in (operator.add, operator.mul) or is_static(operands)):
         return run_static(function, *operands)
     if function is operator.matmul:
@@ -91,7 +135,7 @@ def operate(function: Operator, *operands: Value) -> Value:
 
 
 def _on_objects(function: Operator, a: Value, b: Value = None) -> Value:
-    plain = not any(isinstance(each, Outside | Array) for each in (a, b))
+    plain = not any(isinstance(each, Array) for each in (a, b))
     sequences = [each for each in (a, b) if isinstance(each, tuple | list)]
     if (
         plain
@@ -110,17 +154,19 @@ def _on_objects(function: Operator, a: Value, b: Value = None) -> Value:
 
 
 def operate_in_place(function: Operator, target: Value, value: Value) -> Value:
-    if isinstance(target, Mixed) or isinstance(value, Mixed):
-        return distribute(lambda *pair: operate_in_place(function, *pair), target, value)
-    if isinstance(target, Array):
-        if function is operator.matmul:
-            return ufuncs.apply(np.positive, contractions.matmul(target, value), out=target)
-        return ufuncs.apply(UFUNCS[function], target, value, out=target)
+    if isinstance(target, Container) and not isinstance(value, Mixed):
+        return current().caller.operate(IN_PLACE[function], target, value)
+    return operate(IN_PLACE[function], target, value) if not is_number(target) else operate(function, target, value)
+
+
+def _in_place(function: Operator, target: Value, value: Value) -> Value:
     if isinstance(target, Container):
-        target.before_change()
-        in_place = getattr(operator, f"i{function.__name__.rstrip('_')}")
-        return in_place(target, shapes.items_of(value) if function is operator.add else static(value, "this operand"))
-    return operate(function, target, value)
+        return operate_in_place(function, target, value)
+    if not isinstance(target, Array):
+        return operate(function, target, value)
+    if function is operator.matmul:
+        return ufuncs.apply(np.positive, contractions.matmul(target, value), out=target)
+    return ufuncs.apply(UFUNCS[function], target, value, out=target)
 
 
 def truth(value: Value) -> Expr:
@@ -132,34 +178,46 @@ def truth(value: Value) -> Expr:
         return stages.convert(value.read([constant(0)] * value.ndim), np.dtype(bool))[0]
     if isinstance(value, Scalar):
         return stages.convert(value.parts if value.wide is None else (value.wide,), np.dtype(bool))[0]
-    if isinstance(value, Outside) and any(hasattr(value.example, name) for name in ("__bool__", "__len__")):
-        refuse(f"the truth of a {type_name(value)} is not supported", WRAP_IN_PYTHON)
-    if hasattr(value, "count") and isinstance(value.count, Expr):
-        return value.count > 0 if value.stands_for is range else TRUE
-    return TRUE if isinstance(value, Staged | Outside) else constant(bool(value), BOOL)
+    if isinstance(value, Object):
+        return truth(current().caller.operate(bool, value))
+    return TRUE if isinstance(value, Staged) else constant(bool(value), BOOL)
 
 
 def identical(a: Value, b: Value) -> Value:
     if isinstance(a, Mixed) or isinstance(b, Mixed):
         return distribute(identical, a, b)
-    for one, other in ((a, b), (b, a)):
-        if isinstance(one, bool) and isinstance(other, Scalar):
-            return other.kind is bool and number(bool, other.expr.equals(one))
-        if one is None or one is Ellipsis or isinstance(one, bool | type):
-            return a is b
-    if isinstance(a, Staged | Outside) or isinstance(b, Staged | Outside) or is_number(a):
-        refuse("`is` is supported only against None, True, False, classes and enum members", "compare with `==`")
+    if a is b and not is_number(a):
+        return True
+    if object in (python_type(a), python_type(b)) and isinstance(a if python_type(a) is object else b, Live):
+        return hosts.call("is", operator.is_, [a, b], BOOLEAN, safe=True)
+    if python_type(a) is not python_type(b):
+        return False
+    if python_type(a) is bool:
+        return number(bool, as_scalar(a).expr.equals(as_scalar(b).expr))
+    if is_number(a) or python_type(a) in (str, tuple):
+        refuse(f"`is` between two values of type {type_name(a)} depends on the interpreter", "compare with `==`")
+    if isinstance(a, Mutable) or isinstance(b, Mutable):
+        for each in (a, b):
+            if isinstance(each, Mutable) and (each.frozen or each.source):
+                each.outgrow(Level.LIVE)
+        return False
+    if isinstance(a, Array | Live | Outside) and isinstance(b, Array | Live | Outside):
+        if isinstance(a, Array) and isinstance(b, Array) and FALSE in (a.whole, b.whole):
+            if not surely_apart(memory_of(a.buffer), memory_of(b.buffer)):
+                refuse("`is` between views of one array is not supported", "compare them with `np.shares_memory`")
+            return False
+        return hosts.call("is", operator.is_, [a, b], BOOLEAN, safe=True)
+    if isinstance(a, Staged) or isinstance(b, Staged):
+        refuse(f"`is` is not supported for a {type_name(a)}", "compare with `==`")
     return a is b
 
 
-def contains(container: Value, item: Value) -> Value:
-    if is_static(item) and (isinstance(container, dict) or is_static(container)):
+def _contains(container: Value, item: Value) -> Value:
+    if is_static((container, item)):
         return run_static(operator.contains, container, item)
     if isinstance(container, Array):
         return number(bool, truth(reductions.any(operate(operator.eq, container, item))))
-    if isinstance(container, set | frozenset | dict):
-        container = list(container)
-    return number(bool, any_of(truth(operate(operator.eq, each, item)) for each in shapes.items_of(container)))
+    refuse(f"`in` is not supported for a {type_name(container)}", "use a list or an array")
 
 
 def _plain_key(key: Value, use: Callable[[Value], Value]) -> Value:
@@ -177,49 +235,31 @@ def _subscript(base: Value, key: Value) -> Value:
             return _plain_key(key, make_array)
     if is_number(base):
         current().fail(TypeError(f"'{type_name(base)}' object is not subscriptable"))
-    if isinstance(base, Outside) or (isinstance(base, Staged) and not isinstance(base, Scalar)):
-        refuse(f"indexing a {type_name(base)} is not supported", "pass its values as a NumPy array or a tuple")
-    if isinstance(base, tuple | list) and isinstance(key, Scalar):
-        return _pick(base, as_index(key))
-    return usable(run_static(operator.getitem, base, static_key(key)))
+    if not is_static((base, key)):
+        refuse(f"indexing a {type_name(base)} in this way is not supported", "pass its values as a NumPy array")
+    return usable(run_static(operator.getitem, base, key))
 
 
-def static_key(key: Value) -> Any:
-    if isinstance(key, slice):
-        return slice(*static((key.start, key.stop, key.step), "a slice of a tuple or list"))
-    return static(key, "the index of a list or the key of a dict")
-
-
-def _pick(items: Value, position: Expr) -> Value:
-    """Index a tuple or list at a position that is known only at run time."""
-    if not all(is_number(item) or isinstance(item, Array) for item in items):
-        return items[current().fix(position, "the index of this tuple or list")]
-    if current().known(position) is None and current().loop_depth and current().may_unroll:
-        raise NeedsUnrolling("a tuple or list is indexed by a loop's variable", "use an array", current().at)
-    count = constant(len(items))
-    current().check(make(ops.WITHIN, position, count), IndexError, f"{type_name(items)} index out of range")
-    position = make(ops.WRAP, position, count)
-    if len(items) > 8 and all(map(is_number, items)) and len({as_scalar(item).kind for item in items}) == 1:
-        kind = as_scalar(items[0]).kind
-        parts = stages.as_array(items).read([position])
-        return number(kind, *(make(ops.CAST, part, type=as_scalar(items[0]).expr.type) for part in parts))
-    return choose([(position.equals(k), item) for k, item in enumerate(items)], lambda item: item)
-
-
-def store(base: Value, key: Value, value: Value) -> None:
-    if isinstance(usable(base), Mixed) or (isinstance(value, Mixed) and isinstance(base, Array)):
-        distribute(lambda target, item: store(target, key, item), base, value)
-    elif isinstance(base, Array):
-        _plain_key(key, lambda each: indexing.put(base, each, value))
-    elif isinstance(base, selecting.Flat):
+def _store(base: Value, key: Value, value: Value) -> None:
+    if isinstance(base, selecting.Flat):
         distribute(base.set, key, value)
-    elif isinstance(base, Container):
-        base.before_change()
-        run_static(operator.setitem, base, static_key(key), narrow(value))
-    elif isinstance(base, Outside):
-        refuse(f"assigning into a {type_name(base)} is not supported", "use a NumPy array")
-    else:
+        return
+    if not isinstance(base, Array):
         current().fail(TypeError(f"'{type_name(base)}' object does not support item assignment"))
+    _plain_key(key, lambda each: indexing.put(base, each, value))
+
+
+def _delete(base: Value, key: Value) -> None:
+    kind = ValueError if isinstance(base, Array) else TypeError
+    current().fail(kind(f"'{type_name(base)}' object does not support item deletion"))
+
+
+_SUBSCRIPTS: dict[Operator, Operator] = {
+    operator.getitem: _subscript,
+    operator.setitem: _store,
+    operator.delitem: _delete,
+    operator.contains: _contains,
+}
 
 
 def update(function: Operator, base: Value, key: Value, operand: Callable[[], Value]) -> None:
@@ -228,11 +268,11 @@ def update(function: Operator, base: Value, key: Value, operand: Callable[[], Va
         # With a number on the right, the picked elements need not be gathered.
         indexing.select_from(base, key)
         with current().nested() as statements:
-            value = operand()
-        if is_number(value) and not statements:
+            region, value = current().region, operand()
+        if is_number(value) and not statements and not region.after and not current().errstate:
             ufuncs.apply(UFUNCS[function], base, value, out=base, where=key)
             return
-    store(base, key, operate_in_place(function, operate(operator.getitem, base, key), operand()))
+    operate(operator.setitem, base, key, operate_in_place(function, operate(operator.getitem, base, key), operand()))
 
 
 def either(condition: Value, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:

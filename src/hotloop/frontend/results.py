@@ -1,47 +1,72 @@
-"""Turning what a function returns into a program's yields, and a recipe for the Python object."""
+"""Turning values into a program's expressions, and a recipe for the Python objects."""
 
-import enum
-from types import EllipsisType, ModuleType, NoneType
+import functools
+from collections.abc import Callable
+from typing import Any
 
-import numpy as np
-
-from hotloop.frontend.builder import current, refuse
-from hotloop.frontend.values import Array, Container, Mixed, Outside, Scalar, Value, is_number, type_name, usable
+from hotloop.frontend.builder import current
+from hotloop.frontend.lessons import Level
+from hotloop.frontend.objects.forms import Live
+from hotloop.frontend.values import Array, Mixed, Mutable, Outside, Scalar, Staged, Value, narrow, usable
 from hotloop.ir.expr import Expr
 from hotloop.ir.interface import Result
 from hotloop.ir.program import memory_of
 
-_IMMUTABLE = (NoneType, EllipsisType, str, bytes, frozenset, type, ModuleType, np.dtype, np.ufunc, enum.Enum)
+
+def recipe_of(value: Value) -> tuple[Callable[..., Any] | None, tuple[Value, ...]] | None:
+    """Return the function that makes an object from its parts (None for a tuple) and those, unless it has none."""
+    if isinstance(value, Staged):
+        return value.recipe()
+    if isinstance(value, dict):
+        return functools.partial(_as_dict, tuple(value)), tuple(value.values())
+    if isinstance(value, slice):
+        return slice, (value.start, value.stop, value.step)
+    if isinstance(value, tuple | list):
+        return _as_list if isinstance(value, list) else None if type(value) is tuple else type(value), tuple(value)
+    return None
 
 
-def describe(value: Value, yields: list[Expr]) -> Result:
-    """Return how to build `value`, and add the expressions that it needs to `yields`."""
+def describe(value: Value, yields: list[Expr], *, passing: bool = False) -> Result:
+    """Return how to build `value`, and add the expressions that it needs to `yields`.
+
+    With `passing`, the object is only lent to a function, so copies will do.
+    """
 
     def place(*exprs: Expr) -> tuple[int, ...]:
         yields.extend(exprs)
         return tuple(range(len(yields) - len(exprs), len(yields)))
 
-    if isinstance(usable(value), Scalar):
-        return Result("number", value.kind, place(*value.parts))
-    if isinstance(value, Array):
-        fields = memory_of(value.buffer), value.offset, value.whole, value.writeable, *value.shape, *value.strides
-        return Result("array", value.dtype, place(*fields))
-    if isinstance(value, Mixed):
-        conditions, alternatives = zip(*value.alternatives, strict=True)
-        return Result("choice", None, place(*conditions[:-1]), tuple(describe(each, yields) for each in alternatives))
-    if isinstance(value, Outside) or (isinstance(value, Container) and value.source):
-        return Result("object", None, place(current().inputs.reference(value.source)))
-    if isinstance(value, _IMMUTABLE) or is_number(value):
-        return Result("constant", value)
-    if isinstance(value, dict):
-        keys = tuple(value)
-        items = tuple(describe(each, yields) for each in value.values())
-        return Result("tuple", lambda *values: dict(zip(keys, values, strict=True)), items=items)
-    if isinstance(value, tuple | list):
-        build = _as_list if isinstance(value, list) else None if type(value) is tuple else type(value)
-        return Result("tuple", build, items=tuple(describe(each, yields) for each in value))
-    refuse(f"a {type_name(value)} cannot be returned", "return numbers, arrays, or tuples, lists and dicts of them")
+    def visit(value: Value, built: set[int], around: frozenset[int]) -> Result:
+        if isinstance(value := narrow(usable(value)), Scalar):
+            return Result("number", value.kind, place(*value.parts))
+        if isinstance(value, Array):
+            memory = memory_of(value.buffer)
+            fields = memory, value.offset, value.whole, value.writeable, *value.shape, *value.strides
+            return Result("array", value.dtype, place(*fields))
+        if isinstance(value, Mixed):
+            conditions, alternatives = zip(*value.alternatives, strict=True)
+            positions = place(*conditions[:-1])
+            return Result("choice", None, positions, tuple(visit(each, set(built), around) for each in alternatives))
+        if isinstance(value, Live):
+            return Result("object", None, place(value.memory))
+        if isinstance(value, Outside | Mutable) and value.source:
+            return Result("object", None, place(current().inputs.reference(value.source)))
+        if isinstance(value, Mutable):
+            if id(value) in (around if passing else built):
+                value.outgrow(Level.LIVE)
+            built.add(id(value))
+            around |= {id(value)}
+        recipe = recipe_of(value)
+        if recipe is None:
+            return Result("constant", value)
+        return Result("tuple", recipe[0], items=tuple(visit(each, built, around) for each in recipe[1]))
+
+    return visit(value, set(), frozenset())
 
 
 def _as_list(*items: object) -> list[object]:
     return list(items)
+
+
+def _as_dict(keys: tuple[Any, ...], *values: object) -> dict[Any, object]:
+    return dict(zip(keys, values, strict=True))

@@ -3,8 +3,13 @@
 import __future__
 
 import ast
+import copy
 import functools
 import linecache
+import re
+import sys
+import textwrap
+import traceback
 import warnings
 from collections.abc import Iterator
 from types import CodeType
@@ -19,19 +24,32 @@ _MOST_TREES = 4096
 def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition | None:
     """Return the tree of `code`, only if its source still compiles to exactly that code."""
     key = code.co_filename, code
-    for stale in (False, True):
-        if key not in _trees:
-            if stale:
-                linecache.checkcache(code.co_filename)
-            if len(_trees) >= _MOST_TREES:
-                _trees.clear()
-            found = _search(code, "".join(linecache.getlines(code.co_filename, namespace)))
-            if found:
-                _trees[key] = found
+    if key not in _trees:
+        if len(_trees) >= _MOST_TREES:
+            _trees.clear()
+        found = next(filter(None, (_search(code, text, namespace) for text in _candidates(code, namespace))), None)
+        if found:
+            _trees[key] = found
     return _trees.get(key)
 
 
-def _search(code: CodeType, text: str) -> Definition | None:
+def _candidates(code: CodeType, namespace: dict[str, Any]) -> Iterator[str]:
+    """Yield texts that may hold a function: its file, and where `exec`, `python -c` and the prompt leave theirs."""
+    yield "".join(linecache.getlines(code.co_filename, namespace))
+    linecache.checkcache(code.co_filename)
+    yield "".join(linecache.getlines(code.co_filename, namespace))
+    texts = [*sys.orig_argv, *namespace.values()]
+    for frame, _ in traceback.walk_stack(None):
+        texts += [*frame.f_code.co_consts, *frame.f_locals.values(), *frame.f_globals.values()]
+    if readline := sys.modules.get("readline"):
+        lines = map(readline.get_history_item, range(1, readline.get_current_history_length() + 1))
+        texts += re.findall(r"(?m)^(?:@.*\n)*\S.*\n(?:[ \t)\]}].*\n)*", "".join(f"{line}\n" for line in lines))[::-1]
+    opening = "lambda" if code.co_name == "<lambda>" else f"def {code.co_name}"
+    for text in dict.fromkeys(each for each in texts if type(each) is str and opening in each):
+        yield from dict.fromkeys((text, textwrap.dedent(text)))
+
+
+def _search(code: CodeType, text: str, namespace: dict[str, Any]) -> Definition | None:
     flags = code.co_flags & _FUTURE_FLAGS
     for statement in _parse(text):
         if _first_line(statement) <= code.co_firstlineno <= (statement.end_lineno or 0):
@@ -39,7 +57,7 @@ def _search(code: CodeType, text: str) -> Definition | None:
             imports = [each for each in _parse(text) if not isinstance(each, ast.FunctionDef | ast.ClassDef)]
             for body in ([*(each for each in imports if each is not statement), statement], [statement]):
                 body.sort(key=_first_line)
-                if code in _compiled(body, flags):
+                if code in _compiled(body, flags) or code in _compiled(_as_pytest_loads(body, text, namespace), flags):
                     return _node_of(code, statement)
     return None
 
@@ -53,20 +71,29 @@ def _parse(text: str) -> list[ast.stmt]:
         return []
 
 
+def _as_pytest_loads(body: list[ast.stmt], text: str, namespace: dict[str, Any]) -> list[ast.stmt]:
+    """In a file of tests, pytest changes each `assert` to word its message, and nothing else."""
+    if "@pytest_ar" not in namespace:
+        return []
+    module = ast.Module(copy.deepcopy(body), [])
+    namespace["@pytest_ar"].rewrite_asserts(module, text.encode(), namespace.get("__file__"))
+    return module.body
+
+
 def _compiled(body: list[ast.stmt], flags: int) -> list[CodeType]:
     try:
         with warnings.catch_warnings(action="ignore"):
             flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-            return list(_nested(compile(ast.Module(body, []), "<source>", "exec", flags, dont_inherit=True)))
+            return list(nested_codes(compile(ast.Module(body, []), "<source>", "exec", flags, dont_inherit=True)))
     except SyntaxError:
         return []
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def nested_codes(code: CodeType) -> Iterator[CodeType]:
     yield code
     for each in code.co_consts:
         if isinstance(each, CodeType):
-            yield from _nested(each)
+            yield from nested_codes(each)
 
 
 def _first_line(node: ast.stmt | ast.Lambda) -> int:

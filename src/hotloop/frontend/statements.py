@@ -1,51 +1,28 @@
 """The evaluator's statements.
 
-`break`, `continue` and `return` share one mechanism. Each sets a flag among the frame's variables,
-and the statements after it run only where no flag is set.
+`break`, `continue`, `return` and an exception that is caught share one mechanism. Each sets a flag among
+the frame's variables, and the statements after it run only where no flag is set.
 """
 
 import ast
+import functools
+import operator
 from collections.abc import Callable
 
-import numpy as np
-
-from hotloop.errors import Location
 from hotloop.frontend import control, iteration, operators
 from hotloop.frontend.builder import NeedsUnrolling, Raises, current, refuse
-from hotloop.frontend.calls import Caller
 from hotloop.frontend.expressions import OPERATORS, Expressions
-from hotloop.frontend.functions import Frame, Function, bind, unsupported
-from hotloop.frontend.inputs import Inputs
+from hotloop.frontend.functions import unsupported
 from hotloop.frontend.joins import Variables
 from hotloop.frontend.liveness import assigned_in
-from hotloop.frontend.loops import run_over
-from hotloop.frontend.values import UNBOUND, Scalar, Value, as_scalar, is_static, number
+from hotloop.frontend.objects import instances
+from hotloop.frontend.values import UNBOUND, Value, as_scalar, number
 from hotloop.ir.expr import FALSE, TRUE, UNBOUNDED, Expr, any_of, select
-from hotloop.ir.program import Failure
 
-BREAK, CONTINUE, RETURN, RESULT = "$break", "$continue", "$return", "$result"
-_FLAGS = (BREAK, CONTINUE, RETURN)
-DEEPEST_CALLS = 40
-
-
-def make_caller(inputs: Inputs) -> Caller:
-    depth = 0
-
-    def enter(function: Function, arguments: list[Value], keywords: dict[str, Value]) -> Value:
-        nonlocal depth
-        if depth >= DEEPEST_CALLS:
-            refuse(
-                f"calls nest more than {DEEPEST_CALLS} deep here, as recursion does", "write the recursion as a loop"
-            )
-        at: Location | None = current().at if depth else None
-        depth += 1
-        try:
-            return Statements(Frame(function, bind(function, arguments, keywords), at), caller).run()
-        finally:
-            depth -= 1
-
-    caller = Caller(inputs, enter)
-    return caller
+BREAK, CONTINUE, RETURN, RAISE = FLAGS = "$break", "$continue", "$return", "$raise"
+# What goes with the last two flags: the value, and the position of the handler among the frame's.
+RESULT, HANDLER = "$result", "$handler"
+_TEST = "$test"
 
 
 class Statements(Expressions):
@@ -53,7 +30,7 @@ class Statements(Expressions):
         definition, variables = self.frame.function.definition, self.frame.variables
         if isinstance(definition, ast.Lambda):
             return self.evaluate(definition.body)
-        variables.update(dict.fromkeys(_FLAGS, False))
+        variables.update(dict.fromkeys(FLAGS, False))
         self.block(definition.body)
         returned, result = self.flag(RETURN), self.frame.variables.get(RESULT)
         return control.branch(returned, lambda: result, lambda: None)
@@ -66,13 +43,20 @@ class Statements(Expressions):
         variables = self.frame.variables
         self.frame.variables = Variables((k, v) for k, v in variables.items() if k in names or k.startswith("$"))
 
+    def stay(self) -> None:
+        self.frame.variables.update(dict.fromkeys(FLAGS, False))
+        for name in (RESULT, HANDLER):
+            self.frame.variables.pop(name, None)
+
     def leave(self, flag: str) -> None:
         frame = self.frame
-        frame.variables.update({**dict.fromkeys(_FLAGS, False), flag: True})
-        if flag == RETURN:
+        carried = {RETURN: RESULT, RAISE: HANDLER}.get(flag, "")
+        kept = {name: value for name, value in frame.variables.items() if name == carried}
+        self.stay()
+        frame.variables.update({**kept, flag: True})
+        if carried:
             self.keep(frame.liveness.captured)
         else:
-            frame.variables.pop(RESULT, None)
             self.keep((frame.liveness.after if flag == BREAK else frame.liveness.at_top)[frame.loops[-1]])
 
     def fork(
@@ -82,24 +66,44 @@ class Statements(Expressions):
         if condition.is_constant:
             (then if condition.value else otherwise)()
             return
+        before = self.frame.variables
+        self.frame.variables = control.branch(
+            condition, lambda: self.side(before, then, last), lambda: self.side(before, otherwise, last)
+        )
+
+    def side(self, before: Variables, run: Callable[[], None], last: Callable[[], ast.stmt] | None) -> Variables:
+        self.frame.variables = Variables(before)
+        run()
+        if last and any_of(map(self.flag, FLAGS)) is FALSE:
+            self.keep(self.frame.liveness.after[last()])
+        self.frame.variables.before = before
+        return self.frame.variables
+
+    def guarded(self, run: Callable[[], None], node: ast.stmt | None) -> None:
+        """Run one step of the body of a `try`. If it raises, the variables are as they were before it."""
         frame, before = self.frame, self.frame.variables
 
-        def side(run: Callable[[], None]) -> Variables:
-            frame.variables = Variables(before)
-            run()
-            if any_of(map(self.flag, _FLAGS)) is FALSE:
-                self.keep(frame.liveness.after[last()])
-            frame.variables.before = before
-            return frame.variables
+        def caught(position: int) -> None:
+            frame.variables[HANDLER] = position
+            self.leave(RAISE)
 
-        frame.variables = control.branch(condition, lambda: side(then), lambda: side(otherwise))
+        def within(position: int) -> Value:
+            if position == len(frame.handlers):
+                return self.side(before, run, (lambda: node) if node else None)
+            kinds, remember = frame.handlers[position]
+            instead = functools.partial(self.side, before, functools.partial(caught, position), None)
+            return control.attempt(kinds, remember, lambda: within(position + 1), instead)
+
+        if frame.handlers:
+            frame.variables = within(0)
+        else:
+            run()
 
     def unless_left(self, run: Callable[[], None], last: Callable[[], ast.stmt]) -> None:
-        possible = [flag for flag in _FLAGS if self.flag(flag) is not FALSE]
+        possible = [flag for flag in FLAGS if self.flag(flag) is not FALSE]
 
         def stayed() -> None:
-            self.frame.variables.update(dict.fromkeys(_FLAGS, False))
-            self.frame.variables.pop(RESULT, None)
+            self.stay()
             run()
 
         def left() -> None:
@@ -113,12 +117,13 @@ class Statements(Expressions):
 
         def run_until_exit() -> None:
             nonlocal position
-            while position < len(statements) and any_of(map(self.flag, _FLAGS)) is FALSE:
+            while position < len(statements) and any_of(map(self.flag, FLAGS)) is FALSE:
                 node = statements[position]
                 position += 1
                 outer, builder.at = builder.at, self.frame.locate(node)
                 try:
-                    getattr(self, f"on_{type(node).__name__.lower()}", unsupported)(node)
+                    handler = getattr(self, f"on_{type(node).__name__.lower()}", unsupported)
+                    self.guarded(functools.partial(handler, node), node)
                 except Raises:
                     position = len(statements)
                     raise
@@ -126,15 +131,41 @@ class Statements(Expressions):
                     builder.at = outer
 
         run_until_exit()
-        while position < len(statements) and any_of(map(self.flag, _FLAGS)) is not TRUE:
+        while position < len(statements) and any_of(map(self.flag, FLAGS)) is not TRUE:
             # Each stretch gets a branch of its own, so that many early exits do not nest ever deeper.
             self.unless_left(run_until_exit, lambda: statements[position - 1])
 
     def on_pass(self, node: ast.Pass) -> None:
         pass
 
+    on_global = on_nonlocal = on_pass
+
     def on_expr(self, node: ast.Expr) -> None:
-        self.step(node.value)
+        value, consume = node.value, self.frame.consume
+        if not isinstance(value, ast.Yield | ast.YieldFrom) or not consume:
+            self.step(value)
+            return
+        if self.frame.handlers:
+            refuse("`yield` inside `try` is not supported", "move the `yield` after the `try`")
+        item = self.evaluate(value.value) if value.value else None
+        if isinstance(value, ast.Yield):
+            going = consume(item)
+        else:
+            going = iteration.run_nested(iteration.iterable_of(item), None, lambda each, _: (None, consume(each)))[1]
+        self.fork(going, lambda: None, lambda: self.on_return(ast.Return(None)), lambda: node)
+
+    def on_import(self, node: ast.Import | ast.ImportFrom) -> None:
+        for alias in node.names:
+            if isinstance(node, ast.Import):
+                module = self.caller.imported(self.frame.function.home, alias.name, (), 0)
+                path = alias.name.split(".")
+                value = functools.reduce(self.caller.attribute, path[1:] if alias.asname else (), module)
+                self.rebind(alias.asname or path[0], value)
+            else:
+                module = self.caller.imported(self.frame.function.home, node.module or "", (alias.name,), node.level)
+                self.rebind(alias.asname or alias.name, self.caller.attribute(module, alias.name))
+
+    on_importfrom = on_import
 
     def on_assign(self, node: ast.Assign) -> None:
         value = self.step(node.value)
@@ -150,21 +181,28 @@ class Statements(Expressions):
         if isinstance(target, ast.Subscript):
             base, key = self.evaluate(target.value), self.evaluate(target.slice)
             operators.update(function, base, key, lambda: self.step(node.value))
+        elif isinstance(target, ast.Attribute):
+            owner, name = self.evaluate(target.value), self.mangled(target.attr)
+            value = operators.operate_in_place(function, self.caller.attribute(owner, name), self.step(node.value))
+            instances.assign(owner, name, value)
         else:
             self.assign(target, operators.operate_in_place(function, self.evaluate(target), self.step(node.value)))
 
     def on_delete(self, node: ast.Delete) -> None:
         for target in node.targets:
-            if not isinstance(target, ast.Name):
+            if isinstance(target, ast.Subscript):
+                operators.operate(operator.delitem, self.evaluate(target.value), self.evaluate(target.slice))
+            elif isinstance(target, ast.Name):
+                self.evaluate(target)
+                self.assign(target, UNBOUND)
+            else:
                 unsupported(node)
-            self.evaluate(target)
-            self.assign(target, UNBOUND)
 
     def on_functiondef(self, node: ast.FunctionDef) -> None:
         function = self.define(node)
         for decorator in reversed(node.decorator_list):
             function = self.caller.call(self.evaluate(decorator), [function], {})
-        self.frame.variables[node.name] = function
+        self.rebind(node.name, function)
 
     def on_if(self, node: ast.If) -> None:
         self.fork(self.test(node.test), lambda: self.block(node.body), lambda: self.block(node.orelse), lambda: node)
@@ -179,65 +217,15 @@ class Statements(Expressions):
         self.frame.variables[RESULT] = self.evaluate(node.value) if node.value else None
         self.leave(RETURN)
 
-    def on_with(self, node: ast.With) -> None:
-        for item in node.items:
-            call = item.context_expr
-            if item.optional_vars or not isinstance(call, ast.Call) or self.evaluate(call.func) is not np.errstate:
-                unsupported(node)
-            elif any(self.evaluate(each.value) not in ("ignore", "warn", None) for each in call.keywords):
-                refuse("`np.errstate` is supported only to ignore or warn", "test the values with `np.isfinite`")
-        self.block(node.body)
-
-    def on_assert(self, node: ast.Assert) -> None:
-        if __debug__:
-            self.fork(
-                self.test(node.test),
-                lambda: None,
-                lambda: self._raise(AssertionError, [node.msg] if node.msg else []),
-                lambda: node,
-            )
-
-    def on_raise(self, node: ast.Raise) -> None:
-        call = node.exc if isinstance(node.exc, ast.Call) else None
-        if not node.exc or node.cause or (call and call.keywords):
-            unsupported(node)
-        else:
-            self._raise(self.evaluate(call.func if call else node.exc), call.args if call else [])
-
-    def _raise(self, kind: Value, arguments: list[ast.expr]) -> None:
-        if not (isinstance(kind, type) and issubclass(kind, BaseException)):
-            refuse("only an exception class, or a call of one, can be raised", "write `raise ValueError(...)`")
-        if len(arguments) == 1 and isinstance(arguments[0], ast.JoinedStr):
-            template, scalars = self._template(arguments[0])
-            failure = Failure(kind, (template if scalars else template.format(),), tuple(each.kind for each in scalars))
-            current().require(FALSE, failure, [each.expr for each in scalars])
-        values = tuple(self.evaluate(each) for each in arguments)
-        if not is_static(values):
-            refuse("an exception's arguments must be constants or one f-string", "put the numbers in an f-string")
-        current().require(FALSE, Failure(kind, values))
-
-    def _template(self, node: ast.JoinedStr) -> tuple[str, list[Scalar]]:
-        """Turn an f-string into a template for `str.format`, and the run-time numbers that fill it."""
-        template, scalars = "", []
-        for part in node.values:
-            value = self.evaluate(part.value) if isinstance(part, ast.FormattedValue) else None
-            if isinstance(part, ast.FormattedValue) and isinstance(value, Scalar) and len(value.parts) == 1:
-                conversion = f"!{chr(part.conversion)}" if part.conversion > 0 else ""
-                template += f"{{{conversion}:{self.evaluate(part.format_spec) if part.format_spec else ''}}}"
-                scalars.append(value)
-            else:
-                template += self.evaluate(part).replace("{", "{{").replace("}", "}}")
-        return template, scalars
-
     def on_for(self, node: ast.For) -> None:
-        series = iteration.series_of(self.evaluate(node.iter))
+        series = iteration.iterable_of(self.evaluate(node.iter))
         name = next((each.id for each in ast.walk(node.target) if isinstance(each, ast.Name)), "i")
 
         def step(item: Value) -> Expr:
-            self.assign(node.target, item)
+            self.guarded(lambda: self.assign(node.target, item), None)
             return self._iteration(node)
 
-        self._loop(node, lambda state, wrap: run_over(series, state, wrap(step), name))
+        self._loop(node, lambda state, wrap: iteration.run_over(series, state, wrap(step), name))
 
     def on_while(self, node: ast.While) -> None:
         def step(_: Value) -> Expr:
@@ -246,7 +234,9 @@ class Statements(Expressions):
 
             def again() -> Value:
                 self.frame.variables = Variables(before)
-                return number(bool, self.test(node.test)), self.frame.variables
+                self.guarded(lambda: self.frame.variables.update({_TEST: number(bool, self.test(node.test))}), None)
+                holds = as_scalar(self.frame.variables.pop(_TEST, False)).expr
+                return number(bool, holds & ~self.flag(RAISE)), self.frame.variables
 
             proceed, self.frame.variables = control.branch(going, again, lambda: (False, before))
             return as_scalar(proceed).expr
@@ -275,30 +265,35 @@ class Statements(Expressions):
         finally:
             self.frame.loops.pop()
         self.frame.variables[CONTINUE] = False
-        return ~(self.flag(BREAK) | self.flag(RETURN))
+        return ~(self.flag(BREAK) | self.flag(RETURN) | self.flag(RAISE))
 
     def _loop(self, node: ast.For | ast.While, run: Callable[..., Value]) -> None:
         frame, outer = self.frame, self.frame.variables
         live = frame.liveness.at_top[node] | frame.liveness.after[node]
-        names = [*sorted(assigned_in(node) & live), BREAK, RETURN, RESULT]
+        names = [*sorted(assigned_in(node) & live), BREAK, RETURN, RAISE, RESULT, HANDLER]
 
         def state_of(variables: Variables) -> Variables:
             return Variables((name, variables[name]) for name in names if name in variables)
 
         def wrap(step: Callable[[Value], Expr]) -> Callable[[Value, Variables], tuple[Variables, Expr]]:
             def body(item: Value, state: Variables) -> tuple[Variables, Expr]:
-                frame.variables = Variables({**outer, **state, **dict.fromkeys(_FLAGS, False)})
-                frame.variables.pop(RESULT, None)
+                frame.variables = Variables({**outer, **state})
+                self.stay()
                 proceed = step(item)
                 return state_of(frame.variables), proceed
 
             return body
 
+        catches = current().catching[len(current().catching) - len(frame.handlers) :]
+        caught = sum(each.caught for each in catches)
         frame.variables = Variables({**outer, **run(state_of(outer), wrap)})
+        if sum(each.caught for each in catches) > caught and assigned_in(node) & frame.liveness.captured:
+            problem = "an error in getting this loop's next item cannot be caught here"
+            refuse(problem, "make a list of the items first")
         broke, frame.variables[BREAK] = self.flag(BREAK), False
         if node.orelse:
             self.fork(broke, lambda: None, lambda: self.block(node.orelse), lambda: node)
-        if self.flag(RETURN) is not FALSE and _is_endless(node) and broke is FALSE:
+        if self.flag(RETURN) is not FALSE and _is_endless(node) and broke is FALSE and self.flag(RAISE) is FALSE:
             self.leave(RETURN)
 
 

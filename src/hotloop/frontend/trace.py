@@ -4,17 +4,22 @@ import sys
 from typing import Any
 
 from hotloop.errors import CompileError, Location
+from hotloop.frontend import nans
 from hotloop.frontend.builder import Builder, Raises, building
 from hotloop.frontend.constants import named_sources
+from hotloop.frontend.entering import Stepper
 from hotloop.frontend.inputs import Inputs
+from hotloop.frontend.lessons import Lessons, Restart
+from hotloop.frontend.recursion import close_routines
 from hotloop.frontend.results import describe
-from hotloop.frontend.statements import make_caller
-from hotloop.ir.aliases import Aliases
+from hotloop.ir.aliases import Aliases, role
 from hotloop.ir.expr import Expr, Var
 from hotloop.ir.interface import ArrayInput, Interface, NumberInput, ObjectInput, Result, Source
 from hotloop.ir.program import Block, Program, Store, memory_of, walk
 from hotloop.ir.symbolic import Assumptions
 from hotloop.options import Options
+
+_MOST_TRACES = 400
 
 
 def trace(
@@ -24,38 +29,59 @@ def trace(
     for shared in (False, True):
         inputs = Inputs(shared, Assumptions(options.math))
         program, interface = _trace(function, arguments, keywords, inputs, options)
-        aliases = Aliases(program.body)
-        written = {memory_of(each.buffer) for each in walk(program.body) if isinstance(each, Store)}
-        if inputs.are_apart({root for memory in written for root in aliases.roots(memory)}):
+        if inputs.are_apart(_written(program, inputs)):
             break
     return program, interface
+
+
+def _written(program: Program, inputs: Inputs) -> set[Expr]:
+    """Return the memories that a program's own stores may reach."""
+    written: set[Expr] = set()
+    for body in (program.body, *(routine.program.body for routine in program.routines)):
+        aliases = Aliases(body)
+        written.update(root for x in walk(body) if isinstance(x, Store) for root in aliases.roots(memory_of(x.buffer)))
+    return set(inputs.arrays) if any(role(memory) == "joined" for memory in written) else written
 
 
 def _trace(
     function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], inputs: Inputs, options: Options
 ) -> tuple[Program, Interface]:
     equalities: dict[Var, Expr] = {}
-    code = getattr(function, "__code__", None)
+    code, lessons = getattr(function, "__code__", None), Lessons()
     at = Location(code.co_filename, code.co_firstlineno) if code else Location("<unknown>", 0)
     names = [*(code.co_varnames[: code.co_argcount] if code else ()), *["argument"] * len(arguments)][: len(arguments)]
     sources = [Source("argument", position) for position in range(len(arguments) + len(keywords))]
     inputs.specialized = named_sources(function, inputs.constant(function), options.specialize, sources, list(keywords))
-    while True:
-        builder, yields, result = Builder(at, inputs.assumptions, equalities), list[Expr](), Result("constant")
-        builder.inputs = inputs
+
+    def run(builder: Builder, yields: list[Expr]) -> Result:
+        # Reading an array may fix its short axes, so the second reading is the one that counts.
+        for _ in range(2):
+            inputs.restart()
+            builder.restart_here()
+            callee = inputs.read(inputs.constant(function), function, "function")
+            given = (*arguments, *keywords.values())
+            values = [inputs.read(*each) for each in zip(sources, given, (*names, *keywords), strict=True)]
+        named = dict(zip(keywords, values[len(arguments) :], strict=True))
         try:
-            with building(builder):
-                callee = inputs.read(inputs.constant(function), function, "function")
-                given = (*arguments, *keywords.values())
-                # Reading an array may fix its short axes, so the second reading is the one that counts.
-                for _ in range(2):
-                    inputs.restart()
-                    builder.restart_here()
-                    values = [inputs.read(*each) for each in zip(sources, given, (*names, *keywords), strict=True)]
-                named = dict(zip(keywords, values[len(arguments) :], strict=True))
-                result = describe(make_caller(inputs).call(callee, values[: len(arguments)], named), yields)
+            value = builder.caller.call(callee, values[: len(arguments)], named)
+            return describe(nans.without_nans(value) if options.nan_to_zero else value, yields)
         except Raises:
             yields.clear()
+            return Result("constant")
+
+    for _ in range(_MOST_TRACES):
+        builder, yields = Builder(at, inputs.assumptions, equalities, lessons), list[Expr]()
+        builder.inputs, builder.caller = inputs, Stepper()
+        lessons.start_trace()
+        try:
+            with building(builder):
+                result = run(builder, yields)
+                inputs.finish()
+        except Restart:
+            # Other inputs may be read next time, so what was found about these is dropped.
+            inputs.steps.clear()
+            equalities.clear()
+            continue
         except RecursionError:
             problem = f"the function nests deeper than Python's recursion limit of {sys.getrecursionlimit()} allows"
             raise CompileError(problem, "split it, or raise the limit with `sys.setrecursionlimit`", at) from None
@@ -64,11 +90,18 @@ def _trace(
                 raise
         if not builder.will_restart:
             break
+    else:
+        problem = f"the types in this function's lists and objects have not settled after {_MOST_TRACES} passes"
+        raise CompileError(problem, "keep values of one type in each, or compile the function in parts", at)
+    lessons.examples.clear()
     steps = tuple(inputs.steps.values())
     parameters = [part for step in steps if isinstance(step, NumberInput) for part in step.parts]
     parameters += [v for x in steps if isinstance(x, ArrayInput) for v in (x.memory, *x.shape, *x.strides, x.flags)]
     parameters += [step.memory for step in steps if isinstance(step, ObjectInput)]
-    body = Block(tuple(builder.statements), tuple(yields))
+    body = Block((*builder.prologue, *builder.statements), tuple(yields))
     program = Program(getattr(function, "__name__", "function"), tuple(parameters), body, inputs.assumptions)
+    program = close_routines(program, at)
+    if options.nan_to_zero:
+        program = nans.store_no_nans(program)
     guards = tuple(variable.equals(value) for variable, value in equalities.items())
     return program, Interface(len(arguments), tuple(keywords), steps, result, guards)

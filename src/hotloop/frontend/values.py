@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from types import BuiltinFunctionType
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
-from hotloop.frontend.builder import NeedsUnrolling, current, refuse
+from hotloop.frontend.builder import NeedsUnrolling, Region, current, refuse
+from hotloop.frontend.lessons import Level, Site
 from hotloop.ir import ops
-from hotloop.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, cast, constant, make, product
+from hotloop.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, any_of, cast, constant, make, product
 from hotloop.ir.interface import Source
 from hotloop.ir.program import address_of, make_buffer, memory_of, shape_of, strides_of
 from hotloop.ir.types import BOOL, FLOAT64, INDEX, INT128, Type, type_of
@@ -57,6 +59,12 @@ class Staged:
 
     def __bool__(self) -> bool:
         raise NeedsUnrolling("this value must be known before the function runs", "use a constant", current().at)
+
+    def recipe(self) -> tuple[Callable[..., Any], tuple[Value, ...]]:
+        """Return a function that makes the real object at run time, and its arguments."""
+        refuse(
+            f"this {type_name(self)} cannot leave the compiled function", "use numbers, arrays or containers of them"
+        )
 
 
 @dataclass(slots=True, eq=False)
@@ -198,7 +206,8 @@ class Mixed(Staged):
     alternatives: list[tuple[Expr, Value]]
 
 
-class Unusable(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Unusable:
     """Something that cannot be compiled, which is an error only if the function goes on to use it."""
 
     problem: str
@@ -211,11 +220,28 @@ def usable(value: Value) -> Value:
     return value
 
 
-class Outside(NamedTuple):
+class Object(Staged):
+    """A value other than a number or a numeric array. Its operators are its methods."""
+
+    __slots__ = ()
+    stands_for: type
+
+
+@dataclass(slots=True, eq=False)
+class Native(Staged):
+    """A function of staged values."""
+
+    function: Callable[..., Value]
+    stands_for = BuiltinFunctionType
+
+
+class Outside(Object):
     """An object of the caller's whose type is guarded. Its attributes are read afresh on every call."""
 
-    example: Any
-    source: Source
+    __slots__ = ("example", "source", "stands_for")
+
+    def __init__(self, example: Any, source: Source) -> None:
+        self.example, self.source, self.stands_for = example, source, type(example)
 
 
 class _Unbound:
@@ -225,36 +251,157 @@ class _Unbound:
 UNBOUND = _Unbound()
 
 
-class Container:
-    """A list or dict that exists only while compiling, so it can change only in the region that made it."""
+def bound(value: Value, error: Exception) -> Value:
+    """Return a variable's value, and raise `error` where it has none."""
+    if value is UNBOUND:
+        current().fail(error)
+    if isinstance(value, Mixed) and any(each is UNBOUND for _, each in value.alternatives):
+        given = [pair for pair in value.alternatives if pair[1] is not UNBOUND]
+        current().check(any_of(condition for condition, _ in given), type(error), *error.args)
+        return given[0][1] if len(given) == 1 else Mixed(given)
+    return value
 
-    region: object = None
+
+class Composite:
+    """A value made of others. Two of one class and layout are merged part by part."""
+
+    __slots__ = ()
+
+    @property
+    def layout(self) -> Hashable:
+        raise NotImplementedError
+
+    @property
+    def parts(self) -> tuple[Value, ...]:
+        raise NotImplementedError
+
+    def merged(self, parts: tuple[Value, ...], originals: Sequence[Self]) -> Value:
+        raise NotImplementedError
+
+
+class Snapshot(NamedTuple):
+    owner: Mutable
+    layout: Hashable
+    parts: tuple[Value, ...]
+
+
+class Mutable(Composite):
+    """An object that exists only while compiling. Branches and loops merge its parts as they do variables."""
+
+    region: Region
+    sites: tuple[Site, ...] = ()
     # Where it came from, if it is the caller's.
     source: Source | None = None
+    # A merge has copied it, so a change through either name would be lost to the other.
+    frozen = False
+    # What serves once its layout changes at run time.
+    roomier = Level.LIVE
+
+    def born(self, *sites: Site) -> Self:
+        self.region, self.sites = current().region, sites
+        return self
+
+    def restore(self, layout: Any, parts: tuple[Value, ...]) -> None:
+        raise NotImplementedError
+
+    def blank(self) -> Self:
+        return type(self)()
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self, self.layout, self.parts)
+
+    def merged(self, parts: tuple[Value, ...], originals: Sequence[Self]) -> Value:
+        copy = self.blank().born(*dict.fromkeys(site for each in originals for site in each.sites))
+        copy.restore(self.layout, parts)
+        for each in (copy, *originals):
+            each.frozen = True
+        return copy
 
     def before_change(self) -> None:
-        if self.source:
-            refuse("a list or dict of the caller's cannot be changed", "use an array, or return the new values")
-        if self.region is not current().region:
-            raise NeedsUnrolling(
-                "a list or dict cannot change inside a loop or branch that is decided at run time",
-                "fill an array of the largest size that you need, and return a slice of it",
-                current().at,
-            )
+        builder = current()
+        if self.source or not (self.sites or isinstance(self, Cell)):
+            self.outgrow(Level.LIVE)
+        if self.frozen:
+            self.outgrow(self.roomier)
+        if self.region.home is not builder.region and id(self) not in builder.region.before:
+            builder.region.before[id(self)] = self.snapshot()
+        for catch in builder.catching:
+            catch.changed.append((self, catch.caught if builder.loop_depth == catch.loop_depth else -1))
+
+    def change(self, layout: Hashable, parts: tuple[Value, ...]) -> None:
+        self.before_change()
+        self.restore(layout, parts)
+
+    def outgrow(self, level: Level) -> NoReturn:
+        """Give up on keeping this as it is: unroll the loop around it, or trace again with it at `level`."""
+        if self.source or not current().may_unroll:
+            current().lessons.require(self.sites, level)
+        raise NeedsUnrolling(
+            f"this {type_name(self)} cannot change here, in a loop or branch that is decided at run time",
+            "keep only numbers, strings, arrays and containers of them in it, or change it before the loop",
+            current().at,
+        )
+
+
+class Cell(Mutable):
+    """A variable that functions other than its own can assign."""
+
+    stands_for = type("variable", (), {})
+    value: Value = UNBOUND
+
+    @property
+    def layout(self) -> Hashable:
+        return None
+
+    @property
+    def parts(self) -> tuple[Value, ...]:
+        return (self.value,)
+
+    def restore(self, layout: Any, parts: tuple[Value, ...]) -> None:
+        (self.value,) = parts
+
+
+class Container(Mutable):
+    """A list or dict whose length and keys are known while compiling."""
 
 
 class List(Container, list[Value]):
-    pass
+    stands_for, roomier = list, Level.PACKED
+
+    @property
+    def layout(self) -> Hashable:
+        return len(self)
+
+    @property
+    def parts(self) -> tuple[Value, ...]:
+        return tuple(self)
+
+    def restore(self, layout: Any, parts: tuple[Value, ...]) -> None:
+        self[:] = parts
 
 
 class Dict(Container, dict[Any, Value]):
-    pass
+    stands_for = dict
+
+    @property
+    def layout(self) -> Hashable:
+        return tuple(self)
+
+    @property
+    def parts(self) -> tuple[Value, ...]:
+        return tuple(self.values())
+
+    def restore(self, layout: Any, parts: tuple[Value, ...]) -> None:
+        self.clear()
+        self.update(zip(layout, parts, strict=True))
 
 
 def new_container(items: list[Value] | dict[Any, Value]) -> Value:
-    container = List(items) if isinstance(items, list) else Dict(items)
-    container.region = current().region
-    return container
+    """Make a list or dict, in the way that earlier traces found to be needed for those made here."""
+    builder, container = current(), List(items) if isinstance(items, list) else Dict(items)
+    site = builder.at, container.stands_for
+    spread = builder.lessons.level(site) in (Level.SPREAD, Level.PINNED)
+    return container.born(site) if spread else builder.caller.rehouse(container.born(site))
 
 
 def is_number(value: Value) -> bool:
@@ -320,7 +467,7 @@ def static(value: Value, what: str) -> Any:
 
 
 def is_static(value: Value) -> bool:
-    if isinstance(value, Staged | Outside | Unusable):
+    if isinstance(value, Staged | Unusable):
         return False
     if isinstance(value, slice):
         return is_static((value.start, value.stop, value.step))
@@ -333,11 +480,9 @@ def python_type(value: Value) -> type:
     """Return what `type(value)` would be in the plain function."""
     if isinstance(value, Scalar):
         return value.kind
-    if isinstance(value, Outside):
-        return type(value.example)
-    if isinstance(value, Container):
-        return list if isinstance(value, list) else dict
-    return np.ndarray if isinstance(value, Array) else getattr(value, "stands_for", type(value))
+    if isinstance(value, Staged | Mutable):
+        return np.ndarray if isinstance(value, Array) else getattr(value, "stands_for", type(value))
+    return type(value)
 
 
 def type_name(value: Value) -> str:

@@ -1,8 +1,8 @@
 """Which memories may overlap, and which ones the caller can see."""
 
 from hotloop.ir.expr import Expr, Var
-from hotloop.ir.program import Block, Branch, Loop, Statement, surely_apart, walk
-from hotloop.ir.summary import Summary, summarize
+from hotloop.ir.program import Block, Branch, Call, Loop, Statement, surely_apart, walk
+from hotloop.ir.summary import WORLD, Summary, summarize
 from hotloop.ir.types import MEMORY
 
 
@@ -15,7 +15,7 @@ class Aliases:
         # For each joined memory: the statement that joins it, and what arrives on each path.
         self.joins: dict[Expr, tuple[Statement, tuple[Expr, Expr]]] = {}
         self.order: dict[Expr, int] = {}
-        # What a `try` writes can be read after an exception, just as the caller's memory can.
+        # What a `try` writes or a call is given can be read after an exception, just as the caller's memory can.
         self.exposed: set[Expr] = set()
         self._overlaps: dict[tuple[Expr, Expr], bool] = {}
         for position, statement in enumerate(walk(body)):
@@ -23,6 +23,8 @@ class Aliases:
             if isinstance(statement, Branch):
                 self.exposed |= summarize(statement).written if statement.catches else set()
                 joined += zip(statement.results, statement.then.yields, statement.otherwise.yields, strict=True)
+            elif isinstance(statement, Call):
+                self.exposed.update(each for each in statement.arguments if each.type is MEMORY)
             elif isinstance(statement, Loop):
                 for carry, following in zip(statement.carries, statement.body.yields, strict=True):
                     joined += [(carry.variable, carry.initial, following), (carry.result, carry.initial, following)]
@@ -32,6 +34,8 @@ class Aliases:
             self.order.update(
                 (each, position) for each in (*statement.defines, *(v for v, _, _ in joined)) if each.type is MEMORY
             )
+
+        self.exposed = self.exposed.union(*map(self.roots, self.exposed))
 
     def roots(self, memory: Expr) -> set[Expr]:
         seen, pending = set[Expr](), [memory]
@@ -45,7 +49,7 @@ class Aliases:
     def visible(self, memory: Expr) -> bool:
         if role(memory) == "fresh" or memory in self.exposed:
             return memory in self.exposed
-        return any(role(root) not in ("fresh", "none") for root in self.roots(memory))
+        return any(role(root) not in ("fresh", "none") or root in self.exposed for root in self.roots(memory))
 
     def writes_visible(self, summary: Summary) -> bool:
         return any(map(self.visible, summary.written))
@@ -63,8 +67,10 @@ class Aliases:
             return False
         if a is b or "joined" not in (role(a), role(b)):
             return not surely_apart(a, b)
-        if any(role(each) == "joined" and each not in self.joins for each in (a, b)):
-            return True
+        for one, other in ((a, b), (b, a)):
+            if role(one) == "joined" and one not in self.joins:
+                # Python gave this one, and it knows nothing of memory that no call was given.
+                return one is WORLD or any(x not in self.order or self.visible(x) for x in self.roots(other))
         assumed.add((a, b))
         if a in self.joins and b in self.joins and self.joins[a][0] is self.joins[b][0]:
             return any(self._search(x, y, assumed) for x, y in zip(self.joins[a][1], self.joins[b][1], strict=True))

@@ -29,7 +29,7 @@ class Source:
 
 
 class Guard(NamedTuple):
-    """`test` is "is", "equals", "type", "length", "satisfies" or "absent"."""
+    """`test` is "is", "equals", "type", "length", "satisfies" or "absent"; or "same" or "apart", from a source."""
 
     # The test "holds" is of an array's elements, and expects its shape, its strides and its bytes in C order.
     source: Source
@@ -78,7 +78,7 @@ class Result(NamedTuple):
 
     Read the other way, it takes a host function's result apart. Then an array's detail is its dtype
     and dimensions, and its positions are memory, writeable, *shape, *strides. A tuple's detail is
-    its type, a choice sets every item's condition, and the form "error" matches a caught exception.
+    its type, a choice sets every item's condition, and the form "ignored" matches anything.
     """
 
     form: str

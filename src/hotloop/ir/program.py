@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from hotloop.errors import Location
+from hotloop.errors import CompileError, Location
 from hotloop.ir import ops
 from hotloop.ir.expr import TRUE, ZERO, Expr, Var, constant, make
 from hotloop.ir.interface import Result
@@ -68,6 +68,10 @@ class Failure(NamedTuple):
     arguments: tuple[Any, ...]
     # The scalar type that each value is shown as, if they are not all ints.
     kinds: tuple[type, ...] = ()
+
+    def is_caught_by(self, kinds: tuple[type[BaseException], ...]) -> bool:
+        """The plain function would not have raised hotloop's own error, so its handlers must not hide one."""
+        return issubclass(self.kind, kinds) and self.kind is not CompileError
 
     def build(self, values: Sequence[Any]) -> BaseException:
         values = [kind(value) for kind, value in zip(self.kinds, values, strict=True)] if self.kinds else values
@@ -209,7 +213,7 @@ class Routine:
 
 
 class Foreign(NamedTuple):
-    """A C function from one pointer to a float64. The call's arguments are its address and that pointer."""
+    """A C function of 64-bit integers, with one result. A call's first argument is its address."""
 
     name: str
 

@@ -107,6 +107,8 @@ class _Entry(Boxing):
         thing = self.find(guard.source)
         if guard.test == "is":
             self.require(thing.equals(self.constant(guard.expected)))
+        elif guard.test in ("same", "apart"):
+            self.require(thing.equals(self.find(guard.expected)).equals(int(guard.test == "same")))
         elif guard.test == "equals":
             self.require_equal(thing, guard.expected)
         elif guard.test == "length":

@@ -26,6 +26,8 @@ def raise_failure(checks: Sequence[tuple[Failure | None, Location, Sequence[Type
 
 
 def refuse_result(label: str, at: Location, result: object) -> None:
+    if type(result) is int and result.bit_length() > 63:
+        raise OverflowError(f"`{label}` gave an int of more than 64 bits, which is the most that hotloop keeps")
     kind = (
         f"{result.ndim}-dimensional array of {result.dtype}"
         if isinstance(result, np.ndarray)

@@ -53,13 +53,12 @@ class _Unboxing(Boxing):
         match form.form:
             case "constant":
                 self.require(thing.equals(self.constant(form.detail)))
-            case "error":
-                self.require(code.run("PyErr_GivenExceptionMatches", thing, self.constant(form.detail), bits=32))
             case "number":
                 for place, word in zip(places, self.unbox_number(thing, form.detail), strict=True):
                     words[place] = word
             case "object" if not fill:
-                self.require_type(thing, form.detail)
+                if form.detail is not object:
+                    self.require_type(thing, form.detail)
             case "array" if not fill:
                 self.require_array(thing, np.ndarray, *form.detail)
             case "object" | "array":

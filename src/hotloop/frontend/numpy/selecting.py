@@ -135,6 +135,9 @@ class Flat(Staged):
     array: Array
     stands_for = np.flatiter
 
+    def recipe(self) -> tuple[Callable[..., Value], tuple[Value, ...]]:
+        return getattr, (self.array, "flat")
+
     def positions(self, key: Value) -> Array:
         key = key[0] if isinstance(key, tuple) and len(key) == 1 else key
         if isinstance(key, slice) or key is Ellipsis:

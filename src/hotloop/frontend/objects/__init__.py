@@ -1,0 +1,1 @@
+"""Python objects at run time: containers, instances, text, and calls of the libraries."""

@@ -1,0 +1,612 @@
+"""The methods of lists, dicts and sets, however they are kept: as variables, as arrays or as real objects."""
+
+import bisect
+import functools
+import heapq
+import operator
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable
+from typing import Any
+
+from hotloop.frontend import control, iteration
+from hotloop.frontend.builder import NeedsUnrolling, current, refuse
+from hotloop.frontend.iteration import Iterable, Series, Step, Stream, iterable_of, run_over, series_of
+from hotloop.frontend.lessons import Level, Site
+from hotloop.frontend.numpy import indexing, stages
+from hotloop.frontend.objects import hosts
+from hotloop.frontend.objects.forms import (
+    BOOLEAN,
+    INT,
+    ITEM,
+    NOTHING,
+    SEQUENCES,
+    VALUE,
+    Forms,
+    Live,
+    constant_form,
+    forms_of,
+    held,
+    key_slot,
+    learn,
+    live_form,
+    merge,
+    tuple_form,
+)
+from hotloop.frontend.objects.lists import Packed
+from hotloop.frontend.operators import either, operate, run_static, truth
+from hotloop.frontend.values import (
+    Array,
+    Container,
+    Dict,
+    List,
+    Object,
+    Value,
+    as_index,
+    as_scalar,
+    is_number,
+    is_static,
+    narrow,
+    new_container,
+    number,
+    python_type,
+    static,
+    type_name,
+    usable,
+)
+from hotloop.ir import ops
+from hotloop.ir.expr import ONE, TRUE, UNBOUNDED, Expr, constant, make, maximum, minimum, select
+
+MAPPINGS: tuple[type[Any], ...] = (dict, defaultdict, Counter, OrderedDict)
+_VIEWS = {name: {kind: type(getattr(kind(), name)()) for kind in MAPPINGS} for name in ("keys", "values", "items")}
+KINDS = frozenset((*SEQUENCES, *MAPPINGS, *(view for views in _VIEWS.values() for view in views.values())))
+_MOST_COMPARED = 16
+_END = object()
+Method = Callable[..., Value]
+
+
+def invoke(owner: Value, name: str, /, *arguments: Value) -> Value:
+    caller = current().caller
+    return caller.call(caller.attribute(owner, name), list(arguments), {})
+
+
+def for_each(iterable: Value, action: Callable[[Value], object]) -> None:
+    def step(item: Value, _: None) -> tuple[None, Expr]:
+        action(item)
+        return None, TRUE
+
+    run_over(iterable_of(iterable), None, step)
+
+
+def collect(iterable: Value = (), /) -> Value:
+    """Return what `list` would."""
+    result = new_container([])
+    _extend(result, iterable)
+    return result
+
+
+def new_live(kind: type, *arguments: Value, site: Site = None) -> Live:
+    forms = live_form(kind, site or (current().at, kind))
+    return hosts.call(kind.__name__, kind, arguments, forms)  # type: ignore[no-any-return]
+
+
+def rehouse(container: Container) -> Value:
+    """Return a new list or dict, kept as its site's level asks."""
+    (site,) = container.sites
+    packs = current().lessons.level(site) is Level.PACKED
+    result = Packed.empty(site) if packs else new_live(python_type(container), site=site)
+    (_extend if isinstance(container, list) else _update)(result, container)
+    return result
+
+
+def filled(kind: type, iterable: Value = (), /) -> Live:
+    """Return a real container of `kind` with the items of `iterable`."""
+    result = new_live(list if kind in (tuple, frozenset) else kind)
+    (_extend if kind in SEQUENCES else _update)(result, iterable)
+    return new_live(kind, result, site=result.site) if kind in (tuple, frozenset) else result
+
+
+def make_dict(pairs: Value = (), /, **keywords: Value) -> Value:
+    result = new_container({})
+    _update(result, pairs, **keywords)
+    return result
+
+
+def _make_deque(iterable: Value = (), maxlen: Value = None) -> Value:
+    result = new_live(deque, (), maxlen)
+    _extend(result, iterable)
+    return result
+
+
+def _make_defaultdict(factory: Value = None, pairs: Value = (), /) -> Value:
+    result = new_live(defaultdict, factory)
+    if factory is not None:
+        with current().nested():
+            learn(result.site, VALUE, forms_of(current().caller.call(factory, [], {})))
+    _update(result, pairs)
+    return result
+
+
+def _make_counter(items: Value = (), /) -> Value:
+    result = new_live(Counter)
+    learn(result.site, VALUE, INT)
+    _update(result, items)
+    return result
+
+
+def _extend(owner: Value, iterable: Value) -> None:
+    source = iterable_of(iterable)
+    if isinstance(owner, Packed) and isinstance(source, Series) and not source.static_only and iterable is not owner:
+        # With its room made first, the loop is an ordinary one over arrays.
+        start = owner.grow(source.count if current().assumes(source.count >= 0) else maximum(source.count, 0))
+        places = iteration.iterator(source.count, lambda k: (start + k, source.item(k)), range, source)
+        for_each(places, lambda pair: owner.write(*pair))
+        return
+    source.region = current().region
+    for_each(collect(source) if iterable is owner else source, lambda item: _add(owner, item))
+
+
+def _add(owner: Value, item: Value) -> None:
+    invoke(owner, "add" if python_type(owner) is set else "append", narrow(item))
+
+
+def _update(owner: Value, pairs: Value = (), /, **keywords: Value) -> None:
+    def put(key: Value, value: Value) -> None:
+        counts = python_type(owner) is Counter
+        invoke(owner, "__setitem__", key, operate(operator.add, owner[key], value) if counts else value)
+
+    if python_type(pairs) in MAPPINGS:
+        for_each(invoke(pairs, "items"), lambda pair: put(*pair))
+    elif python_type(owner) is Counter:
+        for_each(pairs, lambda item: put(item, 1))
+    else:
+        for_each(pairs, lambda pair: put(*unpack(pair, 2)))
+    for name, value in keywords.items():
+        put(name, value)
+
+
+def unpack(value: Value, count: int) -> tuple[Value, ...]:
+    def until_too_many(position: Expr, item: Value, state: Value, step: Step) -> tuple[Value, Expr]:
+        return step(item, state)[0], position < count
+
+    def items(each: Value) -> tuple[Value, ...]:
+        source = iterable_of(each)
+        if isinstance(source, Stream) and source.lazy:
+            source = iterable_of(collect(iteration.numbered(source, until_too_many, list)))
+        series = iteration.by_position(source)
+        if not current().unify(series.count, constant(count)):
+            message = f"wrong number of values to unpack (expected {count})"
+            current().check(maximum(series.count, 0).equals(count), ValueError, message)
+        return tuple(series.item(constant(k)) for k in range(count))
+
+    return control.distribute(items, value)  # type: ignore[no-any-return]
+
+
+def sort(iterable: Value, /, *, key: Value = None, reverse: Value = False) -> Value:
+    """Return what `sorted` would. The keys are computed here, and Python compares them."""
+    items = collect(iterable)
+    keys = items if key is None else collect(_mapped(key, items))
+    if is_static((keys, reverse)):
+        order = run_static(_order, list(keys), reverse)
+    else:
+        site = current().at, "order"
+        learn(site, ITEM, INT)
+        order = hosts.call("sorted", _order, [keys, reverse], live_form(list, site))
+    return collect(iteration.lazily(lambda k: operate(operator.getitem, items, k), series_of(order)))
+
+
+def _mapped(function: Value, items: Value) -> Iterable:
+    return iteration.lazily(lambda item: current().caller.call(function, [item], {}), iterable_of(items))
+
+
+def _order(keys: list[Any], reverse: bool) -> list[int]:
+    return sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse)
+
+
+def _replace_items(owner: Value, items: Value) -> None:
+    invoke(owner, "clear")
+    _extend(owner, items)
+
+
+def _find(owner: Value, item: Value) -> Expr:
+    """Return the position of the first item that is equal to `item`, or -1."""
+
+    def step(pair: Value, _: Value) -> tuple[Value, Expr]:
+        same = truth(operate(operator.eq, pair[1], item))
+        return number(int, select(same, as_index(pair[0]), -1)), ~same
+
+    return as_index(run_over(iteration.make_enumerate(owner), -1, step))
+
+
+def _index(owner: Value, item: Value, /) -> Value:
+    position = _find(owner, item)
+    current().check(position >= 0, ValueError, f"the value is not in the {type_name(owner)}")
+    return number(int, position)
+
+
+def _count(owner: Value, item: Value, /) -> Value:
+    def step(each: Value, total: Value) -> tuple[Value, Expr]:
+        return number(int, as_index(total) + select(truth(operate(operator.eq, each, item)), 1, 0)), TRUE
+
+    return run_over(iterable_of(owner), 0, step)
+
+
+def _repeated(owner: Value, times: Value) -> Value:
+    if not is_number(times):
+        return NotImplemented
+    builder, count = current(), maximum(as_index(times), 0)
+    if isinstance(owner, tuple):
+        return owner * builder.fix(count, "the number of repeats of a tuple")
+    items = series_of(collect(owner) if isinstance(owner, Live) else owner)
+    return collect(iteration.iterator(items.count * count, lambda k: _cycled(owner, items, k), list))
+
+
+def _cycled(owner: Value, items: Series, position: Expr) -> Value:
+    if items.count is ONE:
+        return items.item(constant(0))
+    return pick(owner, position % items.count) if items.static_only else items.item(position % items.count)
+
+
+def _joined(owner: Value, other: Value) -> Value:
+    if python_type(other) is not list:
+        return NotImplemented
+    result = collect(owner)
+    _extend(result, other)
+    return result
+
+
+def _in_place(change: Callable[[Value, Value], None]) -> Method:
+    def method(owner: Value, other: Value) -> Value:
+        change(owner, other)
+        return owner
+
+    return method
+
+
+def _or_else(owner: Value, key: Value, otherwise: Callable[[], Value]) -> Value:
+    return either(invoke(owner, "__contains__", key), lambda: invoke(owner, "__getitem__", key), otherwise)
+
+
+def _set_default(owner: Value, key: Value, default: Value = None, /) -> Value:
+    either(invoke(owner, "__contains__", key), lambda: None, lambda: invoke(owner, "__setitem__", key, default))
+    return invoke(owner, "__getitem__", key)
+
+
+# Written once, in terms of the methods that each way of keeping a container has of its own.
+_SEARCHES: dict[str, Method] = {
+    "index": _index,
+    "count": _count,
+    "__contains__": lambda owner, item: number(bool, _find(owner, item) >= 0),
+    "__mul__": _repeated,
+    "__rmul__": _repeated,
+}
+_ANY_LIST: dict[str, Method] = {
+    "extend": _extend,
+    "copy": collect,
+    "sort": lambda owner, **keywords: _replace_items(owner, sort(owner, **keywords)),
+    "__add__": _joined,
+    "__iadd__": _in_place(_extend),
+    "__imul__": _in_place(lambda owner, times: _replace_items(owner, _repeated(owner, times))),
+    "__mul__": _repeated,
+    "__rmul__": _repeated,
+}
+_NATIVE_LIST: dict[str, Method] = {
+    **_SEARCHES,
+    **_ANY_LIST,
+    "reverse": lambda owner: _replace_items(owner, collect(iteration.make_reversed(owner))),
+    "remove": lambda owner, item: invoke(owner, "__delitem__", _index(owner, item)),
+}
+_ANY_DICT: dict[str, Method] = {"update": _update, "setdefault": _set_default, "__ior__": _in_place(_update)}
+
+
+def pick(items: Value, position: Expr) -> Value:
+    """Index a tuple or list at a position that is known only at run time."""
+    builder, plain = current(), all(is_number(item) or isinstance(item, Array) for item in items)
+    if builder.known(position) is None and builder.loop_depth and builder.may_unroll:
+        raise NeedsUnrolling("a tuple or list is indexed by a loop's variable", "use an array", builder.at)
+    if not plain and builder.known(position) is not None:
+        return run_static(operator.getitem, items, builder.fix(position, "this index"))
+    if isinstance(items, List) and len(items) > _MOST_COMPARED:
+        builder.lessons.require(items.sites, Level.PACKED)
+    count = constant(len(items))
+    builder.check(make(ops.WITHIN, position, count), IndexError, f"{type_name(items)} index out of range")
+    position = make(ops.WRAP, position, count)
+    if len(items) > 8 and all(map(is_number, items)) and len({as_scalar(item).kind for item in items}) == 1:
+        model, parts = as_scalar(items[0]), stages.as_array(items).read([position])
+        return number(model.kind, *(make(ops.CAST, part, type=model.expr.type) for part in parts))
+    return control.choose([(position.equals(k), item) for k, item in enumerate(items)], lambda item: item)
+
+
+def _is_known(key: Value) -> bool:
+    parts = (key.start, key.stop, key.step) if isinstance(key, slice) else key if isinstance(key, tuple) else (key,)
+    return all(is_static(x) or (is_number(x) and current().known(as_scalar(x).expr) is not None) for x in parts)
+
+
+def _sliced(owner: Value, key: slice) -> Value:
+    items = series_of(owner)
+    start, step, length = indexing.slice_of(key, items.count)
+    item = (lambda k: pick(owner, k)) if items.static_only else items.item
+    return collect(iteration.iterator(length, lambda k: item(start + k * step), list))
+
+
+def _spread_item(owner: Value, key: Value) -> Value:
+    if is_static(key):
+        return usable(run_static(operator.getitem, owner, key))
+    if isinstance(owner, Dict):
+        return _compared(owner, key, lambda: current().caller.throw(current().caller.call(KeyError, [key], {})))
+    if not isinstance(key, slice):
+        return pick(owner, as_index(key))
+    if isinstance(owner, List) and not _is_known(key) and not current().may_unroll:
+        return _sliced(owner, key)
+    return run_static(operator.getitem, owner, slice(*static((key.start, key.stop, key.step), "this slice")))
+
+
+def _compared(owner: Dict, key: Value, missing: Callable[[], Value], values: Value = None) -> Value:
+    """Look up a key that is known only at run time, by comparing it with each."""
+    if len(owner) > _MOST_COMPARED or (current().may_unroll and current().loop_depth):
+        owner.outgrow(Level.LIVE)
+
+    def among(keys: list[Any]) -> Value:
+        if not keys:
+            return missing()
+        found = operate(operator.eq, keys[0], key)
+        return either(found, lambda: usable(owner[keys[0]]) if values is None else values, lambda: among(keys[1:]))
+
+    return among(list(owner))
+
+
+def _spread_change(name: str, keyed: bool = True) -> Method:
+    def method(owner: Container, *arguments: Value) -> Value:
+        if keyed and arguments and not is_static(arguments[0]):
+            owner.outgrow(owner.roomier)
+        owner.before_change()
+        if name == "__setitem__" and isinstance(arguments[0], slice):
+            arguments = arguments[0], iteration.items_of(arguments[1])
+        return run_static(getattr(owner, name), *map(narrow, arguments))
+
+    return method
+
+
+class View(Object):
+    """The keys, values or items of a dict that is kept as variables."""
+
+    def __init__(self, name: str, owner: Dict) -> None:
+        self.name, self.owner, self.stands_for = name, owner, _VIEWS[name][dict]
+
+    def recipe(self) -> tuple[Callable[..., Any], tuple[Value, ...]]:
+        return getattr(dict, self.name), (self.owner,)
+
+    def series(self) -> Series:
+        return iteration.unrolled(self.owner, lambda k: list(getattr(self.owner, self.name)())[k])
+
+
+_VIEW: dict[str, Method] = {"__contains__": _SEARCHES["__contains__"], "__len__": lambda view: len(view.owner)}
+_SPREAD_TUPLE: dict[str, Method] = {**_SEARCHES, "__getitem__": _spread_item}
+_SPREAD_LIST: dict[str, Method] = {
+    **_NATIVE_LIST,
+    **{name: _spread_change(name) for name in ("insert", "pop", "clear", "__setitem__", "__delitem__")},
+    "append": _spread_change("append", keyed=False),
+    "__getitem__": _spread_item,
+}
+_SPREAD_DICT: dict[str, Method] = {
+    **_ANY_DICT,
+    **{name: _spread_change(name) for name in ("pop", "popitem", "clear", "__setitem__", "__delitem__")},
+    **{name: functools.partial(View, name) for name in _VIEWS},
+    "get": lambda owner, key, default=None: _or_else(owner, key, lambda: default),
+    "copy": make_dict,
+    "__or__": lambda owner, other: _in_place(_update)(make_dict(owner), other),
+    "__getitem__": _spread_item,
+    "__contains__": lambda owner, key: (
+        run_static(operator.contains, owner, key) if is_static(key) else _compared(owner, key, lambda: False, True)
+    ),
+}
+
+
+def _packed_set(owner: Packed, key: Value, value: Value) -> None:
+    if isinstance(key, slice):
+        owner.outgrow(Level.LIVE)
+    owner.write(owner.position(as_index(key), "list assignment index out of range"), value)
+
+
+def _packed_pop(owner: Packed, index: Value = -1, /) -> Value:
+    if isinstance(index, slice):
+        owner.outgrow(Level.LIVE)
+    position = owner.position(as_index(index), "pop index out of range")
+    item, last = owner.read(position), owner.length - 1
+    owner.resize(last)
+    if position is not last:
+        owner.shift(position + 1, last - position, -1)
+    return item
+
+
+def _packed_insert(owner: Packed, index: Value, item: Value, /) -> None:
+    place, length = as_index(index), owner.grow(ONE)
+    place = select(place < 0, maximum(place + length, 0), minimum(place, length))
+    owner.shift(place, length - place, 1)
+    owner.write(place, item)
+
+
+_PACKED: dict[str, Method] = {
+    **_NATIVE_LIST,
+    "append": lambda owner, item: owner.write(owner.grow(ONE), item),
+    "clear": lambda owner: owner.resize(constant(0)),
+    "insert": _packed_insert,
+    "pop": _packed_pop,
+    "__delitem__": _packed_pop,
+    "__getitem__": lambda owner, key: (
+        _sliced(owner, key) if isinstance(key, slice) else owner.read(owner.position(as_index(key)))
+    ),
+    "__len__": lambda owner: number(int, owner.length),
+    "__setitem__": _packed_set,
+}
+
+
+def _real(gives: Callable[..., Forms], stores: int | None = None, *, changes: bool = True) -> Callable[..., Value]:
+    """Return a call of a real container's own method. `stores` is the position of the argument that it keeps."""
+
+    def method(function: Callable[..., Any], owner: Live, *arguments: Value, **keywords: Value) -> Value:
+        if changes:
+            current().inputs.changed_kinds.add(owner.stands_for)
+        if stores is not None and stores < len(arguments):
+            learn(owner.site, ITEM, forms_of(arguments[stores]))
+        name = f"{type_name(owner)}.{function.__name__}"
+        run = hosts.with_keywords(function, list(keywords))
+        return hosts.call(name, run, [owner, *arguments, *keywords.values()], gives(owner, *arguments))
+
+    return method
+
+
+def _an_item(owner: Live, *_: Value) -> Forms:
+    return held(owner.site, ITEM)
+
+
+def _the_same(owner: Live, *others: Value) -> Forms:
+    """Both operands of a set operation give items to its result."""
+    for other in others:
+        if not is_number(other):
+            learn(owner.site, ITEM, held((other if isinstance(other, Live) else filled(list, other)).site, ITEM))
+    return live_form(owner.stands_for, owner.site)
+
+
+def _a_value(owner: Live, key: Value, *default: Value) -> Forms:
+    return merge(held(owner.site, key_slot(key)), *map(forms_of, default))
+
+
+def _a_pair(owner: Live, *_: Value) -> Forms:
+    return tuple_form(held(owner.site, ITEM), held(owner.site, VALUE))
+
+
+def _view(name: str, items: Callable[[Live], Forms]) -> Callable[..., Forms]:
+    def gives(owner: Live) -> Forms:
+        learn(site := (current().at, name), ITEM, items(owner))
+        return live_form(_VIEWS[name][owner.stands_for], site)
+
+    return gives
+
+
+def _stored_value(owner: Live, key: Value, value: Value) -> Forms:
+    learn(owner.site, key_slot(key), forms_of(value))
+    return NOTHING
+
+
+def _stored_item(owner: Live, key: Value, value: Value) -> Forms:
+    learn(owner.site, ITEM, held(filled(list, value).site, ITEM) if isinstance(key, slice) else forms_of(value))
+    return NOTHING
+
+
+def _most_common(owner: Live, *_: Value) -> Forms:
+    learn(site := (current().at, "most common"), ITEM, _a_pair(owner))
+    return live_form(list, site)
+
+
+def _always(forms: Forms) -> Callable[..., Forms]:
+    return lambda *_: forms
+
+
+def _table(*rows: tuple[str, Callable[..., Value]]) -> dict[str, Callable[..., Value]]:
+    return {name: method for names, method in rows for name in names.split()}
+
+
+_REAL_SEQUENCE = _table(
+    ("append appendleft add heappush insort insort_left insort_right", _real(_always(NOTHING), 0)),
+    ("insert", _real(_always(NOTHING), 1)),
+    ("clear discard remove reverse rotate heapify __delitem__", _real(_always(NOTHING))),
+    ("pop popleft heappop", _real(_an_item)),
+    ("heappushpop heapreplace", _real(_an_item, 0)),
+    ("count index __len__", _real(_always(INT), changes=False)),
+    ("isdisjoint issubset issuperset __contains__", _real(_always(BOOLEAN), changes=False)),
+    ("copy difference intersection symmetric_difference union", _real(_the_same, changes=False)),
+    ("__and__ __or__ __sub__ __xor__", _real(_the_same, changes=False)),
+    ("__iand__ __ior__ __isub__ __ixor__", _real(_the_same)),
+    ("__setitem__", _real(_stored_item)),
+    ("__getitem__", _real(lambda x, key: _the_same(x) if isinstance(key, slice) else _an_item(x), changes=False)),
+)
+_REAL_MAPPING = _table(
+    ("clear move_to_end __delitem__", _real(_always(NOTHING))),
+    ("pop", _real(_a_value)),
+    ("popitem", _real(_a_pair)),
+    ("get", _real(lambda owner, key, default=None: _a_value(owner, key, default), changes=False)),
+    ("__getitem__", _real(_a_value, changes=False)),
+    ("__setitem__", _real(_stored_value, 0)),
+    ("__len__", _real(_always(INT), changes=False)),
+    ("__contains__", _real(_always(BOOLEAN), changes=False)),
+    ("copy", _real(_the_same, changes=False)),
+    ("most_common", _real(_most_common, changes=False)),
+    ("keys", _real(_view("keys", _an_item), changes=False)),
+    ("values", _real(_view("values", lambda owner: held(owner.site, VALUE)), changes=False)),
+    ("items", _real(_view("items", _a_pair), changes=False)),
+)
+
+
+def method_of(owner: Value, name: str) -> Method | None:
+    """Return a function of the container and the method's arguments."""
+    kind = python_type(owner)
+    if isinstance(owner, tuple | frozenset | Container | Packed | View):
+        tables = {List: _SPREAD_LIST, Dict: _SPREAD_DICT, Packed: _PACKED, View: _VIEW}
+        return tables.get(type(owner), _SPREAD_TUPLE).get(name) if hasattr(kind, name) else None
+    if not isinstance(owner, Live) or kind not in KINDS or not hasattr(kind, name):
+        return None
+    shared = _ANY_DICT if kind in MAPPINGS else _ANY_LIST if kind is list else {"extend": _extend, "update": _extend}
+    real = (_REAL_MAPPING if kind in MAPPINGS else _REAL_SEQUENCE).get(name)
+    if kind is defaultdict and name == "__getitem__":
+        real = _real(_a_value, 0)
+    return shared.get(name) or (real and functools.partial(real, getattr(kind, name)))
+
+
+def _on_real_list(function: Callable[..., Any]) -> Method:
+    def method(owner: Value, *arguments: Value) -> Value:
+        forms_of(owner)
+        if python_type(owner) is not list:
+            refuse(f"`{function.__name__}` is supported for lists only", "use a list")
+        return _REAL_SEQUENCE[function.__name__](function, owner, *arguments)
+
+    return method
+
+
+def iterate(owner: Packed | Live | View) -> Iterable:
+    if isinstance(owner, View):
+        return owner.series()
+    if isinstance(owner, Packed):
+        count = owner.length
+        return Series(count, owner.read, list, watches=((owner, lambda: owner.length is count),))
+    cursor = hosts.call("iter", iter, [owner], live_form(object))
+
+    def drive(state: Value, step: Step) -> Value:
+        def body(_: Expr, each: Value) -> tuple[Value, Expr]:
+            forms = merge(constant_form(_END), held(owner.site, ITEM))
+            ended, item = hosts.split(hosts.call("next", next, [cursor, _END], forms), lambda x: x is not _END)
+            return iteration.step_if(~ended, lambda: step(item, each), each, ~TRUE)
+
+        return control.loop(UNBOUNDED, state, body)
+
+    def by_position() -> Series:
+        count = as_index(invoke(owner, "__len__"))
+
+        def item(position: Expr) -> Value:
+            same = as_index(invoke(owner, "__len__")).equals(count)
+            current().refuse_unless(same, "a list changes size while a loop runs over it", "loop over a copy")
+            return invoke(owner, "__getitem__", number(int, position))
+
+        return Series(count, item, owner.stands_for)
+
+    has_positions = owner.stands_for in (list, tuple, deque)
+    return Stream(drive, owner.stands_for, current().region, by_position=by_position if has_positions else None)
+
+
+FUNCTIONS: dict[Any, Method] = {
+    list: collect,
+    dict: make_dict,
+    set: lambda items=(): filled(set, items),
+    frozenset: lambda items=(): filled(frozenset, items),
+    OrderedDict: lambda pairs=(): filled(OrderedDict, pairs),
+    Counter: _make_counter,
+    defaultdict: _make_defaultdict,
+    deque: _make_deque,
+    sorted: sort,
+    **{
+        function: _on_real_list(function)
+        for function in (
+            *(heapq.heapify, heapq.heappop, heapq.heappush, heapq.heappushpop, heapq.heapreplace),
+            *(bisect.insort_left, bisect.insort_right),
+        )
+    },
+}

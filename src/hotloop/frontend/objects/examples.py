@@ -1,0 +1,149 @@
+"""Real objects that stand in for staged values, so that a library function can be tried while compiling."""
+
+import copy
+import math
+from collections.abc import Iterator
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from hotloop.frontend.builder import current, refuse
+from hotloop.frontend.objects.forms import ITEM, SEQUENCES, VALUE, Forms, Live, held, is_from_library
+from hotloop.frontend.objects.lists import Packed
+from hotloop.frontend.results import recipe_of
+from hotloop.frontend.values import Array, DType, Mixed, Outside, Scalar, Value, python_type, type_name, usable
+from hotloop.ir.expr import Expr
+
+# Long axes are cut to this, so that trying a function costs next to nothing.
+SHORT = 6
+_FILLS = ("distinct", "even", "ones")
+_DEEPEST = 4
+
+
+def _filled(dtype: DType, shape: list[int], fill: str, order: tuple[int, ...]) -> np.ndarray[Any, Any]:
+    """Distinct values rise and make positive definite matrices. Even ones are probabilities, or the index 0."""
+    steps = np.arange(math.prod(shape)).reshape(shape)
+    if dtype.names:
+        values: Any = np.zeros(shape, dtype)
+    elif fill == "ones":
+        values = np.ones(shape)
+    elif fill == "even":
+        values = np.full(shape, 1 / max(steps.size, 1) if dtype.kind in "fc" else 0)
+    elif dtype.kind not in "fc":
+        values = steps % (2 if dtype.kind == "b" else max(shape, default=2))
+    else:
+        values = (steps + 1 + np.sin(steps * steps) / 3) / (steps.size + 2)
+        if len(shape) > 1 and shape[-1] == shape[-2]:
+            values = values + values.mT + 2 * shape[-1] * np.eye(shape[-1])
+        values = values * (1 + 0.1j) if dtype.kind == "c" else values
+    return np.array(np.transpose(values, order), dtype, order="C").transpose(np.argsort(order))
+
+
+class Sampler:
+    """One way to make examples. `variant` picks among the forms that a value or a container's items may have."""
+
+    def __init__(self, fill: str, shrink: bool, unknown: int, variant: int = 0) -> None:
+        self.fill, self.shrink, self.unknown, self.variant = fill, shrink, unknown, variant
+        self.variants = 1
+        self.extents: dict[int, None] = {}
+
+    def like(self, variant: int) -> "Sampler":
+        return Sampler(self.fill, self.shrink, self.unknown, variant)
+
+    def _size(self, expr: Expr) -> int:
+        known = current().known(expr)
+        if known is None:
+            return self.unknown
+        self.extents[known] = None
+        return min(known, SHORT) if self.shrink else int(known)
+
+    def _pick(self, choices: Any) -> Any:
+        self.variants = max(self.variants, len(choices))
+        return choices[self.variant % len(choices)]
+
+    def _number(self, kind: type) -> Any:
+        whole = np.dtype(kind).kind in "iu"
+        return kind({"distinct": self.unknown if whole else 0.5, "even": 0, "ones": 1}[self.fill])
+
+    def of(self, value: Value) -> Any:
+        builder = current()
+        if isinstance(usable(value), Mixed):
+            return self.of(self._pick(value.alternatives)[1])
+        if isinstance(value, Scalar):
+            known = [builder.known(part) for part in value.parts]
+            if None in known:
+                return self._number(value.kind)
+            if value.dtype.kind in "iu":
+                return value.kind(min(known[0], SHORT) if self.shrink else known[0])
+            return value.kind(complex(*known) if len(known) == 2 else known[0])
+        if isinstance(value, Array):
+            return _filled(value.dtype, [self._size(extent) for extent in value.shape], self.fill, value.order)
+        if isinstance(value, Packed):
+            return self._items(value.forms, 0)
+        if isinstance(value, Live):
+            return self._object(value.stands_for, value.site, 0)
+        if isinstance(value, Outside):
+            real = value.example if python_type(value) is FunctionType else self._copy(value.example)
+        elif recipe := recipe_of(value):
+            parts = tuple(map(self.of, recipe[1]))
+            real = recipe[0](*parts) if recipe[0] else parts
+        else:
+            return value
+        return builder.caller.stand_in(value, real, self) if python_type(value) is FunctionType else real
+
+    def _copy(self, thing: Any) -> Any:
+        shape = getattr(thing, "shape", ())
+        self.extents.update(dict.fromkeys(shape if isinstance(shape, tuple) else ()))
+        try:
+            return copy.deepcopy(thing)
+        except (TypeError, copy.Error):
+            refuse(
+                f"a {type_name(thing)} cannot be given to a library here", "make the call through `hotloop.callback`"
+            )
+
+    def of_forms(self, forms: Forms, depth: int = 0) -> Any:
+        what, key, detail = self._pick(forms)
+        if what == "number":
+            return self._number(key)
+        if what == "array":
+            return _filled(key[0], [self.unknown] * key[1], self.fill, tuple(range(key[1])))
+        if what == "tuple":
+            return tuple.__new__(key[0], [self.of_forms(each, depth) for each in detail])
+        return detail if what == "constant" else self._object(key, detail, depth + 1)
+
+    def _items(self, forms: Forms, depth: int) -> list[Any]:
+        """Return items of every form, then of each form by itself, and at last none."""
+        mixtures = [forms, *([(form,) for form in forms] if len(forms) > 1 else []), *[()] * (not depth)]
+        chosen = self._pick(mixtures) if depth < _DEEPEST else ()
+        count = max(self.unknown, len(chosen)) if chosen else 0
+        return [self.of_forms((chosen[k % len(chosen)],), depth + 1) for k in range(count)]
+
+    def _object(self, kind: type, site: Any, depth: int) -> Any:
+        lessons = current().lessons
+        if kind in (str, bytes):
+            return "1" if kind is str else b"1" * 8
+        if kind in SEQUENCES:
+            return kind(self._items(held(site, ITEM), depth))
+        if issubclass(kind, dict) and kind.__module__ in ("builtins", "collections"):
+            pairs = dict(zip(self._items(held(site, ITEM), depth), self._items(held(site, VALUE), depth), strict=False))
+            made = kind()
+            dict.update(made, pairs)
+            return made
+        if is_from_library(kind) and lessons.leader(site) in lessons.examples:
+            return self._copy(lessons.examples[lessons.leader(site)])
+        if is_from_library(kind) or issubclass(kind, BaseException):
+            refuse(f"a {kind.__name__} cannot be given to a library here", "make the call through `hotloop.callback`")
+        blank: Any = object.__new__(kind)
+        for slot in list(lessons.contents.get(lessons.leader(site), ())) if depth < _DEEPEST else ():
+            object.__setattr__(blank, slot[1:], self.of_forms(held(site, slot), depth))
+        return blank
+
+
+def samplers() -> Iterator[Sampler]:
+    """Yield ways to make examples, the cheapest first. An extent that is not known is tried as each one that is."""
+    first = Sampler(_FILLS[0], True, SHORT)
+    yield first
+    yield from (Sampler(fill, True, SHORT) for fill in _FILLS[1:])
+    for unknown in dict.fromkeys([*list(first.extents)[:3], 2, 3, 4 * SHORT]):
+        yield from (Sampler(fill, False, unknown) for fill in _FILLS)

@@ -1,0 +1,255 @@
+"""Library stages: a function with no definition here runs for real, on real arrays.
+
+What it returns is found by trying it on examples while compiling, and checked on every call.
+"""
+
+import contextlib
+import functools
+import io
+import random
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from hotloop.errors import CompileError
+from hotloop.frontend.builder import NeedsUnrolling, Raises, current, refuse
+from hotloop.frontend.lessons import Restart
+from hotloop.frontend.numpy import stages
+from hotloop.frontend.objects import callbacks, hosts
+from hotloop.frontend.objects.examples import samplers
+from hotloop.frontend.objects.forms import NOTHING, Form, Forms, forms_of, merge, number_form, survey
+from hotloop.frontend.values import Array, Outside, Scalar, Value, array_buffer, as_index, is_integer, is_number, static
+from hotloop.ir.expr import ZERO, Expr, all_of
+from hotloop.ir.program import dense_strides, memory_of
+
+# These have effects outside the process, so they are not tried.
+_GIVE_NOTHING = frozenset(
+    "critical debug dump error exception flush info save save_npz savemat savetxt savez savez_compressed "
+    "set_printoptions sleep tofile warn warning".split()
+)
+_REFUSED = frozenset("memmap open_memmap resize setflags seterr seterrcall set_bit_generator errstate".split())
+_REFUSED_MODULES = ("scipy.io", "scipy.datasets", "numpy.ctypeslib", "numpy.f2py", "numpy.distutils", "logging.")
+# Whether these give real or complex numbers depends on the values.
+_MAYBE_COMPLEX = frozenset(
+    "eig eigvals fractional_matrix_power funm logm poly polyroots real_if_close roots sqrtm".split()
+)
+# These raise on most examples.
+_ROOT_FINDERS = frozenset("bisect brenth brentq ridder toms748".split())
+# The argument whose shape the result has, unless a keyword asks for another.
+_KEEPS_SHAPE = dict.fromkeys(
+    "argpartition argsort cholesky expm fft fft2 fftn fftshift gaussian_filter gaussian_filter1d ifft ifft2 ifftn "
+    "ifftshift inv laplace median_filter partition permutation sort uniform_filter".split(),
+    0,
+) | {"solve": 1, "solve_triangular": 1, "cho_solve": 1, "solve_banded": 2, "lfilter": 2}
+
+
+def unless_refused(
+    native: Callable[[], Value], function: Any, arguments: Sequence[Value], keywords: dict[str, Value] | None = None
+) -> Value:
+    """Return what `native` gives. If it cannot be compiled, forget what it emitted and call `function` for real."""
+    builder = current()
+    mark = len(builder.statements)
+    try:
+        return native()
+    except CompileError as error:
+        if isinstance(error, NeedsUnrolling) and builder.may_unroll:
+            raise
+        del builder.statements[mark:]
+        try:
+            return call(function, arguments, keywords)
+        except CompileError:
+            raise error from None
+
+
+def name_of(function: Any) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def call(
+    function: Any, arguments: Sequence[Value], keywords: dict[str, Value] | None = None, *, model: Any = None
+) -> Value:
+    """`model` is the function that the call stands for, if that is not `function` itself."""
+    builder, keywords, model = current(), keywords or {}, model or function
+    name, home = name_of(model), str(getattr(model, "__module__", None) or getattr(model, "__objclass__", ""))
+    if (name in _REFUSED and model is not np.resize) or (
+        home.startswith(_REFUSED_MODULES) and name not in _GIVE_NOTHING
+    ):
+        refuse(f"`{name}` cannot be called from a compiled function", "make the call through `hotloop.callback`")
+    values = [_prepared(each) for each in (*arguments, *keywords.values())]
+    run = hosts.with_keywords(function, list(keywords))
+    if name in _GIVE_NOTHING or home.startswith("numpy.testing") or (name, home) == ("log", "logging"):
+        return hosts.call(name, run, values, NOTHING)
+    if name == "shuffle":
+        forms_of(arguments[-1])
+    if name in _ROOT_FINDERS and home.startswith("scipy.optimize") and "full_output" not in keywords:
+        forms = number_form(float)
+    else:
+        forms = _tried(run, values)
+    if name in _MAYBE_COMPLEX or home.endswith("scimath"):
+        forms = merge(*(_retyped(forms, kind) for kind in "fc"))
+    if builder.errstate:
+        run = functools.partial(_under, builder.errstate, run)
+    result = callbacks.call_watched(name, _privately(name, run, forms), values, forms)
+    if isinstance(result, Array) and forms[0].detail is not None:
+        shape = _known_shape(model, name, arguments, keywords)
+        if shape is not None and len(shape) == result.ndim:
+            return _with_shape(result, shape, name)
+    return result
+
+
+def _prepared(value: Value) -> Value:
+    builder = current()
+    if isinstance(value, Scalar) and value.dtype.kind == "b" and builder.known(value.expr) is not None:
+        # A flag may choose what is returned.
+        return static(value, "a flag")
+    if isinstance(value, Array):
+        # So may an axis with one element or none.
+        for extent in value.shape:
+            builder.settle(extent > 1)
+    if isinstance(value, Outside):
+        builder.inputs.lend(value)
+    return value
+
+
+def _under(settings: dict[str, Any], function: Callable[..., Any], *arguments: Any) -> Any:
+    with np.errstate(**settings):
+        return function(*arguments)
+
+
+@contextlib.contextmanager
+def _unnoticed() -> Iterator[None]:
+    """Hide what a trial prints and warns of, and take back the random numbers that it draws."""
+    state, legacy = random.getstate(), sys.modules.get("numpy.random")
+    legacy_state = legacy and legacy.get_state(legacy=False)
+    try:
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            with contextlib.redirect_stdout(io.StringIO()):
+                yield
+    finally:
+        random.setstate(state)
+        if legacy:
+            legacy.set_state(legacy_state)
+
+
+def _tried(run: Callable[..., Any], values: list[Value]) -> Forms:
+    """Return the forms of the results on examples. If every trial raises, the real call is expected to as well."""
+
+    def trial(sampler: Any) -> Forms:
+        try:
+            examples = [sampler.of(each) for each in values]
+            with _unnoticed():
+                results = [run(*examples)]
+        except (CompileError, Restart, Raises):
+            raise
+        except Exception:
+            return ()
+        forms = survey(results[0], (current().at, "result"))
+        holder, form = (results[0], forms[0].detail) if forms[0].what == "tuple" else (results, (forms,))
+        items = tuple(_if_private(each, holder, k) for k, each in enumerate(form))
+        return (forms[0]._replace(detail=items),) if forms[0].what == "tuple" else items[0]
+
+    for sampler in samplers():
+        found = trial(sampler)
+        found = merge(found, *(trial(sampler.like(variant)) for variant in range(1, sampler.variants)))
+        if found:
+            return found
+    return ()
+
+
+def _holders(holder: Sequence[Any], position: int) -> tuple[int, int]:
+    base = holder[position].base
+    return sys.getrefcount(holder[position]), 0 if base is None else sys.getrefcount(base)
+
+
+_ALONE = _holders([np.empty(2)[:]], 0)
+
+
+def _is_alone(holder: Sequence[Any], position: int) -> bool:
+    """Whether nothing but `holder` can reach an array's memory."""
+    own, base = _holders(holder, position)
+    owner = holder[position].base if base else holder[position]
+    return own <= _ALONE[0] and base <= _ALONE[1] and isinstance(owner, np.ndarray) and owner.flags.owndata
+
+
+def _if_private(forms: Forms, holder: Sequence[Any], position: int) -> Forms:
+    if forms[0].what != "array" or not _is_alone(holder, position):
+        return forms
+    array, axes = holder[position], tuple(range(holder[position].ndim))
+    order = axes if array.flags.c_contiguous else axes[::-1] if array.flags.f_contiguous else None
+    return (forms[0]._replace(detail=order),)
+
+
+def _privately(name: str, run: Callable[..., Any], forms: Forms) -> Callable[..., Any]:
+    """Make sure of what the examples showed: that a result has no gaps, and shares its memory with nothing."""
+    orders = {
+        (position, each.key): "F" if each.detail and each.detail[0] else "C"
+        for form in forms
+        for position, items in (enumerate(form.detail) if form.what == "tuple" else [(-1, (form,))])
+        for each in items
+        if each.what == "array" and each.detail is not None
+    }
+    at = current().at
+
+    def function(*arguments: Any) -> Any:
+        results = [run(*arguments)]
+        kind = type(results[0])
+        if issubclass(kind, tuple):
+            results = list(results[0])
+        for k in range(len(results)):
+            if type(results[k]) is np.ndarray:
+                order: Any = orders.get((k if issubclass(kind, tuple) else -1, (results[k].dtype, results[k].ndim)))
+                if order and not (results[k].flags[order] and _is_alone(results, k)):
+                    if any(isinstance(x, np.ndarray) and np.may_share_memory(x, results[k]) for x in arguments):
+                        problem = f"`{name}` gave a view of its argument, and the code was compiled for a new array"
+                        raise CompileError(problem, "give it a copy of the argument", at)
+                    results[k] = results[k].copy(order)
+        return tuple.__new__(kind, results) if issubclass(kind, tuple) else results[0]
+
+    return function if orders else run
+
+
+def _retyped(forms: Forms, kind: str) -> Forms:
+    """Return `forms` with every inexact number made real ("f") or complex ("c")."""
+
+    def changed(dtype: Any) -> Any:
+        return np.finfo(dtype).dtype if kind == "f" else np.result_type(dtype, np.complex64)
+
+    def one(form: Form) -> Form:
+        if form.what == "tuple":
+            return form._replace(detail=tuple(_retyped(each, kind) for each in form.detail))
+        if form.what == "array" and form.key[0].kind in "fc":
+            return Form("array", (changed(form.key[0]), form.key[1]))
+        is_inexact = form.what == "number" and issubclass(form.key, np.inexact)
+        return Form("number", changed(form.key).type) if is_inexact else form
+
+    return tuple(map(one, forms))
+
+
+def _known_shape(function: Any, name: str, arguments: Sequence[Value], keywords: dict[str, Value]) -> Any:
+    """A result whose extents are those of other arrays fuses with them."""
+    if isinstance(function, np.ufunc) and not function.signature and len(arguments) == function.nin and not keywords:
+        if all(isinstance(each, Array) or is_number(each) for each in arguments):
+            return stages.broadcast_shapes(*(each.shape for each in arguments if isinstance(each, Array)))
+    given = [each for each in arguments if not isinstance(each, Outside) and not hasattr(each, "site")]
+    size = given if name in ("rand", "randn") else keywords.get("size") if name not in _KEEPS_SHAPE else None
+    if name in ("random", "standard_normal", "random_sample", "normal", "uniform"):
+        size = next(iter(given[2 if name in ("normal", "uniform") else 0 :]), size)
+    if size is not None and "random" in str(getattr(function, "__module__", "")):
+        size = size if isinstance(size, tuple | list) else [size]
+        return [as_index(each) for each in size] if all(map(is_integer, size)) else None
+    place = _KEEPS_SHAPE.get(name, len(given))
+    if place < len(given) and isinstance(given[place], Array) and keywords.keys().isdisjoint(("n", "s")):
+        plain = not (name.startswith(("fft", "ifft")) and len(given) > 1)
+        return given[place].shape if plain and (not place or given[place].ndim <= 2) else None
+    return None
+
+
+def _with_shape(result: Array, shape: Sequence[Expr], name: str) -> Array:
+    same = all_of(a.equals(b) for a, b in zip(result.shape, shape, strict=True))
+    current().refuse_unless(same, f"`{name}` gave an array of an unusual shape", "call it through `hotloop.callback`")
+    strides = dense_strides(result.dtype.itemsize, shape, result.order)
+    buffer = array_buffer(result.dtype, memory_of(result.buffer), ZERO, shape, strides)
+    return Array.of(result.dtype, buffer, result.order, result.whole, result.writeable)

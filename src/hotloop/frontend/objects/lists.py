@@ -1,0 +1,180 @@
+"""Lists of numbers, or of tuples of them, that are kept in arrays so that they can grow in native code."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from hotloop.frontend.builder import current, refuse
+from hotloop.frontend.control import branch
+from hotloop.frontend.lessons import Level, Restart, Site
+from hotloop.frontend.numpy import stages
+from hotloop.frontend.objects import hosts
+from hotloop.frontend.objects.forms import ITEM, Form, Forms, forms_of, held, learn
+from hotloop.frontend.values import Array, DType, Mixed, Mutable, Object, Value, as_scalar, narrow, number
+from hotloop.ir import ops
+from hotloop.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, cast, make, maximum
+
+_TAG = np.dtype(bool)
+
+
+def can_pack(forms: Forms) -> bool:
+    return all(all(map(can_pack, x.detail)) if x.what == "tuple" else x.what in ("number", "constant") for x in forms)
+
+
+def _dtypes(forms: Forms) -> Iterator[DType]:
+    """Yield the dtype of each column: for each form a tag, if there are several, and then its numbers."""
+    for what, key, detail in forms:
+        yield from [_TAG] * (len(forms) > 1)
+        if what == "number":
+            yield np.dtype(key)
+        elif what == "tuple":
+            yield from (dtype for each in detail for dtype in _dtypes(each))
+
+
+def _pack(value: Value, forms: Forms) -> Iterator[tuple[Expr, ...] | None]:
+    """Yield an element for each column, or None where it does not matter."""
+    alternatives = value.alternatives if isinstance(value, Mixed) else [(TRUE, value)]
+    found = {forms_of(each)[0][:2]: (condition, each) for condition, each in alternatives}
+    for form in forms:
+        condition, each = found.get(form[:2], (FALSE, None))
+        yield from [(condition,)] * (len(forms) > 1)
+        if condition is FALSE:
+            yield from (None for _ in _dtypes((form,)))
+        elif form.what == "number":
+            yield as_scalar(narrow(each)).parts
+        elif form.what == "tuple":
+            yield from (element for pair in zip(each, form.detail, strict=True) for element in _pack(*pair))
+
+
+def _unpack(forms: Forms, elements: Iterator[tuple[Expr, ...]]) -> Value:
+    def one(form: Form) -> Value:
+        if form.what == "number":
+            models = as_scalar(form.key(0)).parts
+            return number(form.key, *(cast(x, model.type) for x, model in zip(next(elements), models, strict=True)))
+        if form.what == "tuple":
+            return tuple.__new__(form.key[0], [_unpack(each, elements) for each in form.detail])
+        return hosts.assemble((form,), [])[0]
+
+    return one(forms[0]) if len(forms) == 1 else Mixed([(next(elements)[0], one(form)) for form in forms])
+
+
+def _as_items(forms: Forms, count: int, columns: Iterator[np.ndarray[Any, Any]]) -> list[Any]:
+    items: list[Any] = []
+    for what, key, detail in forms:
+        tags = next(columns).tolist() if len(forms) > 1 else []
+        if what == "number":
+            own = list(next(columns)) if issubclass(key, np.generic) else next(columns).tolist()
+        elif what == "tuple":
+            rows = zip(*(_as_items(each, count, columns) for each in detail), strict=True) if detail else [()] * count
+            own = list(rows) if key[0] is tuple else [tuple.__new__(key[0], row) for row in rows]
+        else:
+            own = [detail] * count
+        items = [new if tag else old for tag, new, old in zip(tags, own, items, strict=True)] if items else own
+    return items
+
+
+def _as_list(forms: Forms, count: int, *columns: np.ndarray[Any, Any]) -> list[Any]:
+    return _as_items(forms, count, iter(columns))
+
+
+class Packed(Object, Mutable):
+    """Each column has room for `capacity` items, of which the first `length` count."""
+
+    stands_for = list
+    forms: Forms
+    length: Expr
+    capacity: Expr
+    columns: tuple[Array, ...]
+
+    @classmethod
+    def empty(cls, site: Site) -> Packed:
+        new, forms = cls().born(site), held(site, ITEM)
+        new.restore(forms, (ZERO, ZERO, *(stages.allocate(dtype, [ZERO]) for dtype in _dtypes(forms))))
+        return new
+
+    @classmethod
+    def of(cls, site: Site, kind: type, column: Array) -> Packed:
+        new = cls().born(site)
+        new.restore((Form("number", kind),), (column.shape[0], column.shape[0], column))
+        return new
+
+    @property
+    def layout(self) -> Hashable:
+        return self.forms
+
+    @property
+    def parts(self) -> tuple[Value, ...]:
+        return self.length, self.capacity, *self.columns
+
+    def restore(self, layout: Any, parts: tuple[Value, ...]) -> None:
+        self.forms, self.length, self.capacity, self.columns = layout, parts[0], parts[1], parts[2:]
+
+    def _used(self, column: Array) -> Array:
+        return column.view([column.axes[0]._replace(extent=self.length)])
+
+    def recipe(self) -> tuple[Callable[..., Any], tuple[Value, ...]]:
+        return functools.partial(_as_list, self.forms), (number(int, self.length), *map(self._used, self.columns))
+
+    def as_array(self) -> Value:
+        """Return what `np.array` would, or None if the items are not all numbers of one type."""
+        if not self.forms:
+            return stages.allocate(np.dtype(float), [ZERO])
+        if len(self.forms) > 1 or self.forms[0].what != "number":
+            return None
+        column = self._used(self.columns[0])
+        is_typed = TRUE if column.dtype == float else current().settle(self.length > 0)
+        return branch(is_typed, lambda: stages.copy(column), lambda: stages.allocate(np.dtype(float), [ZERO]))
+
+    def position(self, index: Expr, message: str = "list index out of range") -> Expr:
+        current().check(make(ops.WITHIN, index, self.length), IndexError, message)
+        return index if current().proves(index >= 0) else make(ops.WRAP, index, self.length)
+
+    def read(self, position: Expr) -> Value:
+        if not self.forms:
+            current().fail(IndexError("list index out of range"))
+        return _unpack(self.forms, (column.read([position]) for column in self.columns))
+
+    def write(self, position: Expr, value: Value) -> None:
+        forms, lessons = forms_of(value), current().lessons
+        if self.source or not can_pack(forms):
+            lessons.require(self.sites, Level.LIVE)
+            refuse("this list cannot be changed here", "make a copy of it first")
+        outdated, lessons.outdated = lessons.outdated, False
+        for site in self.sites:
+            learn(site, ITEM, forms)
+        if lessons.outdated:
+            raise Restart
+        lessons.outdated = outdated
+        for column, element in zip(self.columns, _pack(value, self.forms), strict=True):
+            if element is not None:
+                column.write([position], stages.convert(element, column.dtype))
+
+    def resize(self, length: Expr) -> None:
+        self.change(self.forms, (length, self.capacity, *self.columns))
+
+    def grow(self, count: Expr) -> Expr:
+        """Add `count` items with undefined contents, and return the position of the first."""
+        start, needed = self.length, self.length + count
+
+        def move() -> None:
+            # Doubling makes many appends cheap.
+            capacity = needed if start is ZERO and count is not ONE else maximum(2 * needed, 16)
+            columns = [stages.allocate(column.dtype, [capacity]) for column in self.columns]
+            for new, old in zip(columns, self.columns, strict=True):
+                stages.assign(self._used(new), self._used(old))
+            self.change(self.forms, (start, capacity, *columns))
+
+        branch(TRUE if self.capacity is ZERO else needed > self.capacity, move, lambda: None)
+        self.resize(needed)
+        return start
+
+    def shift(self, start: Expr, count: Expr, step: int) -> None:
+        """Move `count` items, from `start` on, by one place."""
+        with stages.each(count, independent=False) as k:
+            source = start + (k if step < 0 else count - 1 - k)
+            for column in self.columns:
+                column.write([source + step], column.read([source]))
