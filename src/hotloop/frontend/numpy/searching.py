@@ -95,7 +95,7 @@ def interp(x: Value, xp: Value, fp: Value, left: Value = None, right: Value = No
     points, values = _real(xp, "table", 1), _real(fp, "table", 1)
     require_same_shape(points.shape, values.shape, "fp and xp are not of the same length.")
     keys, last = _real(x, "point"), points.size - 1
-    current().check(current().settle((last >= 0) | keys.size.equals(0)), ValueError, "array of sample points is empty")
+    current().check(current().settle(last >= 0), ValueError, "array of sample points is empty")
     place, height = _getter(points, _FLOAT), _getter(values, _FLOAT)
     below, above = (
         None if each is None else convert(as_scalar(stages.as_number(each)).parts, _FLOAT)[0] for each in (left, right)

@@ -197,7 +197,8 @@ def broadcast_shapes(*shapes: Value) -> tuple[Value, ...]:
 def broadcast_arrays(*args: Value) -> tuple[Array, ...]:
     arrays = [as_array(each) for each in args]
     shape = stages.broadcast_shapes(*(each.shape for each in arrays))
-    return tuple(each if each.shape == shape else stages.broadcast_to(each, shape) for each in arrays)
+    ready = [each.ndim == len(shape) and all(map(current().unify, each.shape, shape)) for each in arrays]
+    return tuple(each if same else stages.broadcast_to(each, shape) for each, same in zip(arrays, ready, strict=True))
 
 
 def is_contiguous(array: Array, order: Sequence[int]) -> Expr:
