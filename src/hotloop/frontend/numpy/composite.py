@@ -10,11 +10,11 @@ from hotloop.frontend.arithmetic import is_infinite, is_nan
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch
 from hotloop.frontend.numpy import creation, reductions, shapes, stages, ufuncs
-from hotloop.frontend.numpy.stages import as_array, as_axis, as_operand
+from hotloop.frontend.numpy.stages import as_array, as_operand
 from hotloop.frontend.numpy.ufuncs import apply
 from hotloop.frontend.values import Array, Scalar, Value, as_index, as_scalar, number, static
 from hotloop.ir import ops
-from hotloop.ir.expr import FALSE, ONE, ZERO, Expr, all_of, make, select
+from hotloop.ir.expr import FALSE, ONE, ZERO, Expr, all_of, make, product, select
 
 
 def _part(value: Value, which: int) -> Value:
@@ -45,7 +45,8 @@ def shape(a: Value) -> tuple[Value, ...]:
 
 
 def size(a: Value, axis: Value = None) -> Value:
-    return number(int, as_array(a).size) if axis is None else shape(a)[as_axis(axis, ndim(a))]
+    extents = stages.shape_of(as_operand(a))
+    return number(int, product(extents if axis is None else (extents[k] for k in shapes.axis_list(axis, len(extents)))))
 
 
 def ndim(a: Value) -> int:
@@ -53,6 +54,8 @@ def ndim(a: Value) -> int:
 
 
 def outer_of(ufunc: np.ufunc, a: Value, b: Value) -> Value:
+    if ufunc.nin != 2:
+        current().fail(ValueError("outer product only supported for binary functions"))
     return apply(ufunc, as_array(a)[(..., *[None] * ndim(b))], as_array(b))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from hotloop.frontend import numbers
-from hotloop.frontend.arithmetic import rarely
+from hotloop.frontend.arithmetic import rarely, sign_is_set
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch
 from hotloop.frontend.numpy import stages, ufuncs
@@ -26,6 +26,7 @@ from hotloop.frontend.values import (
 )
 from hotloop.ir import ops
 from hotloop.ir.expr import FALSE, ONE, TRUE, Expr, cast, make, maximum, select
+from hotloop.ir.types import FLOAT64, INDEX
 
 
 def empty(shape: Value, dtype: Value = None, order: Value = "C") -> Array:
@@ -72,7 +73,7 @@ def array(object: Value, dtype: Value = None, *, copy: Value = True, order: Valu
     if kind != source.dtype or (copy and source is object):
         reuse = FALSE
     else:
-        reuse = TRUE if order in ("K", None) else is_contiguous(source, layout)
+        reuse = TRUE if order in ("K", "A", None) else is_contiguous(source, layout)
     if copy is False:
         current().check(
             reuse if source is object else FALSE, ValueError, "Unable to avoid copy while creating an array"
@@ -80,8 +81,8 @@ def array(object: Value, dtype: Value = None, *, copy: Value = True, order: Valu
     return at_least(branch(reuse, lambda: source, lambda: stages.copy(source, kind, layout)), static(ndmin, "`ndmin`"))
 
 
-def asarray(a: Value, dtype: Value = None, order: Value = None) -> Value:
-    return array(a, dtype, copy=None, order=order)
+def asarray(a: Value, dtype: Value = None, order: Value = None, *, copy: Value = None) -> Value:
+    return array(a, dtype, copy=copy, order=order)
 
 
 asanyarray = asarray
@@ -104,28 +105,42 @@ def arange(start: Value, stop: Value = None, step: Value = None, dtype: Value = 
     kind = as_dtype(dtype, natural)
     if natural.kind not in "if" or kind.kind not in "iuf":
         refuse(f"`arange` is not supported for {kind}", "convert the result with `astype`")
-    current().check(given[2].expr.differs(0), ZeroDivisionError, "division by zero")
-    if natural.kind == "i":
+    current().check(cast(given[2].expr, FLOAT64).differs(0), ZeroDivisionError, "division by zero")
+    # NumPy subtracts the ends in their own type, where a small or unsigned one may wrap.
+    if all(x.kind is int or (x.dtype.kind == "i" and x.dtype.itemsize >= 4) for x in given):
         count = trip_count(*map(as_index, given))
     else:
-        count = numbers.float_to_int(make(ops.CEIL, numbers.as_float((given[1] - given[0]) / given[2])))
+        span = as_scalar(given[1] - given[0])
+        steps = numbers.as_float(span / given[2])
+        current().check(abs(steps) < 2.0**63, ValueError, "arange: cannot compute the length, or it is too large")
+        # A quotient that underflows still counts the first value.
+        underflows = steps.equals(0) & numbers.as_float(span).differs(0) & ~sign_is_set(steps)
+        count = cast(make(ops.CEIL, steps), INDEX) + cast(underflows, INDEX)
     # NumPy stores the first two values, and continues by their difference.
-    first, second = (convert(as_scalar(each).parts, kind)[0] for each in (given[0], given[0] + given[2]))
+    first, second = (_stored(each, kind, count > k) for k, each in enumerate((given[0], given[0] + given[2])))
 
     def element(index: Index) -> Element:
         value = first + make(ops.ROUNDED, cast(index[0], first.type) * (second - first))
-        return (select(index[0].equals(1), second, value) if kind.kind == "f" else value,)
+        return (select(index[0] > 1, value, select(index[0].equals(1), second, first)) if kind.kind == "f" else value,)
 
     return tabulate(kind, [count if current().assumes(count >= 0) else maximum(count, 0)], element)
+
+
+def _stored(value: Value, dtype: DType, needed: Expr) -> Expr:
+    scalar = as_scalar(value)
+    if dtype.kind == "f" or (dtype == np.intp and scalar.dtype.kind != "f"):
+        return convert(scalar.parts, dtype)[0]
+    return as_scalar(branch(needed, lambda: stages.stored_form(scalar, dtype), lambda: dtype.type(0))).expr
 
 
 def linspace(
     start: Value, stop: Value, num: Value = 50, endpoint: Value = True, retstep: Value = False, dtype: Value = None
 ) -> Value:
-    if not (is_number(start) and is_number(stop)) or ufuncs.promoted(as_scalar(start), as_scalar(stop)).kind == "c":
+    start, stop = stages.as_number(start), stages.as_number(stop)
+    if ufuncs.promoted(as_scalar(start), as_scalar(stop)).kind == "c":
         refuse("`linspace` is supported for real numbers only", "scale `np.linspace(0, 1, num)` instead")
     kind = ufuncs.promoted(as_scalar(start), as_scalar(stop), as_scalar(1.0))
-    (count,), closed = as_shape(num), static(endpoint, "`endpoint`")
+    (count,), closed = as_shape(number(int, as_index(num))), static(endpoint, "`endpoint`")
     (low,), (high,) = (convert(as_scalar(each).parts, kind) for each in (start, stop))
     parts = cast(count - int(closed), low.type)
     step = (high - low) / parts
@@ -140,7 +155,9 @@ def linspace(
     values = tabulate(kind, [count], element)
     if dtype is not None:
         values = astype(ufuncs.apply(np.floor, values) if as_dtype(dtype).kind in "iu" else values, dtype)
-    return (values, number(kind.type, select(parts > 0, step, np.nan))) if static(retstep, "`retstep`") else values
+    if not static(retstep, "`retstep`"):
+        return values
+    return values, branch(current().settle(count > int(closed)), lambda: number(kind.type, step), lambda: np.nan)
 
 
 def logspace(start: Value, stop: Value, num: Value = 50, endpoint: Value = True, base: Value = 10.0) -> Value:

@@ -25,9 +25,7 @@ def meshgrid(*xi: Value, copy: Value = True, sparse: Value = False, indexing: Va
 
 
 def ix_(*args: Value) -> tuple[Array, ...]:
-    lines = [
-        as_array(each, np.dtype(np.intp) if isinstance(each, tuple | list) and not each else None) for each in args
-    ]
+    lines = list(map(indexing.as_indices, args))
     if any(line.ndim != 1 for line in lines):
         current().fail(ValueError("Cross index must be 1 dimensional"))
     lines = [indexing.nonzero(line)[0] if line.dtype.kind == "b" else line for line in lines]

@@ -24,6 +24,7 @@ from hotloop.frontend.numpy.stages import (
     broadcast_to,
     convert,
     copy,
+    is_range,
     may_overlap_itself,
     reader,
     require_writeable,
@@ -103,9 +104,15 @@ class Selection(NamedTuple):
     scalar: bool
 
 
+def as_indices(value: Value) -> Array:
+    """A list with no items holds integers here, rather than floats."""
+    array = as_array(value, _INTP if is_range(value) else None)
+    return array if isinstance(value, Array) or array.size is not ZERO else as_array(array, _INTP)
+
+
 def _as_key(item: Value) -> Value:
-    if isinstance(item, list | tuple | range):
-        item = as_array(item, None if len(item) else _INTP)
+    if isinstance(item, list | tuple | range) or is_range(item):
+        item = as_indices(item)
     if item is None or item is Ellipsis or isinstance(item, slice):
         return item
     if isinstance(item, Array) and item.dtype.kind in "iu" and item.ndim:

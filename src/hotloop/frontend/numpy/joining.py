@@ -23,7 +23,7 @@ from hotloop.frontend.values import (
     number,
 )
 from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, cast, maximum, minimum, select
-from hotloop.ir.types import INDEX
+from hotloop.ir.types import INDEX, INT64
 
 _MOST_PARTS = 64
 
@@ -147,7 +147,7 @@ def repeat(a: Value, repeats: Value, axis: Value = None) -> Array:
     array = ravel(a) if axis is None else at_least(a, 1)
     along = as_axis(0 if axis is None else axis, array.ndim)
     if is_integer(repeats):
-        (count,) = shapes.as_shape(repeats)
+        (count,) = shapes.as_shape(number(int, as_index(repeats)))
         return _repeated(array, [count if k == along else ONE for k in range(array.ndim)], whole=False)
     counts = as_array(repeats)
     if counts.ndim != 1 or not np.can_cast(counts.dtype, np.intp):
@@ -155,25 +155,32 @@ def repeat(a: Value, repeats: Value, axis: Value = None) -> Array:
     counts = as_array(stages.broadcast_to(counts, array.shape[along : along + 1]), np.dtype(np.intp))
     current().check(as_index(reductions.min(counts, initial=0)) >= 0, ValueError, "negative dimensions are not allowed")
     (total,) = shapes.as_shape(reductions.sum(counts))
-    result = allocate(array.dtype, [total if k == along else extent for k, extent in enumerate(array.shape)])
+    # Each element marks where its run starts, and a running maximum fills the runs in. That needs no branch.
+    starts = stages.tabulate(counts.dtype, [total + 1], lambda _: (cast(ZERO, INT64),))
 
-    def step(position: Expr, filled: Value) -> tuple[Value, Expr]:
-        # A sum that wrapped must not lead a run past the end.
+    def mark(position: Expr, filled: Value) -> tuple[Value, Expr]:
+        starts.write([as_index(filled)], (cast(position, INT64),))
+        # A sum that wrapped must not lead past the end.
         count = minimum(cast(counts.read([position])[0], INDEX), total - as_index(filled))
-        assign(section(result, along, as_index(filled), count), section(array, along, position, ONE))
         return number(int, as_index(filled) + count), TRUE
 
-    loop(array.shape[along], 0, step)
-    return result
+    loop(array.shape[along], 0, mark)
+    sources = reductions.accumulate(np.maximum, starts)
+    return stages.tabulate(
+        array.dtype,
+        [total if k == along else extent for k, extent in enumerate(array.shape)],
+        lambda index: array.read([cast(sources.read([i])[0], INDEX) if k == along else i for k, i in enumerate(index)]),
+    )
 
 
 def roll(a: Value, shift: Value, axis: Value = None) -> Value:
     array = as_array(a)
     if axis is None:
         return shapes.reshape(roll(ravel(array), shift, 0), shapes.as_numbers(array.shape))
-    if not all(map(is_integer, items_of(shift) if isinstance(shift, tuple | list) else [shift])):
+    given = items_of(shift) if isinstance(shift, tuple | list) else [shift]
+    if not all(map(is_integer, given)):
         refuse("`roll` is compiled for integer shifts", "convert the shift with `int`")
-    shifts, axes = shapes.as_extents(shift), shapes.axis_list(axis, array.ndim, repeats=True)
+    shifts, axes = list(map(as_index, given)), shapes.axis_list(axis, array.ndim, repeats=True)
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         current().fail(ValueError("shape mismatch: `shift` and `axis` cannot be broadcast together"))
     totals: dict[int, Expr] = {}

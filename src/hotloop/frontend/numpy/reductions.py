@@ -14,7 +14,6 @@ from hotloop.frontend.numpy.stages import (
     Index,
     adopt,
     as_array,
-    as_axis,
     as_dtype,
     as_mask,
     as_number,
@@ -216,7 +215,9 @@ def accumulate(ufunc: np.ufunc, array: Value, axis: Value = 0, dtype: Value = No
     source = as_array(array)
     if not source.ndim:
         current().fail(TypeError("cannot accumulate on a scalar"))
-    along, kind = as_axis(static(axis, "`axis`"), source.ndim), _loop_dtype(ufunc, source, dtype, out)
+    if len(axes := reduced_axes(source, axis)) != 1:
+        current().fail(ValueError("accumulate does not allow multiple axes"))
+    along, kind = axes[0], _loop_dtype(ufunc, source, dtype, out)
     result, formula, order = copy(source, kind), ufuncs.formula_of(ufunc, kind), source.order
     with box(result.shape, order[: order.index(along)]) as outer:
 

@@ -68,7 +68,7 @@ def _flattened(array: Array) -> tuple[Array, Callable[[Expr], Index]]:
 
 def _positions(indices: Value, extent: Expr, axis: int, mode: Value) -> Array:
     """Return the indices as positions along an axis."""
-    array = as_array(indices, _INTP if isinstance(indices, tuple | list) and not indices else None)
+    array = indexing.as_indices(indices)
     if array.dtype.kind not in "iub" or mode not in ("raise", "wrap", "clip"):
         refuse("this is compiled for integer indices, and the modes raise, wrap and clip", "convert the indices")
 

@@ -1,5 +1,7 @@
 """Functions that rearrange an array's axes."""
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -29,8 +31,23 @@ from hotloop.frontend.values import (
     number,
     static,
 )
-from hotloop.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, all_of, maximum, minimum, product
+from hotloop.ir.expr import (
+    FALSE,
+    ONE,
+    TRUE,
+    ZERO,
+    Expr,
+    all_of,
+    any_of,
+    cast,
+    constant,
+    maximum,
+    minimum,
+    product,
+    select,
+)
 from hotloop.ir.program import dense_strides
+from hotloop.ir.types import FLOAT64
 
 
 def items_of(value: Value) -> list[Value]:
@@ -46,7 +63,7 @@ def items_of(value: Value) -> list[Value]:
 
 def as_extents(shape: Value) -> list[Expr]:
     several = isinstance(shape, tuple | list | Array) and not is_integer(shape)
-    return [as_index(each) for each in (items_of(shape) if several else [shape])]
+    return [stages.as_count(each) for each in (items_of(shape) if several else [shape])]
 
 
 def as_numbers(extents: Sequence[Expr]) -> tuple[Value, ...]:
@@ -212,22 +229,12 @@ def _reads_by_columns(array: Array, order: Value) -> bool:
 
 
 def reshape(a: Value, /, shape: Value, order: Value = "C") -> Value:
-    array, builder, extents = as_array(a), current(), as_extents(shape)
+    array, extents = as_array(a), as_extents(shape)
     if _reads_by_columns(array, order):
         return transpose(reshape(transpose(array), as_numbers(extents[::-1])))
     if not extents and is_number(a) and not as_scalar(a).is_python:
         return a
-    unknown = [
-        k for k, n in enumerate(extents) if not builder.assumes(n >= 0) and builder.fix(n < 0, "the sign of an extent")
-    ]
-    if len(unknown) > 1:
-        builder.fail(ValueError("can only specify one unknown dimension"))
-    for k in unknown:
-        rest = product(extents[:k] + extents[k + 1 :])
-        builder.check(
-            builder.settle(rest > 0), ValueError, "cannot reshape an array of size 0 with an unknown dimension"
-        )
-        extents[k] = _quotient(array.shape, extents[:k] + extents[k + 1 :])
+    extents = _filled_in(extents, array.shape)
     require_same_shape([array.size], [product(extents)], "cannot reshape the array into a shape of another size")
     old = [axis for axis in array.axes if axis.extent is not ONE]
     if [axis.extent for axis in old] == [n for n in extents if n is not ONE]:
@@ -245,6 +252,27 @@ def reshape(a: Value, /, shape: Value, order: Value = "C") -> Value:
     if split is not None:
         return array.restrided(extents, [stride for stride, _ in split], sorted(axes, key=lambda k: -split[k][1]))
     return branch(contiguous, lambda: dense(array), lambda: dense(copy(array, order=range(array.ndim))))
+
+
+def _filled_in(extents: list[Expr], old: Sequence[Expr]) -> list[Expr]:
+    """Replace a negative extent by the one that gives the size of the `old` shape."""
+    builder = current()
+    unknown = [FALSE if builder.assumes(n >= 0) else builder.settle(n < 0) for n in extents]
+    twice = any_of(a & b for a, b in itertools.combinations(unknown, 2))
+    builder.check(~twice, ValueError, "can only specify one unknown dimension")
+    filled = []
+    for k, negative in enumerate(unknown):
+        others = extents[:k] + extents[k + 1 :]
+        if TRUE in unknown and negative is not TRUE:
+            negative = FALSE
+        solvable = builder.settle(~negative | (product(others) > 0))
+        builder.check(solvable, ValueError, "cannot reshape an array of size 0 with an unknown dimension")
+        filled.append(select(negative, _quotient(old, others), extents[k]))
+    # A product of huge extents could wrap around to the right size.
+    if len(extents) > 1 and any(n not in old and not n.is_constant for n in extents):
+        size = math.prod((abs(cast(n, FLOAT64)) for n in extents), start=constant(1, FLOAT64))
+        builder.check(builder.settle(size < 2.0**62), ValueError, "cannot reshape the array into a shape so large")
+    return filled
 
 
 def _quotient(shape: Sequence[Expr], divisors: Sequence[Expr]) -> Expr:

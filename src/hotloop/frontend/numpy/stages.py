@@ -17,6 +17,7 @@ from hotloop.frontend.values import (
     DType,
     Element,
     Scalar,
+    Staged,
     Value,
     array_buffer,
     as_index,
@@ -26,11 +27,12 @@ from hotloop.frontend.values import (
     is_static,
     memory_order,
     number,
+    python_type,
     static,
     type_name,
     usable,
 )
-from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, Var, all_of, any_of, cast, constant, select
+from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, Var, all_of, any_of, cast, constant, maximum, select
 from hotloop.ir.program import Allocate, Block, Loop, counter, dense_strides, memory_of, surely_apart
 from hotloop.ir.types import BOOL, FLOAT64, INDEX, MEMORY
 
@@ -85,19 +87,35 @@ def as_operand(value: Value) -> Operand:
     return as_scalar(value) if is_number(value) else as_array(value)
 
 
+def is_range(value: Value) -> bool:
+    return isinstance(value, Staged) and python_type(value) is range
+
+
 def as_array(value: Value, dtype: DType | None = None) -> Array:
     """Return what `np.asarray` would."""
     if isinstance(usable(value), Array):
         return value if dtype is None or dtype == value.dtype else copy(value, dtype)
+    if is_range(value):
+        kind = np.dtype(int) if dtype is None else dtype
+        count = value.count if current().assumes(value.count >= 0) else maximum(value.count, 0)
+        if dtype is None and not current().assumes(value.count > 0):
+            refuse("an array made from an empty range has another dtype", "use `np.arange`, or give a `dtype`")
+        return tabulate(kind, [count], lambda index: adopt(as_scalar(value.item(index[0])), kind))
     leaves: dict[tuple[int, ...], Operand] = {}
     shape = _gather_leaves(value, (), leaves)
     if dtype is None:
+        require_plain_integers(*leaves.values())
         dtype = np.result_type(*(leaf.dtype for leaf in leaves.values())) if leaves else np.dtype(float)
     result = allocate(dtype, shape)
     for position, leaf in leaves.items():
         origin = [*map(constant, position), *result.origin[len(position) :]]
         assign(result.view(result.axes[len(position) :], origin), leaf)
     return result
+
+
+def require_plain_integers(*operands: Operand) -> None:
+    if any(isinstance(each, Scalar) and each.wide is not None for each in operands):
+        refuse("NumPy chooses the dtype of an integer past 63 bits by its value", "give a `dtype`")
 
 
 def _gather_leaves(value: Value, position: tuple[int, ...], leaves: dict[tuple[int, ...], Operand]) -> tuple[Expr, ...]:
@@ -342,8 +360,15 @@ def as_dtype(value: Value, default: Any = None) -> DType:
     return dtype
 
 
+def as_count(value: Value) -> Expr:
+    """Return an extent or an axis, for which NumPy takes no Boolean."""
+    if python_type(value) is bool:
+        current().fail(TypeError("an integer is required"))
+    return as_index(value)
+
+
 def as_axis(value: Value, ndim: int) -> int:
-    value = static(number(int, as_index(value)), "an axis")
+    value = static(number(int, as_count(value)), "an axis")
     if not -ndim <= value < ndim:
         current().fail(np.exceptions.AxisError(f"axis {value} is out of bounds for array of dimension {ndim}"))
     return int(value % ndim)

@@ -102,7 +102,7 @@ _SAME_AS_FUNCTION = (
 METHODS: dict[str, Definition] = {
     **{name: FUNCTIONS[getattr(np, name)] for name in _SAME_AS_FUNCTION.split()},
     "copy": lambda a, order="C": creation.copy(a, order) if isinstance(a, Array) else a,
-    "conj": lambda a: ufuncs.apply(np.conjugate, a) if a.dtype.kind == "c" else a,
+    "conj": lambda a: ufuncs.apply(np.conjugate, a) if a.dtype.kind == "c" else composite.real(a),
     "compress": lambda a, condition, axis=None: selecting.compress(condition, a, axis),
     "fill": lambda a, value: stages.assign(a, stages.as_number(value)),
     "bit_length": _bit_length,
@@ -110,12 +110,14 @@ METHODS: dict[str, Definition] = {
     "is_integer": lambda a: not a.expr.type.is_float or number(bool, (a.expr - make(ops.FLOOR, a.expr)).equals(0)),
     "flatten": shapes.flatten,
     "item": _item,
-    "reshape": lambda a, *shape, order="C": shapes.reshape(a, _packed(shape), order),
+    "reshape": lambda a, shape, /, *rest, order="C": shapes.reshape(a, _packed((shape, *rest)), order),
     "transpose": lambda a, *axes: shapes.transpose(a, _packed(axes) if axes else None),
 }
 METHODS["conjugate"] = METHODS["conj"]
 ATTRIBUTES: dict[str, Definition] = {
     **{name: FUNCTIONS[getattr(np, name)] for name in ("shape", "ndim", "size", "real", "imag")},
+    "numerator": composite.real,
+    "denominator": lambda _: 1,
     "dtype": lambda a: a.dtype,
     "itemsize": lambda a: a.dtype.itemsize,
     "nbytes": lambda a: composite.size(a) * a.dtype.itemsize,

@@ -21,6 +21,7 @@ from hotloop.frontend.numpy.stages import (
     elementwise,
     fail_as_numpy,
     native,
+    require_plain_integers,
     require_same_shape,
     require_writeable,
     shape_of,
@@ -28,7 +29,7 @@ from hotloop.frontend.numpy.stages import (
 from hotloop.frontend.values import WRAP_IN_PYTHON, Array, DType, Element, Scalar, Value, static
 from hotloop.ir import ops
 from hotloop.ir.expr import TRUE, cast, make, select
-from hotloop.ir.types import INT128
+from hotloop.ir.types import INDEX, INT128
 
 
 def formula_of(ufunc: np.ufunc, dtype: DType, output: int = 0) -> Callable[..., Element]:
@@ -57,6 +58,7 @@ def resolve(
         x.kind if isinstance(x, Scalar) and x.kind in (int, float, complex) else native(x.dtype) for x in operands
     ]
     if dtype is None and all(isinstance(kind, type) for kind in kinds):
+        require_plain_integers(*operands)
         kinds = [np.dtype(kind) for kind in kinds]
     signature = (*[None] * ufunc.nin, *[dtype and native(dtype)] * ufunc.nout)
     kinds += [None if each is None else each.dtype for each in outputs]
@@ -196,7 +198,10 @@ def clip(
         if isinstance(bound, Scalar) and bound.kind is int and dtype.kind in "iu":
             # A bound beyond the dtype's range on its own side clips nothing, and is no error.
             limit = np.iinfo(dtype).min if op is ops.MAXIMUM else np.iinfo(dtype).max
-            if abs(limit) < 2**63 - 1:
+            if bound.wide is not None:
+                wide = make(op, bound.wide, bound.wide.like(limit))
+                bounds[op] = Scalar(int, (cast(wide, INDEX),), wide)
+            elif abs(limit) < 2**63 - 1:
                 bounds[op] = Scalar(int, (make(op, bound.expr, bound.expr.like(limit)),))
 
     def formula(x: Element, *edges: Element) -> Element:
