@@ -24,13 +24,13 @@ np.lib.stride_tricks.sliding_window_view({v}, 2, {i}); np.array_split({v}, 2, {i
 {v}.sum({i}); {v}.sum(); {v}.min({i}); {v}.argmax({i}); {v}.any({i}); {v}.sum(({i}, {j}), keepdims=True); np.ptp({v})
 {v}.sum({i}, where={v} > 1); {v}.cumsum({i}); np.maximum.accumulate({v}, {i}); np.subtract.reduce({v}, {i})
 {v} @ {w}; {v} @ {v}.mT; {v}.T.dot({v}); np.einsum("...i,...i", {v}, {w}); np.einsum("ij,ik->kj", {v}, {w})
-np.pad({v}, {c}); np.pad({v}, (1, {c}), "edge"); np.pad({v}, {c}, "reflect"); np.pad({v}, {c}, "wrap"); np.triu({v}, {c})
+np.pad({v}, {c}); np.pad({v}, (1, {c}), "edge"); np.pad({v}, {c}, "reflect"); np.pad({v}, {c}, "wrap")
 np.roll({v}, {c}, {i}); np.roll({v}, {c}) + {v}; np.diff({v}, axis={i}); np.tile({v}, {c}); {v}.repeat({c}, {i})
 np.concatenate([{v}, {w}], {i}); np.stack([{v}, {w}], {i}); np.append({v}, {w}); np.kron({v}[:2], {w}[:2])
 {v}[{v} > {c}]; {v}[{w} > 0]; {v}[k]; {v}[..., k]; {v}[k, k]; {v}[k, ..., :2]; {v}.take(k, {i}); np.argwhere({v} > 1)
 np.convolve({v}.ravel(), {w}.ravel()[:3], "same"); np.bincount(abs({v}).astype(int).ravel()); {v}.flat[{s}]
 np.searchsorted([-3, 0, 1, 4], {v}); np.histogram({v}, 4, (-4, 4))[0]; np.zeros_like({v}); np.diag({v})
-np.arange({v}.size).reshape({v}.shape); k.repeat(abs(k)); np.gradient({v}, axis={i}) * 2
+np.arange({v}.size).reshape({v}.shape); k.repeat(abs(k)); np.gradient({v}, axis={i}) * 2; np.triu({v}, {c})
 """
 WRITES = """
 {v}[{s}] = {c}; {v}[...] = {w}; {v} += {w}; {v}[{s}] -= {w}[{s}]; {v}[1:] += {v}[:-1]; {v}[{v} > {c}] = {c}; {v} *= -1

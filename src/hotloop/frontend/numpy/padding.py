@@ -56,7 +56,7 @@ def _pairs(value: Value, ndim: int) -> list[list[Value]]:
 def pad(array: Value, pad_width: Value, mode: Value = "constant", **options: Value) -> Array:
     source, builder = as_array(array), current()
     known = isinstance(mode, str) and (mode in _SOURCES or mode == "constant")
-    if not known or options.keys() - {"constant_values"} or (options and mode != "constant") or not source.ndim:
+    if not known or options.keys() - {"constant_values"} or (options and mode != "constant"):
         refuse("this mode or option of `pad` is not compiled", "use constant, edge, reflect, symmetric or wrap")
     if isinstance(pad_width, dict):
         pad_width = [pad_width.get(axis, pad_width.get(axis - source.ndim, 0)) for axis in range(source.ndim)]

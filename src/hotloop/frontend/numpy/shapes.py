@@ -318,7 +318,10 @@ def _in_reading_order(a: Value, order: Value) -> Value:
 
 
 def ravel(a: Value, order: Value = "C") -> Value:
-    return reshape(ascontiguousarray(_in_reading_order(a, order)), -1)
+    array = ascontiguousarray(_in_reading_order(a, order))
+    if is_contiguous(array, range(array.ndim)) is TRUE:
+        return reshape(array, -1)
+    return array.restrided([array.size], [constant(array.dtype.itemsize)], [0])
 
 
 def flatten(a: Value, order: Value = "C") -> Array:
