@@ -82,7 +82,7 @@ def test_warm_start_in_another_folder_loads_no_optimizer(project):
     assert project.run(SQUARES) == "328350 1"
     heavy = """
         import sys
-        unwanted = "hotloop.optimize", "hotloop.lower", "hotloop.schedule", "hotloop.backends.llvm.emitter", "filelock"
+        unwanted = "hotloop.optimize", "hotloop.lower", "hotloop.schedule", "hotloop.runtime.compiler", "subprocess"
         print([name for name in sys.modules if name.startswith(unwanted)], squares.stats().disk_hits)
     """
     assert project.run("# Lines have moved.\n", SQUARES, heavy, name="moved/other.py") == "328350 0\n[] 1"
@@ -249,6 +249,23 @@ def test_exit_and_fork_do_not_wait_for_a_stuck_background_compiler(project):
         time.sleep(0.01)
     else:
         pytest.fail("the background compiler outlived its program")
+
+
+def test_forks_while_another_thread_compiles(project):
+    source = """
+        import os, threading, warnings, numpy as np, hotloop
+
+        warnings.simplefilter("ignore", DeprecationWarning)
+        double = hotloop.jit(lambda x: x + x)
+        thread = threading.Thread(target=lambda: [double(np.ones(3, code)) for code in "bhiqBHIQfd"])
+        thread.start()
+        while thread.is_alive():
+            if os.fork() == 0:
+                os._exit(int(hotloop.jit(lambda x: x * 3)(2) != 6))
+            assert os.wait()[1] == 0
+        print(double.stats().compiles)
+    """
+    assert (project.run(source), project.errors) == ("10", "")
 
 
 def test_trace_tells_why_and_sums_up_for_each_process(project):

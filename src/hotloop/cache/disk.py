@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hotloop.cache.keys import checksum
+from hotloop.cache.locking import holding, open_privately
 from hotloop.diagnostics import note
 
 DEFAULT_LIMIT = 1 << 30
@@ -122,7 +123,7 @@ def write(cache: str, key: Sequence[Hashable], value: bytes) -> None:
     try:
         root = _make_folders(cache)
         path = _path(root, cache, key)
-        with open(root / _TALLY, "ab", buffering=0, opener=_open_privately) as tally:
+        with open(root / _TALLY, "ab", buffering=0, opener=open_privately) as tally:
             tally.write(bytes(blocks))
             counted = tally.tell()
         # An empty tally may have been lost.
@@ -139,10 +140,6 @@ def write(cache: str, key: Sequence[Hashable], value: bytes) -> None:
             raise
     except OSError as error:
         note(f"cannot write to the cache: {error}")
-
-
-def _open_privately(name: str, flags: int) -> int:
-    return os.open(name, flags | getattr(os, "O_NOFOLLOW", 0), 0o600)
 
 
 def _blocks(size: int) -> int:
@@ -165,13 +162,11 @@ def locked(cache: str, key: Sequence[Hashable]) -> Iterator[None]:
     """Keep other processes from building the same entry. Going on without the lock only repeats their work."""
     with ExitStack() as stack:
         if limit():
-            import filelock
-
             try:
                 # Lock files cannot be deleted safely, so the keys share a fixed number of them.
                 path = _path(_make_folders(cache), cache, key)
-                stack.enter_context(filelock.FileLock(path.with_name(f"{path.name[:2]}.lock"), LONGEST_WAIT))
-            except (OSError, NotImplementedError) as error:
+                stack.enter_context(holding(path.with_name(f"{path.name[:2]}.lock"), LONGEST_WAIT))
+            except OSError as error:
                 note(f"going on without the cache's lock: {error}")
         yield
 
@@ -207,6 +202,6 @@ def prune(size: int, *, unused_for: float = float("inf"), reserve: int = 0) -> t
         if (blocks * _BLOCK > size or size <= 0 or now - status.st_mtime > lifetime) and _delete(path):
             blocks -= _blocks(status.st_size)
             deleted.append(status.st_size)
-    with suppress(OSError), open(folder() / _TALLY, "ab", opener=_open_privately) as tally:
+    with suppress(OSError), open(folder() / _TALLY, "ab", opener=open_privately) as tally:
         tally.truncate(blocks + reserve)
     return len(deleted), sum(deleted)

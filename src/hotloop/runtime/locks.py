@@ -18,8 +18,6 @@ _depth = 0
 @contextmanager
 def compiling() -> Iterator[None]:
     """Hold the lock while making expressions. Tracing may run the user's code, and so start another compile."""
-    from hotloop.ir.expr import forget_expressions
-
     global _depth
     with compiler_lock:
         collecting = gc.isenabled()
@@ -30,7 +28,9 @@ def compiling() -> Iterator[None]:
             yield
         finally:
             _depth -= 1
-            if not _depth:
-                forget_expressions()
             if collecting:
                 gc.enable()
+            if not _depth:
+                from hotloop.ir.expr import forget_expressions
+
+                forget_expressions()

@@ -49,7 +49,7 @@ class Variants(Dispatcher):
 
     def _compile(self, /, *arguments: Any, **keywords: Any) -> Any:
         seen = self._variants
-        with compiler_lock:
+        with compiling():
             # If another thread has compiled meanwhile, its variant is tried first.
             if self._variants is seen:
                 self._prepare(arguments, keywords, missed=True)

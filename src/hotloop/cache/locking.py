@@ -1,0 +1,65 @@
+"""A lock on a file, which the system releases when its holder dies.
+
+`filelock` cannot be used inside a compile. It shuts other threads out while a fork is waiting, and
+a fork waits for the compile, so the two would wait for each other.
+"""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_POLL_SECONDS = 0.01
+_open: set[int] = set()
+
+if sys.platform == "win32":
+    import msvcrt
+
+    def _set_lock(descriptor: int, *, on: bool) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK if on else msvcrt.LK_UNLCK, 1)
+
+else:
+    import fcntl
+
+    def _set_lock(descriptor: int, *, on: bool) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if on else fcntl.LOCK_UN)
+
+    def _after_fork() -> None:
+        """A child's copy would keep the lock after its holder had died."""
+        while _open:
+            os.close(_open.pop())
+
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def open_privately(name: str | Path, flags: int) -> int:
+    return os.open(name, flags | getattr(os, "O_NOFOLLOW", 0), 0o600)
+
+
+@contextmanager
+def holding(path: Path, seconds: float) -> Iterator[None]:
+    """Raise OSError if the lock cannot be had within `seconds`."""
+    descriptor, deadline = open_privately(path, os.O_RDWR | os.O_CREAT), time.monotonic() + seconds
+    _open.add(descriptor)
+    try:
+        while not _try_lock(descriptor):
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"{path} has been held for {seconds:g} seconds")
+            time.sleep(_POLL_SECONDS)
+        yield
+    finally:
+        if descriptor in _open:
+            _open.remove(descriptor)
+            with suppress(OSError):
+                _set_lock(descriptor, on=False)
+            os.close(descriptor)
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        _set_lock(descriptor, on=True)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
