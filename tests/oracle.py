@@ -62,12 +62,15 @@ def agree(function, *arguments, ulps=4, kernel=None, **keywords):
     got, raised = outcome(kernel or hotloop.jit(function), ours, keywords)
     if expected is None and raised is not None:
         raise raised
-    public = next(kind for kind in type(expected).__mro__ if not kind.__name__.startswith(("_", "UFunc")))
-    assert type(raised) is public, f"raised {raised!r}, not {expected!r}"
+    assert public_type(raised) is public_type(expected), f"raised {raised!r}, not {expected!r}"
     assert_same(got, want, ulps)
     assert_same(ours, theirs, ulps)
     assert sharing(got, ours) == sharing(want, theirs)
     return raised
+
+
+def public_type(error):
+    return next(kind for kind in type(error).__mro__ if not kind.__name__.startswith(("_", "UFunc")))
 
 
 def sharing(result, arguments):

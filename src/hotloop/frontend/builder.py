@@ -85,6 +85,9 @@ class Builder:
         self.catching: list[Catch] = []
         # The settings of the `np.errstate` blocks around this point, if any of them raises.
         self.errstate: dict[str, str] = {}
+        # The expressions that hold a float16 exactly, and whether the definition that is running can round to one.
+        self.halves: set[Expr] = set()
+        self.takes_halves = True
         self.tracing_cached: set[Any] = set()
 
     @property
@@ -130,6 +133,14 @@ class Builder:
             yield
         finally:
             self.statements, self.facts, self.region, self.loop_depth, self.catching = saved
+
+    @contextmanager
+    def with_halves(self, allowed: bool) -> Iterator[None]:
+        before, self.takes_halves = self.takes_halves, allowed
+        try:
+            yield
+        finally:
+            self.takes_halves = before
 
     def load(self, buffer: Expr, index: Sequence[Expr]) -> Var:
         result = Var("value", buffer.type)

@@ -20,8 +20,9 @@ from hotloop.frontend.control import branch, distribute
 from hotloop.frontend.functions import Function, Loaded
 from hotloop.frontend.inputs import Bound
 from hotloop.frontend.numpy import creation, stages, table, ufuncs
-from hotloop.frontend.objects import callbacks, containers, draws, hosts, instances, library, protocols
+from hotloop.frontend.objects import callbacks, containers, draws, hosts, instances, library, protocols, records
 from hotloop.frontend.objects.forms import Live, is_from_library, live_form
+from hotloop.frontend.objects.records import Records
 from hotloop.frontend.operators import IN_PLACE, UFUNCS, operate, run_static
 from hotloop.frontend.values import (
     Array,
@@ -34,7 +35,9 @@ from hotloop.frontend.values import (
     Staged,
     Value,
     as_scalar,
+    element_type,
     is_number,
+    is_numeric,
     is_static,
     number,
     python_type,
@@ -63,6 +66,7 @@ _PURE = {
 }  # fmt: skip
 # The built-in functions that Python may run for us. The rest reach files, or the interpreter itself.
 _HARMLESS = {*_PURE, ascii, bin, bytearray, bytes, format, hash, hex, oct}
+_MOVING_FAMILIES = frozenset(("calls", "creation", "indexing", "joining", "selecting", "shapes", "table"))
 _THROUGH_CALLBACK = "call it through `hotloop.callback`, or outside the compiled function"
 
 
@@ -168,7 +172,9 @@ class Caller:
             return run_static(real, *everything, **keywords)
         if name == "conjugate" and isinstance(owner, Scalar) and len(owner.parts) == 2:
             return number(owner.kind, owner.parts[0], -owner.parts[1])
-        if name in table.METHODS and (isinstance(owner, Array) or (is_number(owner) and hasattr(owner, "dtype"))):
+        if name == "view" and isinstance(owner, Array) and len(everything) + len(keywords) <= 2:
+            return _numerically(_view, real, everything, keywords)
+        if name in table.METHODS and (isinstance(owner, Array) or is_number(owner)):
             return _numerically(
                 lambda x, *a, **k: table.METHODS[name](stages.as_operand(x), *a, **k),
                 real,
@@ -192,6 +198,11 @@ class Caller:
             if not (isinstance(owner, tuple) and name in ("count", "index")):
                 return usable(instances.attribute(owner, name))
         member = inspect.getattr_static(kind, name, None)
+        if isinstance(owner, Records) and kind is not np.void:
+            if member is None and name in (owner.array.dtype.names or ()):
+                return owner.item(name)
+            if name in ("shape", "size", "ndim", "dtype"):
+                return self.attribute(owner.array, name)
         if isinstance(member, staticmethod | classmethod) or (isinstance(member, BuiltinFunctionType)):
             return self.attribute(kind, name)
         if (callable(member) and not isinstance(member, type)) or (name == "flush" and isinstance(owner, Array)):
@@ -279,7 +290,11 @@ def _numerically(
 
         def native(*arrays: Value) -> Value:
             assert chosen
-            return _apply(chosen, function, *parted(arrays), model)
+            moves = _only_moves(model or chosen)
+            if not moves and any(isinstance(each, Array) and not is_numeric(each.dtype) for each in arrays):
+                refuse(f"`{library.name_of(function)}` is not supported for this dtype", _THROUGH_CALLBACK)
+            with current().with_halves(moves or isinstance(function, np.ufunc)):
+                return _apply(chosen, function, *parted(arrays), model)
 
         chosen = draws.native(library.name_of(function), *parted(values))
         arrays = values if chosen else protocols.as_arrays(values) if definition else None
@@ -295,7 +310,22 @@ def _numerically(
     return distribute(call, *values)
 
 
+def _only_moves(definition: Definition) -> bool:
+    """Whether a definition does no arithmetic of its own, so that it serves any dtype."""
+    definition = getattr(definition, "func", definition)
+    family = definition.__module__.rpartition(".")[2]
+    return family in _MOVING_FAMILIES and definition.__name__ not in ("arange", "linspace", "logspace")
+
+
+def _view(array: Array, dtype: Value = None) -> Array:
+    kind = stages.as_dtype(dtype, array.dtype) if dtype is not np.ndarray else array.dtype
+    if kind.itemsize != array.dtype.itemsize or kind.kind == "b" != array.dtype.kind:
+        refuse("this view is not supported", "use `astype`")
+    return records.view(array, kind)
+
+
 def _convert(dtype: np.dtype[Any], value: Value = 0) -> Value:
+    element_type(dtype)
     if not is_number(value):
         return creation.asarray(value, dtype)[()] if not stages.as_array(value).ndim else creation.asarray(value, dtype)
     scalar = as_scalar(value)

@@ -38,10 +38,12 @@ from hotloop.frontend.objects.forms import (
     fingerprint,
     forms_of,
     is_from_library,
+    is_plain_dtype,
     is_plain_tuple,
     survey,
 )
 from hotloop.frontend.objects.lists import Packed
+from hotloop.frontend.objects.records import Records
 from hotloop.frontend.values import (
     PYTHON_TYPES,
     UNBOUND,
@@ -60,14 +62,16 @@ from hotloop.frontend.values import (
     as_scalar,
     bound,
     is_number,
+    loaded_parts,
     narrow,
     number,
+    stored_parts,
 )
 from hotloop.ir.expr import TRUE, ZERO, Expr, Var, all_of, constant, minimum
 from hotloop.ir.interface import ArrayInput, Guard, NumberInput, ObjectInput, Source
 from hotloop.ir.program import dense_strides
 from hotloop.ir.symbolic import LARGEST_EXTENT, Assumptions
-from hotloop.ir.types import INDEX, INT32, MEMORY, type_of
+from hotloop.ir.types import INDEX, INT32, MEMORY
 
 MOST_ITEMS = 1024
 LARGEST_FIXED_EXTENT = 4
@@ -247,21 +251,22 @@ class Inputs:
 
     def _read(self, source: Source, thing: Any, name: str) -> Value:
         kind, level = type(thing), current().lessons.level(source)
-        if kind in (np.ndarray, np.memmap) and type_of(thing.dtype):
-            return self._array(source, thing, name)
+        if kind in (np.ndarray, np.memmap, np.recarray) and is_plain_dtype(thing.dtype):
+            array = self._array(source, thing, name)
+            return Records(array, np.recarray) if kind is np.recarray else array
         is_short = kind is str and len(thing) <= _LONGEST_STRING and level is not Level.LIVE
         if is_short or isinstance(thing, np.dtype) or (kind is int and not INDEX.low <= thing <= INDEX.high):
             self.guard(source, "equals", thing)
             self.strings[id(thing)] = (*self.strings.get(id(thing), ()), source)
             return thing
-        if kind in PYTHON_TYPES or (isinstance(thing, np.generic) and type_of(thing.dtype)):
+        if is_number(thing):
             return self._number(source, thing, name)
         is_method = kind is MethodType or (kind is BuiltinFunctionType and not isinstance(thing.__self__, _NOT_OWNERS))
         if not is_method and (isinstance(thing, _BY_IDENTITY) or (isroutine(thing) and current().caller.knows(thing))):
             self.guard(source, "is", thing)
             return thing
         self.guard(source, "type", kind)
-        if isinstance(thing, np.ndarray) and (kind is not np.ndarray or thing.dtype.hasobject):
+        if isinstance(thing, np.ndarray):
             return _unsupported_array(thing, name)
 
         def attribute(key: str) -> Value:
@@ -298,11 +303,7 @@ class Inputs:
             if kind is list and (packed := self._packed(source, thing)):
                 return packed[0]
         is_container = kind in SEQUENCES or (isinstance(thing, dict) and is_from_library(kind))
-        if (
-            level is not Level.LIVE
-            and not is_container
-            and not isinstance(thing, str | bytes | np.ndarray | np.generic)
-        ):
+        if level is not Level.LIVE and not is_container and not isinstance(thing, str | bytes | np.generic):
             return Outside(thing, source)
         (form,) = survey(thing, source)
         live = Live(kind, self.reference(source), form.detail)
@@ -320,9 +321,9 @@ class Inputs:
     def _packed(self, source: Source, items: list[Any]) -> list[Packed]:
         """Copy a list of numbers of one type to an array, on every call."""
         kinds = set(map(type, items))
-        kind = next(iter(kinds), None)
-        if len(kinds) != 1 or not is_number(items[0]) or not type_of(dtype := np.dtype(kind)):
+        if len(kinds) != 1 or not is_number(items[0]):
             return []
+        dtype = np.dtype(type(items[0]))
         self.guard(source, "satisfies", lambda other: set(map(type, other)) == kinds)
         with current().at_start():
             arguments = Live(list, self.reference(source), source), dtype
@@ -361,15 +362,18 @@ class Inputs:
         return variable
 
     def _number(self, source: Source, thing: Any, name: str) -> Value:
+        dtype = np.dtype(type(thing))
+        stored = stored_parts(dtype, as_scalar(thing).parts)
+
         def create() -> NumberInput:
-            parts = tuple(self._parameter(Var(name, part.type), part.value) for part in as_scalar(thing).parts)
+            parts = tuple(self._parameter(Var(name, part.type), part.value) for part in stored)
             return NumberInput(source, type(thing), parts)
 
         parts = self._declared(source, "number", create).parts
         if constants.is_under(source, self.specialized):
             constants.fix_number(parts)
             return thing
-        value = number(type(thing), *map(current().canonical, parts))
+        value = number(type(thing), *loaded_parts(dtype, tuple(map(current().canonical, parts))))
         return value if isinstance(value, Scalar) else thing
 
     def _array(self, source: Source, array: np.ndarray[Any, Any], name: str) -> Array:
@@ -454,7 +458,7 @@ def _contents(cell: CellType) -> Any:
 
 def _unsupported_array(thing: Any, name: str) -> Unusable:
     if type(thing) is np.ndarray:
-        return Unusable(f"`{name}` is an array of Python objects, which is not supported", "convert it with `astype`")
+        return Unusable(f"`{name}` has the dtype {thing.dtype}, which is not supported", "convert it with `astype`")
     return Unusable(
         f"`{name}` is a {type(thing).__name__}, a subclass of ndarray that may have rules of its own",
         f"pass `np.asarray({name})` if its plain values are all that you need",

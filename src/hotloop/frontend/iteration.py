@@ -19,7 +19,6 @@ from hotloop.frontend.values import (
     Mixed,
     Mutable,
     Object,
-    Scalar,
     Staged,
     Value,
     as_index,
@@ -159,7 +158,7 @@ def by_position(found: Iterable) -> Series:
 
 def _row(array: Array, position: Expr) -> Value:
     row = array.view(array.axes[1:], array.position([position, *[ZERO] * (array.ndim - 1)]))
-    return row if row.ndim else Scalar(array.dtype.type, row.read(()))
+    return row if row.ndim else row[()]
 
 
 def positions(series: Series) -> list[Expr]:

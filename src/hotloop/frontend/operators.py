@@ -12,7 +12,7 @@ from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch, distribute
 from hotloop.frontend.lessons import Level
 from hotloop.frontend.numpy import contractions, formulas, grids, indexing, reductions, selecting, stages, ufuncs
-from hotloop.frontend.objects import hosts, library
+from hotloop.frontend.objects import hosts, library, records
 from hotloop.frontend.objects.forms import BOOLEAN, Live
 from hotloop.frontend.values import (
     WRAP_IN_PYTHON,
@@ -28,6 +28,7 @@ from hotloop.frontend.values import (
     Value,
     as_scalar,
     is_number,
+    is_numeric,
     is_static,
     new_container,
     number,
@@ -105,6 +106,12 @@ def on_values(function: Operator, *operands: Value) -> Value:
     return library.unless_refused(lambda: _on_values(function, *operands), function, operands)
 
 
+def _require_numeric(*values: Value) -> None:
+    for each in values:
+        if isinstance(each, str | bytes) or (isinstance(each, Array | np.generic) and not is_numeric(each.dtype)):
+            refuse(f"this is not supported for this {type_name(each)}", WRAP_IN_PYTHON)
+
+
 def is_numpy(value: Value) -> bool:
     return isinstance(value, Array) or (is_number(value) and not as_scalar(value).is_python)
 
@@ -112,13 +119,16 @@ def is_numpy(value: Value) -> bool:
 def _on_values(function: Operator, *operands: Value) -> Value:
     if function in _SUBSCRIPTS:
         return _SUBSCRIPTS[function](*operands)
+    if not is_static(operands):
+        _require_numeric(*operands)
     if function in _PLAIN_FORMS:
         return _in_place(_PLAIN_FORMS[function], *operands)
     staged = [each for each in operands if isinstance(each, Staged)]
     if not staged and (function in (operator.add, operator.mul) or is_static(operands)):
         return run_static(function, *operands)
     if function is operator.matmul:
-        return contractions.matmul(*operands)
+        with current().with_halves(False):
+            return contractions.matmul(*operands)
     if any(isinstance(each, Array) for each in staged) and not any(each is None for each in operands):
         if function is operator.pow:
             return ufuncs.raise_array(*operands)
@@ -165,7 +175,7 @@ def _in_place(function: Operator, target: Value, value: Value) -> Value:
     if not isinstance(target, Array):
         return operate(function, target, value)
     if function is operator.matmul:
-        return ufuncs.apply(np.positive, contractions.matmul(target, value), out=target)
+        return ufuncs.apply(np.positive, operate(function, target, value), out=target)
     return ufuncs.apply(UFUNCS[function], target, value, out=target)
 
 
@@ -226,8 +236,9 @@ def _plain_key(key: Value, use: Callable[[Value], Value]) -> Value:
 
 
 def _subscript(base: Value, key: Value) -> Value:
-    if isinstance(base, Array) or (is_number(base) and not as_scalar(base).is_python):
-        return _plain_key(key, lambda each: indexing.get(stages.as_array(base), each))
+    if is_numpy(base):
+        _require_numeric(*(key if isinstance(key, list) else ()))
+        return _plain_key(key, lambda each: records.get(stages.as_array(base), each))
     if isinstance(base, selecting.Flat):
         return _plain_key(key, base.get)
     for maker, make_array in grids.SUBSCRIPTS.items():
@@ -246,6 +257,9 @@ def _store(base: Value, key: Value, value: Value) -> None:
         return
     if not isinstance(base, Array):
         current().fail(TypeError(f"'{type_name(base)}' object does not support item assignment"))
+    if base.dtype.names and isinstance(key, str):
+        base, key = records.field(base, key), Ellipsis
+    _require_numeric(base, value)
     _plain_key(key, lambda each: indexing.put(base, each, value))
 
 

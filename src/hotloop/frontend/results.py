@@ -7,7 +7,7 @@ from typing import Any
 from hotloop.frontend.builder import current
 from hotloop.frontend.lessons import Level
 from hotloop.frontend.objects.forms import Live
-from hotloop.frontend.values import Array, Mixed, Mutable, Outside, Scalar, Staged, Value, narrow, usable
+from hotloop.frontend.values import Array, Mixed, Mutable, Outside, Scalar, Staged, Value, narrow, stored_parts, usable
 from hotloop.ir.expr import Expr
 from hotloop.ir.interface import Result
 from hotloop.ir.program import memory_of
@@ -38,7 +38,7 @@ def describe(value: Value, yields: list[Expr], *, passing: bool = False) -> Resu
 
     def visit(value: Value, built: set[int], around: frozenset[int]) -> Result:
         if isinstance(value := narrow(usable(value)), Scalar):
-            return Result("number", value.kind, place(*value.parts))
+            return Result("number", value.kind, place(*stored_parts(value.dtype, value.parts)))
         if isinstance(value, Array):
             memory = memory_of(value.buffer)
             fields = memory, value.offset, value.whole, value.writeable, *value.shape, *value.strides

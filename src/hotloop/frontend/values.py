@@ -10,13 +10,14 @@ from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
+from hotloop.frontend import halves
 from hotloop.frontend.builder import NeedsUnrolling, Region, current, refuse
 from hotloop.frontend.lessons import Level, Site
 from hotloop.ir import ops
 from hotloop.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, any_of, cast, constant, make, product
 from hotloop.ir.interface import Source
 from hotloop.ir.program import address_of, make_buffer, memory_of, shape_of, strides_of
-from hotloop.ir.types import BOOL, FLOAT64, INDEX, INT128, Type, type_of
+from hotloop.ir.types import BOOL, FLOAT32, FLOAT64, INDEX, INT128, UNSIGNED, Type, type_of
 
 Value = Any
 # One number: a single expression, or the real and the imaginary part.
@@ -26,11 +27,25 @@ PYTHON_TYPES: dict[type, Type] = {bool: BOOL, int: INDEX, float: FLOAT64, comple
 WRAP_IN_PYTHON = "do this step outside the compiled function, and pass in its result"
 
 
+def is_numeric(dtype: DType) -> bool:
+    """Arrays of other dtypes have views, and only NumPy itself can reach their elements."""
+    return halves.is_half(dtype) or type_of(dtype) is not None
+
+
 def element_type(dtype: DType) -> Type:
-    type = type_of(dtype)
+    type = FLOAT32 if halves.is_half(dtype) and current().takes_halves else type_of(dtype)
     if type is None:
-        refuse(f"the dtype {dtype} is not supported", "use bool, an integer, float32, float64 or a complex dtype")
+        refuse(f"the dtype {dtype} is not supported here", "use bool, an integer, a float or a complex dtype")
     return type
+
+
+def stored_parts(dtype: DType, element: Element) -> Element:
+    """Return a number as memory holds it."""
+    return (halves.to_bits(element[0]),) if halves.is_half(dtype) else element
+
+
+def loaded_parts(dtype: DType, stored: Element) -> Element:
+    return (halves.from_bits(stored[0]),) if halves.is_half(dtype) else stored
 
 
 def _forward(function: Callable[..., Any], *, reflected: bool = False) -> Any:
@@ -159,23 +174,26 @@ class Array(Staged):
         return position
 
     def _indices(self, position: Sequence[Expr]) -> list[tuple[Expr, ...]]:
-        return [(*position, ZERO), (*position, ONE)] if self.dtype.kind == "c" else [tuple(position)]
+        return [(*position, ZERO), (*position, ONE)] if self.dtype.char in "FD" else [tuple(position)]
 
     def _native(self, part: Expr) -> Expr:
         return part if self.dtype.isnative else make(ops.BYTESWAP, part)
 
     def read(self, index: Sequence[Expr]) -> Element:
-        return tuple(self._native(current().load(self.buffer, at)) for at in self._indices(self.position(index)))
+        element_type(self.dtype)
+        parts = (self._native(current().load(self.buffer, at)) for at in self._indices(self.position(index)))
+        return loaded_parts(self.dtype, tuple(parts))
 
     def write(self, index: Sequence[Expr], element: Element, combine: ops.Op | None = None) -> None:
         assert self.dtype.isnative or not combine
-        for at, part in zip(self._indices(self.position(index)), element, strict=True):
+        element_type(self.dtype)
+        for at, part in zip(self._indices(self.position(index)), stored_parts(self.dtype, element), strict=True):
             current().store(self.buffer, at, self._native(part), combine)
 
 
 def array_buffer(dtype: DType, memory: Expr, offset: Expr, shape: Sequence[Expr], strides: Sequence[Expr]) -> Expr:
-    type = element_type(dtype)
-    if dtype.kind == "c":
+    type = type_of(dtype) or (halves.STORED if halves.is_half(dtype) else UNSIGNED[8])
+    if dtype.kind == "c" and is_numeric(dtype):
         shape, strides = (*shape, constant(2)), (*strides, constant(type.size))
     return make_buffer(type, memory, offset, shape, strides)
 
@@ -405,7 +423,11 @@ def new_container(items: list[Value] | dict[Any, Value]) -> Value:
 
 
 def is_number(value: Value) -> bool:
-    return isinstance(value, Scalar | np.number | np.bool_) or type(value) in PYTHON_TYPES
+    return (
+        isinstance(value, Scalar)
+        or type(value) in PYTHON_TYPES
+        or (isinstance(value, np.generic) and is_numeric(value.dtype))
+    )
 
 
 def as_scalar(value: Value) -> Scalar:

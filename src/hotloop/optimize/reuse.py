@@ -32,6 +32,8 @@ def _forward(loop: Statement, aliases: Aliases) -> list[Statement]:
             break
         if not isinstance(load, Load) or not others.isdisjoint(summarize(load).uses):
             continue
+        if loop.counter in load.buffer.variables:
+            continue
         memory = memory_of(load.buffer)
         writers = [each for each in statements if memory in summarize(each).written]
         if len(writers) != 1 or role(memory) == "shared" or aliases.others_overlapping(memory, summary):

@@ -42,7 +42,7 @@ class Boxing:
         self.require_type(array, kind)
         codes = array.field(layouts.ARRAY_DTYPE).field(layouts.DTYPE_CODES, 32) & 0xFFFFFF
         self.require(codes.equals(layouts.dtype_codes(dtype)) & array.field(layouts.ARRAY_NDIM, 32).equals(ndim))
-        if dtype.names:
+        if dtype.kind not in "biufc":
             self.require_equal(array.field(layouts.ARRAY_DTYPE), dtype)
 
     def unbox_number(self, thing: Word, kind: type) -> list[Word]:

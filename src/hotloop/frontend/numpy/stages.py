@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from hotloop.frontend import numbers
+from hotloop.frontend import halves, numbers
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.values import (
     WRAP_IN_PYTHON,
@@ -45,6 +45,7 @@ def native(dtype: DType) -> DType:
 
 
 def allocate(dtype: DType, shape: Sequence[Expr], order: Sequence[int] | None = None) -> Array:
+    element_type(dtype)
     order = range(len(shape)) if order is None else order
     strides = dense_strides(dtype.itemsize, shape, order)
     buffer = array_buffer(dtype, Var("array", MEMORY, role="fresh"), ZERO, shape, strides)
@@ -257,7 +258,7 @@ def convert(element: Element, dtype: DType) -> Element:
     type = element_type(dtype)
     if type is BOOL:
         return (any_of(part if part.type is BOOL else part.differs(0) for part in element),)
-    real = cast(element[0], type)
+    real = halves.rounded(element[0]) if halves.is_half(dtype) else cast(element[0], type)
     return (real, cast(element[1], type) if len(element) == 2 else real.like(0)) if dtype.kind == "c" else (real,)
 
 
@@ -296,7 +297,7 @@ def elementwise(
     shape = broadcast_shapes(*map(shape_of, operands))
     readers = [reader(operand, shape, dtype) for operand, dtype in zip(operands, dtypes, strict=True)]
     if not shape:
-        return number(result.type, *function(*(read(()) for read in readers)))
+        return number(result.type, *convert(function(*(read(()) for read in readers)), result))
     order = memory_order([operand for operand in operands if isinstance(operand, Array)], len(shape))
     return tabulate(result, shape, lambda index: function(*(read(index) for read in readers)), order)
 

@@ -36,7 +36,7 @@ def formula_of(ufunc: np.ufunc, dtype: DType, output: int = 0) -> Callable[..., 
     """Return the function that computes one element of an output of `ufunc` from elements of `dtype`."""
     tables = (REAL, COMPLEX) if getattr(np, ufunc.__name__, None) is ufunc else (SPECIAL, {})
     formula = tables[dtype.kind == "c"].get(ufunc.__name__)
-    if formula is None:
+    if formula is None or (dtype.char == "e" and ufunc in (np.nextafter, np.spacing)):
         refuse(f"`{ufunc.__name__}` is not supported for {dtype}", WRAP_IN_PYTHON)
 
     def of_reals(*elements: Element) -> Element:

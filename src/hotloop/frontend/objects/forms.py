@@ -34,7 +34,6 @@ from hotloop.frontend.values import (
     usable,
 )
 from hotloop.ir.expr import Expr
-from hotloop.ir.types import type_of
 
 # The slots of a container: its items or keys, and a dict's values. Attributes and short dicts' keys have their own.
 ITEM, VALUE = "item", "value"
@@ -57,6 +56,7 @@ LIBRARIES = frozenset(
 )
 LONGEST_TUPLE = 64
 _DEEPEST_TUPLE = 8
+_NUMBERS = frozenset(np.dtype(code).type for code in "?bhilqBHILQefdFD")
 
 
 class Form(NamedTuple):
@@ -134,6 +134,11 @@ def is_plain_tuple(thing: object) -> bool:
     """Whether its items are all that there is to it."""
     named = isinstance(thing, tuple) and hasattr(thing, "_make") and not getattr(thing, "__dict__", None)
     return type(thing) is tuple or named
+
+
+def is_plain_dtype(dtype: np.dtype[Any]) -> bool:
+    """Whether an array's bytes are all that there is to it."""
+    return dtype.kind in "biufcmMSUV" and not dtype.hasobject and dtype.itemsize > 0
 
 
 def merge(*alternatives: Forms) -> Forms:
@@ -224,9 +229,9 @@ def forms_of(value: Value, depth: int = 0) -> Forms:
 
 def _top_form(thing: Any) -> Form:
     kind = type(thing)
-    if kind in PYTHON_TYPES or (isinstance(thing, np.generic) and type_of(thing.dtype)):
+    if is_number(thing):
         return Form("number", kind)
-    if kind is np.ndarray and type_of(thing.dtype):
+    if kind is np.ndarray and is_plain_dtype(thing.dtype):
         return Form("array", (thing.dtype, thing.ndim))
     if isinstance(thing, (*CONSTANTS, FunctionType)):
         return constant_form(thing)[0]
@@ -259,7 +264,7 @@ def _slots(thing: Any) -> Iterator[tuple[str, Iterable[Any]]]:
 def _distinct(things: Iterable[Any]) -> Iterable[Any]:
     """Return enough of `things` to show all their forms: of numbers and strings, one of each type."""
     kinds = set(map(type, things))
-    if all(kind in PYTHON_TYPES or kind is str or issubclass(kind, np.number | np.bool_) for kind in kinds):
+    if all(kind in PYTHON_TYPES or kind is str or kind in _NUMBERS for kind in kinds):
         return [kind() for kind in sorted(kinds, key=str)]
     return things
 

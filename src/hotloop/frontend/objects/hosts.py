@@ -4,11 +4,13 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from hotloop.errors import CompileError
 from hotloop.frontend.builder import current
 from hotloop.frontend.objects.forms import Form, Forms, Live, live_form, tuple_form
 from hotloop.frontend.results import describe
-from hotloop.frontend.values import Array, Mixed, Value, array_buffer, as_scalar, number
+from hotloop.frontend.values import Array, Mixed, Value, array_buffer, as_scalar, loaded_parts, number, stored_parts
 from hotloop.ir.expr import FALSE, TRUE, ZERO, Expr, Var, any_of, constant
 from hotloop.ir.interface import Result
 from hotloop.ir.program import Call, Failure, HostFunction, dense_strides
@@ -31,8 +33,8 @@ def assemble(forms: Forms, variables: list[Var]) -> tuple[Value, Result]:
         return Mixed([(condition, value) for condition, (value, _) in zip(conditions, pairs, strict=True)]), choice
     ((what, key, detail),) = forms
     if what == "number":
-        parts = [Var("number", part.type) for part in as_scalar(key(0)).parts]
-        return number(key, *parts), Result(what, key, place(*parts))
+        parts = [Var("number", part.type) for part in stored_parts(np.dtype(key), as_scalar(key(0)).parts)]
+        return number(key, *loaded_parts(np.dtype(key), tuple(parts))), Result(what, key, place(*parts))
     if what == "tuple":
         pairs = [assemble(each, variables) for each in detail]
         items = tuple(result for _, result in pairs)

@@ -4,10 +4,13 @@ import dataclasses
 import enum
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, Self
+
+import numpy as np
 
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import distribute
@@ -26,7 +29,8 @@ from hotloop.frontend.objects.forms import (
     live_form,
     merge,
 )
-from hotloop.frontend.operators import run_static
+from hotloop.frontend.objects.records import Records
+from hotloop.frontend.operators import operate, run_static
 from hotloop.frontend.values import (
     Mixed,
     Mutable,
@@ -160,6 +164,8 @@ def assign(owner: Value, name: str, value: Value) -> None:
         distribute(lambda each: assign(each, name, value), owner)
     elif isinstance(owner, ModuleType) and owner.__name__.partition(".")[0] not in LIBRARIES:
         current().inputs.write_global(vars(owner), name, value)
+    elif isinstance(owner, Records) and kind is not np.void and name in (owner.array.dtype.names or ()):
+        operate(operator.setitem, owner, name, value)
     elif not is_users(owner) or isinstance(owner, enum.Enum):
         refuse(f"assigning to an attribute of this {type_name(owner)} is not supported", "return the value instead")
     elif dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]

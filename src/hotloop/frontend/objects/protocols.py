@@ -14,6 +14,7 @@ from hotloop.frontend.numpy import table
 from hotloop.frontend.objects import containers, hosts, instances, library, text
 from hotloop.frontend.objects.forms import BOOLEAN, Live, is_from_library, live_form
 from hotloop.frontend.objects.lists import Packed
+from hotloop.frontend.objects.records import Records
 from hotloop.frontend.values import (
     Array,
     Object,
@@ -67,6 +68,8 @@ def operate(function: Callable[..., Any], *operands: Value) -> Value:
         result = _special(rest[0], f"__{_MIRRORED.get(name, f'r{name}')}__", [first])
     if result is NotImplemented and python_type(first) in (str, bytes) and len(rest) < 2:
         result = text.operate(function, *operands)
+    if result is NotImplemented and isinstance(first, Records):
+        result = _on_records(function, first, *rest)
     if result is NotImplemented and isinstance(first, Range):
         result = _on_range(function, first, *rest)
     return _default(function, *operands) if result is NotImplemented else result
@@ -78,6 +81,14 @@ def _takes_as_array(first: Value, other: Value) -> bool:
         return False
     is_sequence = any(hasattr(kind, name) for name in ("__array__", "__len__", "__array_ufunc__"))
     return isinstance(first, Array) or (is_sequence and is_number(first) and not as_scalar(first).is_python)
+
+
+def _on_records(function: Callable[..., Any], owner: Records, key: Value = None, value: Value = None) -> Value:
+    if function is operator.setitem and isinstance(key, str):
+        return operators.operate(function, owner.array, key, value)
+    if function is len and owner.array.ndim:
+        return number(int, owner.array.shape[0])
+    return owner.item(key) if function is operator.getitem else NotImplemented
 
 
 def _on_range(function: Callable[..., Any], owner: Range, key: Value = None) -> Value:
@@ -149,6 +160,10 @@ def iterate(value: Value) -> Iterable:
     kind = python_type(value)
     if kind in (str, bytes):
         return text.iterate(value)
+    if isinstance(value, Records):
+        if value.array.ndim:
+            return iteration.Series(value.array.shape[0], lambda k: value.item(number(int, k)), kind)
+        return iteration.unrolled(value.array.dtype.names, value.item)
     if instances.is_users(value):
         if not hasattr(kind, "__iter__") and not hasattr(kind, "__getitem__"):
             current().fail(TypeError(f"'{kind.__name__}' object is not iterable"))
