@@ -2,8 +2,12 @@
 
 import numpy as np
 import pytest
+import scipy.special
 from numpy.lib.stride_tricks import sliding_window_view
+from oracle import agree, random
 from samples import arguments_for, by_line, matches
+
+import hotloop
 
 CONTRACTIONS = [
     lambda a, b, x: (a @ b.T, a.T @ b, a @ x, x @ a.T, x @ x, np.dot(a, b.T), a.dot(x)),
@@ -45,6 +49,8 @@ REDUCTIONS = [
     lambda a: (np.nanmean(a), np.nanmean(a, 0), np.nanvar(a, 1, ddof=1), np.nanstd(a, 0, keepdims=True)),
     lambda a, x: (np.linalg.norm(a, "fro"), np.linalg.norm(x, 1), np.linalg.norm(a, np.inf, 1), np.linalg.norm(x, 3)),
     lambda t, x: (np.linalg.norm(t, axis=(1, 2)), np.linalg.norm(x, 0), np.linalg.norm(t, keepdims=True)),
+    lambda a: (scipy.special.softmax(a, 1), scipy.special.log_softmax(a, axis=0), scipy.special.softmax(a)),
+    lambda a: (scipy.special.logsumexp(a), scipy.special.logsumexp(a, 1), scipy.special.logsumexp(a, 0, keepdims=True)),
     lambda z, s: (z.sum(), np.mean(s), np.max(z), np.cumsum(z), np.std(z), np.argmax(z), np.any(s), np.nanmax(z)),
 ]
 SHAPES = [
@@ -68,6 +74,7 @@ CREATION = [
     lambda n, s: (np.logspace(0, n, 7), np.logspace(s, 3, 4, False, 2), np.tri(4, 5, -n), np.eye(3, 4, n, bool, "F")),
     lambda x, y, a: (*np.meshgrid(x, y[:3], indexing="ij"), *np.meshgrid(x, a, sparse=True), np.diag(x, -1)),
     lambda a, t, n: (np.tril(a), np.triu(t, n), np.triu(a[0], -1), np.diag(a, 1), *np.triu_indices(5, 1)),
+    lambda n, s: (np.fromfunction(lambda i, j: i * s + j, (n, 3)), np.array(range(n)), np.eye(3)[range(n), range(n)]),
     lambda a, s: (np.zeros_like(a, order="A"), np.full((2, 3), s, a.dtype), np.array(a, ndmin=3), np.copy(a, "F")),
 ]
 INDEXING = [
@@ -220,12 +227,56 @@ OTHER_INPUTS = [
 ]
 
 
+def calls_library(kernel, arguments):
+    return "call " in kernel.explain(*arguments).ir
+
+
 @pytest.mark.parametrize("function", TABLE, ids=by_line)
 def test_line(function):
-    assert matches(function, arguments_for(function)) is None
+    kernel, arguments = hotloop.jit(function), arguments_for(function)
+    assert matches(function, arguments, kernel) is None
+    assert not calls_library(kernel, arguments)
     matches(function, arguments_for(function, **OTHER_INPUTS[TABLE.index(function) % len(OTHER_INPUTS)]))
 
 
 @pytest.mark.parametrize("function", MISTAKES, ids=by_line)
 def test_mistake_raises_what_numpy_raises(function):
     assert matches(function, arguments_for(function)) is not None
+
+
+@pytest.mark.parametrize(("side", "by_blas"), [(15, False), (63, False), (64, True)])
+@pytest.mark.parametrize("dtype", ["f4", "c16"])
+def test_only_large_matrix_products_go_to_blas(side, by_blas, dtype):
+    def products(a, t):
+        return np.maximum(a @ a.T, 0), t.T.swapaxes(0, 2) @ a, np.inner(a, a), np.tensordot(a, a, 1), a[0] @ a
+
+    kernel, arguments = hotloop.jit(products), [random(side, side, dtype=dtype), random(2, side, side)]
+    assert matches(products, arguments, kernel) is None
+    assert calls_library(kernel, arguments) == by_blas
+
+
+def test_matrix_product_whose_extents_are_computed_on_the_way():
+    def blocks(a, sizes):
+        for size in sizes:
+            a[:size, :size] -= 0.01 * a[:size, :size] @ a[:size, :size]
+
+    agree(blocks, random(80, 80), np.array([3, 80, 0, 20]), ulps=64)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("columns", [3, 7, 8, 300])
+def test_strict_math_keeps_the_order_of_numpy(columns, dtype):
+    def sums(a, b, x, y, k):
+        np.add.at(y, k % 2, x[k])
+        totals = a.sum(), a.sum(0), a.sum(1), (a * b).mean(1), a.std(1), np.nansum(x), a.prod(), a.prod(0), a.cumsum(1)
+        products = (
+            a @ b.T,
+            x @ y,
+            np.einsum("ij,ij->i", a, b),
+            np.linalg.norm(x),
+            np.convolve(x, y),
+            np.polyval(x[:3], a),
+        )
+        return totals, products, np.bincount(k % 2, x[k]), np.trapezoid(x), np.linalg.norm(a, axis=1)
+
+    agree(sums, *arguments_for(sums, 40, columns, dtype), ulps=0, kernel=hotloop.jit(sums, math="strict"))

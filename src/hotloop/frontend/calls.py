@@ -141,6 +141,9 @@ class Caller:
     def _definition(self, function: Any) -> Definition | None:
         if definition := table.FUNCTIONS.get(function) or mathematics.FUNCTIONS.get(function):
             return definition
+        name = library.name_of(function)
+        if name in table.SPECIAL and getattr(sys.modules.get("scipy.special"), name, None) is function:
+            return table.SPECIAL[name]
         if isinstance(function, np.ufunc):
             homes = (np, sys.modules.get("scipy.special"))
             known = any(getattr(home, function.__name__, None) is function for home in homes)

@@ -176,6 +176,8 @@ def _in_place(function: Operator, target: Value, value: Value) -> Value:
         return operate(function, target, value)
     if function is operator.matmul:
         return ufuncs.apply(np.positive, operate(function, target, value), out=target)
+    if function is operator.pow:
+        return ufuncs.raise_array(target, value, out=target)
     return ufuncs.apply(UFUNCS[function], target, value, out=target)
 
 

@@ -79,6 +79,7 @@ def trapezoid(y: Value, x: Value = None, dx: Value = 1.0, axis: Value = -1) -> V
 def _convolution(signal: Array, taps: Array, start: Expr, stop: Expr) -> Array:
     """Return part of the full convolution. The signal is no shorter than the taps."""
     kind = stages.native(np.result_type(signal.dtype, taps.dtype))
+    reductions.require_free_order(kind)
     result, multiply = allocate(kind, [stop - start]), ufuncs.formula_of(np.multiply, kind)
     length, reach = signal.size, taps.size - 1
 

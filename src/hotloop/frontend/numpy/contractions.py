@@ -2,20 +2,26 @@
 
 import functools
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
 from hotloop.frontend.builder import current, refuse
+from hotloop.frontend.control import branch
 from hotloop.frontend.numpy import shapes, stages, ufuncs
-from hotloop.frontend.numpy.reductions import combining_op, deliver, reduce_box
+from hotloop.frontend.numpy.reductions import combining_op, deliver, reduce_box, require_free_order
 from hotloop.frontend.numpy.stages import Index, as_array, as_dtype, convert, rehearse, require_same_shape
 from hotloop.frontend.numpy.ufuncs import apply
+from hotloop.frontend.objects import hosts
+from hotloop.frontend.objects.forms import NOTHING
 from hotloop.frontend.values import Array, Axis, DType, Element, Value, memory_order, static
-from hotloop.ir.expr import ONE, ZERO, Expr
+from hotloop.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, all_of, minimum, product
 
 # One label for each axis. Axes with the same label move together.
 Labels = Sequence[Hashable]
 Term = tuple[Array, Labels]
+# A matrix product goes to NumPy's BLAS if no extent is under the first, and their product is not under the second.
+BLAS_SIDE, BLAS_VOLUME = 16, 2**18
 
 
 def _spread(array: Array, labels: Labels, everything: Labels) -> Array:
@@ -32,12 +38,27 @@ def _spread(array: Array, labels: Labels, everything: Labels) -> Array:
     return array.view([axes.get(label, Axis(ONE)) for label in everything])
 
 
-def _contract(terms: Sequence[Term], output: Labels, dtype: DType | None = None, *, in_c_order: int = 0) -> Value:
+def _suits_blas(dtype: DType, rows: Expr, depth: Expr, columns: Expr) -> Expr:
+    """Only shapes decide this, so that a call always gives the same bits."""
+    sides = [minimum(extent, BLAS_VOLUME) for extent in (rows, depth, columns)]
+    large = all_of(side >= BLAS_SIDE for side in sides) & (product(sides) >= BLAS_VOLUME)
+    return current().settle(large) if dtype.char in "fdFD" and not any(map(_is_short, sides)) else FALSE
+
+
+def _is_short(extent: Expr) -> bool:
+    return current().proves(extent < BLAS_SIDE)
+
+
+def _contract(
+    terms: Sequence[Term], output: Labels, dtype: DType | None = None, *, in_c_order: int = 0, matrices: bool = False
+) -> Value:
     """Sum the product of the terms over the labels that `output` lacks.
 
     The result's last `in_c_order` axes are innermost. The others are laid out as the operands are.
+    With `matrices`, it is what `np.matmul` gives for the two operands.
     """
     kind = stages.native(np.result_type(*(array.dtype for array, _ in terms)) if dtype is None else dtype)
+    require_free_order(kind)
     everything = list(dict.fromkeys([*output, *(label for _, labels in terms for label in labels)]))
     views = [_spread(array, labels, everything) for array, labels in terms]
     shape = stages.broadcast_shapes(*(view.shape for view in views))
@@ -53,10 +74,24 @@ def _contract(terms: Sequence[Term], output: Labels, dtype: DType | None = None,
         order.sort(key=lambda axis: axis in summed)
     multiply = ufuncs.formula_of(np.multiply, kind)
 
-    def product(index: Index) -> Element:
+    def term(index: Index) -> Element:
         return functools.reduce(multiply, (read(index) for read in readers))
 
-    return reduce_box(combining_op(np.add, kind), convert((ZERO,), kind), kind, shape, order, summed, product)
+    def by_blas() -> Array:
+        result = stages.allocate(kind, shape[: len(kept)], [axis for axis in order if axis in kept])
+        hosts.call("matmul", _multiply_into, [*(array for array, _ in terms), result], NOTHING)
+        return result
+
+    return branch(
+        _suits_blas(kind, *shape[-3:]) if matrices else FALSE,
+        by_blas,
+        lambda: reduce_box(combining_op(np.add, kind), convert((ZERO,), kind), kind, shape, order, summed, term),
+    )
+
+
+def _multiply_into(a: Any, b: Any, result: Any) -> None:
+    with np.errstate(all="ignore"):
+        np.matmul(a, b, result)
 
 
 def _parse(subscripts: str, arrays: Sequence[Array]) -> tuple[list[Labels], Labels]:
@@ -96,7 +131,7 @@ def _over_last_axes(name: str, a: Array, first: str, b: Array, second: str) -> V
     require_same_shape(depths[0], depths[1], f"{name}: the operands' core dimensions do not match")
     terms: list[Term] = [(x, [*range(len(labels) - x.ndim, 0), *labels]) for x, labels in ((a, first), (b, second))]
     batch, core = max(a.ndim - len(first), b.ndim - len(second)), (first + second).replace("k", "")
-    return _contract(terms, [*range(-batch, 0), *core], in_c_order=len(core))
+    return _contract(terms, [*range(-batch, 0), *core], in_c_order=len(core), matrices=len(core) == 2)
 
 
 def matmul(x1: Value, x2: Value, /, out: Value = None) -> Value:
@@ -135,18 +170,24 @@ def tensordot(a: Value, b: Value, axes: Value = 2) -> Array:
     x, y, axes = as_array(a), as_array(b), static(axes, "`axes`")
     rehearse(np.tensordot, x, y, axes)
     first, second = axes if isinstance(axes, tuple) else (tuple(range(-axes, 0)), tuple(range(axes)))
-    return as_array(_over_pairs(x, shapes.axis_list(first, x.ndim), y, shapes.axis_list(second, y.ndim)))
+    first, second = shapes.axis_list(first, x.ndim), shapes.axis_list(second, y.ndim)
+    rows, columns = (product(n for k, n in enumerate(z.shape) if k not in own) for z, own in ((x, first), (y, second)))
+    if _suits_blas(np.result_type(x.dtype, y.dtype), rows, product(x.shape[k] for k in first), columns) is TRUE:
+        refuse("a large `tensordot` is left to NumPy", "use `@`")
+    return as_array(_over_pairs(x, first, y, second))
 
 
 def dot(a: Value, b: Value) -> Value:
     x, y = as_array(a), as_array(b)
     if not x.ndim or not y.ndim:
         return _scaled(x, y)
-    return _over_pairs(x, [x.ndim - 1], y, [max(y.ndim - 2, 0)])
+    return matmul(x, y) if x.ndim == y.ndim == 2 else _over_pairs(x, [x.ndim - 1], y, [max(y.ndim - 2, 0)])
 
 
 def inner(a: Value, b: Value, /) -> Value:
     x, y = as_array(a), as_array(b)
+    if x.ndim == y.ndim == 2:
+        return matmul(x, shapes.transpose(y))
     return _over_pairs(x, [x.ndim - 1], y, [y.ndim - 1]) if x.ndim and y.ndim else _scaled(x, y)
 
 

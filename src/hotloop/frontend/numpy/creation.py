@@ -201,3 +201,7 @@ def dense_grid(lines: Sequence[Array], dtype: DType) -> Array:
     for k, view in enumerate(grid_of(lines, range(len(lines)))):
         assign(result[k], view)
     return result
+
+
+def fromfunction(function: Value, shape: Value, *, dtype: Value = float, **keywords: Value) -> Value:
+    return current().caller.call(function, items_of(indices(shape, dtype)), keywords)

@@ -78,6 +78,16 @@ def _loop_dtype(ufunc: np.ufunc, array: Array, dtype: Value, out: Value) -> DTyp
     return kinds[0]
 
 
+def keeps_order(dtype: DType) -> bool:
+    return current().assumptions.strict and dtype.kind in "fc"
+
+
+def require_free_order(dtype: DType) -> None:
+    """The order of NumPy's sums depends on its buffers and on its BLAS, so only NumPy itself can keep it."""
+    if keeps_order(dtype):
+        refuse('with `math="strict"` this sum is left to NumPy', "write it as a loop")
+
+
 def fold(op: ops.Op, start: Element, axes: Sequence[int], shape: Index, index: list[Expr], read: Reader) -> Element:
     """Combine the elements along `axes` into `start`, in loops that may be reordered."""
     if not axes:
@@ -161,7 +171,13 @@ def reduce(
         message = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
         current().check(all_of(shape[each] > 0 for each in axes), ValueError, message)
     read, counts = reader(source, shape, kind), reader(mask, shape, np.dtype(bool))
-    if ufunc not in _OPS or (kind.kind == "c" and ufunc is not np.add):
+    if ufunc is np.add and keeps_order(kind):
+        # NumPy adds fewer than eight floats one after the other.
+        few = len(axes) == 1 and current().assumes(shape[axes[0]] * (1 + (kind.kind == "c")) < 8)
+        if not few or initial is not None or where is not True:
+            require_free_order(kind)
+    ordered = ufunc in (np.add, np.multiply) and keeps_order(kind)
+    if ordered or ufunc not in _OPS or (kind.kind == "c" and ufunc is not np.add):
         total = _in_order(ufunc, kind, start, [each for each in order if each in axes], shape, read, counts)
         return deliver(_collapse(kind, shape, order, axes, keep, total), out)
     op = combining_op(ufunc, kind)

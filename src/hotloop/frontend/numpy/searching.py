@@ -118,14 +118,11 @@ def interp(x: Value, xp: Value, fp: Value, left: Value = None, right: Value = No
 def _tally(count: Expr, values: Array, weights: Array | None, bin_of: Callable[[Element], tuple[Expr, Expr]]) -> Array:
     """Add each element's weight to its bin. `bin_of` gives a valid bin, and whether the element counts."""
     totals: Array = creation.zeros(number(int, count), _INTP if weights is None else _FLOAT)
-    ordered = weights is not None and current().assumptions.strict
-    with box(values.shape, None if ordered else values.order, independent=not ordered) as index:
+    reductions.require_free_order(totals.dtype)
+    with box(values.shape, values.order) as index:
         place, counts = bin_of(values.read(index))
         weight = cast(counts, INT64) if weights is None else select(counts, convert(weights.read(index), _FLOAT)[0], 0)
-        if ordered:
-            totals.write([place], (totals.read([place])[0] + weight,))
-        else:
-            totals.write([place], (weight,), ops.ADD)
+        totals.write([place], (weight,), ops.ADD)
     return totals
 
 

@@ -97,7 +97,7 @@ def as_array(value: Value, dtype: DType | None = None) -> Array:
     if isinstance(usable(value), Array):
         return value if dtype is None or dtype == value.dtype else copy(value, dtype)
     if is_range(value):
-        kind = np.dtype(int) if dtype is None else dtype
+        value, kind = value.series(), np.dtype(int) if dtype is None else dtype
         count = value.count if current().assumes(value.count >= 0) else maximum(value.count, 0)
         if dtype is None and not current().assumes(value.count > 0):
             refuse("an array made from an empty range has another dtype", "use `np.arange`, or give a `dtype`")

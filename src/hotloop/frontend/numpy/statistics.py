@@ -133,6 +133,8 @@ def norm(x: Value, ord: Value = None, axis: Value = None, keepdims: Value = Fals
     array, ord = as_array(x), static(ord, "`ord`")
     array = array if array.dtype.kind in "fc" else as_array(array, np.dtype(float))
     count = array.ndim if axis is None else len(shapes.axis_list(axis, array.ndim))
+    if axis is None:
+        reductions.require_free_order(array.dtype)
     if (ord is None and axis is None) or (count, ord) in ((1, None), (1, 2), (2, None), (2, "fro")):
         return apply(np.sqrt, reductions.sum(_squared_size(array), axis, keepdims=keepdims))
     if count != 1 or isinstance(ord, str):

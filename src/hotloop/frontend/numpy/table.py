@@ -21,6 +21,7 @@ from hotloop.frontend.numpy import (
     searching,
     selecting,
     shapes,
+    special,
     stages,
     statistics,
     ufuncs,
@@ -32,8 +33,8 @@ from hotloop.ir.types import FLOAT64, INDEX
 
 Definition = Callable[..., Value]
 _NAMES = {
-    creation: "arange array asanyarray asarray astype copy empty empty_like eye full full_like identity indices "
-    "linspace logspace ones ones_like tri zeros zeros_like",
+    creation: "arange array asanyarray asarray astype copy empty empty_like eye fromfunction full full_like "
+    "identity indices linspace logspace ones ones_like tri zeros zeros_like",
     grids: "ix_ meshgrid",
     shapes: "ascontiguousarray asfortranarray atleast_1d atleast_2d atleast_3d broadcast_arrays broadcast_shapes "
     "broadcast_to diagonal expand_dims flip fliplr flipud matrix_transpose moveaxis permute_dims ravel reshape rot90 "
@@ -61,6 +62,8 @@ NAMED: dict[str, Definition] = {
     "lib.stride_tricks.sliding_window_view": shapes.sliding_window_view,
 }
 FUNCTIONS: dict[Any, Definition] = {operator.attrgetter(name)(np): definition for name, definition in NAMED.items()}
+# By their names in `scipy.special`, which is not imported.
+SPECIAL: dict[str, Definition] = {name: getattr(special, name) for name in ("log_softmax", "logsumexp", "softmax")}
 UFUNC_METHODS: dict[str, Definition] = {
     "reduce": reductions.reduce,
     "accumulate": reductions.accumulate,
