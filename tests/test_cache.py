@@ -204,9 +204,9 @@ def test_clear_spares_the_users_files(folder):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_program_survives_being_written_and_read(seed):
-    arguments = arguments_of(seed, 0)()
+    arguments = arguments_of(seed)()
     traced = trace_call(load(source_of(seed), f"<program {seed}>"), arguments, {}, DEFAULTS)
-    moved = trace_call(load("\n\n" + source_of(seed), f"<elsewhere {seed}>"), arguments_of(seed, 0)(), {}, DEFAULTS)
+    moved = trace_call(load("\n\n" + source_of(seed), f"<elsewhere {seed}>"), arguments_of(seed)(), {}, DEFAULTS)
     assert (moved.text, moved.table.descriptions) == (traced.text, traced.table.descriptions)
     with compiling():
         table = serialize.Table.of_stand_ins(traced.table.descriptions, traced.table.examples)

@@ -105,6 +105,11 @@ def two_names(x):
     return a, b, c, b is a
 
 
+def one_of_two(x):
+    a, b = [0.0], [1.0]
+    return a if len(x) and x[0] > 0 else b, a, b
+
+
 def list_of_arrays(x):
     history, state = [], x.copy()
     for _ in range(len(x) // 10 + 1):
@@ -313,6 +318,10 @@ def test_callers_containers_are_changed_in_place():
 
 
 def test_one_list_under_two_names():
+    for x in (X, -X):
+        chosen, a, b = hotloop.jit(one_of_two)(x)
+        assert chosen is (a if x[0] > 0 else b)
+
     def grow(a, b):
         a.append(1.0)
         return len(b), b[-1]

@@ -1,18 +1,21 @@
-"""Generated programs give what plain Python gives. Set PROGRAMS=first:last to run others, or more."""
+"""Generated programs give what plain Python gives.
+
+For the long mode, set PROGRAMS to the number to run, and PROGRAMS_SEED to draw others.
+"""
 
 import linecache
 import os
 
-import numpy as np
 import pytest
-from oracle import outcome, sharing
-from programs import arguments_of, source_of
+from hypothesis import HealthCheck, given, seed, settings, strategies
+from oracle import assert_same, outcome, public_type, sharing
+from programs import arguments_of, sources
 from targets import TARGETS, kernel_for
 
-SEEDS = range(*map(int, os.environ.get("PROGRAMS", "0:120").split(":")))
+COUNT, SEED, PARTS = int(os.environ.get("PROGRAMS", 240)), int(os.environ.get("PROGRAMS_SEED", 0)), 4
 
 
-def load(source, name):
+def load(source, name="<program>"):
     linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
     namespace = {}
     exec(compile(source, name, "exec"), namespace)
@@ -22,17 +25,25 @@ def load(source, name):
 def summary(function, make):
     arguments = make()
     result, error = outcome(function, arguments, {})
-    values = [*(result or ()), *(each if each.base is None else each.base for each in arguments[:6])]
-    return type(error), [type(each) for each in values], sharing(result, arguments), values
+    memory = [each if each.base is None else each.base for each in arguments[:6]]
+    same = [a is b for a in result or () for b in (*result, arguments[-2]) if isinstance(a, list)]
+    return public_type(error), sharing(result, arguments), same, (result, memory, arguments[-2:])
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_program(seed):
-    source = source_of(seed)
-    function = load(source, f"<program {seed}>")
-    kernel = kernel_for(function, TARGETS[seed % len(TARGETS)])
-    for call in range(2):
-        (*got, ours), (*want, theirs) = (summary(each, arguments_of(seed, call)) for each in (kernel, function))
-        assert got == want, source
-        for pair in zip(ours, theirs, strict=True):
-            np.testing.assert_array_equal(*pair, err_msg=source, strict=True)
+def check(source, number):
+    function = load(source)
+    kernel = kernel_for(function, TARGETS[number % len(TARGETS)])
+    (*got, ours), (*want, theirs) = (summary(each, arguments_of(number)) for each in (kernel, function))
+    assert got == want
+    assert_same(ours, theirs, 0)
+
+
+@pytest.mark.parametrize("part", range(PARTS))
+def test_programs(part):
+    @seed(SEED * PARTS + part)
+    @settings(max_examples=COUNT // PARTS, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+    @given(sources(), strategies.integers(0, 2**32))
+    def test(source, number):
+        check(source, number)
+
+    test()

@@ -156,7 +156,7 @@ def test_generated_sums_keep_their_order(eager, seed):
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_generated_programs_give_the_same_bits(eager, seed):
     def make():
-        arguments = arguments_of(seed, 0)()
+        arguments = arguments_of(seed)()
         for each in arguments[:5]:
             if each.dtype.kind == "f":
                 each += random(*each.shape) / 3

@@ -9,7 +9,7 @@ from hotloop.frontend.lessons import Level
 from hotloop.frontend.objects.forms import Live
 from hotloop.frontend.values import Array, Mixed, Mutable, Outside, Scalar, Staged, Value, narrow, stored_parts, usable
 from hotloop.ir.expr import Expr
-from hotloop.ir.interface import Result
+from hotloop.ir.interface import Result, Source
 from hotloop.ir.program import memory_of
 
 
@@ -36,7 +36,7 @@ def describe(value: Value, yields: list[Expr], *, passing: bool = False) -> Resu
         yields.extend(exprs)
         return tuple(range(len(yields) - len(exprs), len(yields)))
 
-    def visit(value: Value, built: set[int], around: frozenset[int]) -> Result:
+    def visit(value: Value, built: set[Any], around: frozenset[int]) -> Result:
         if isinstance(value := narrow(usable(value)), Scalar):
             return Result("number", value.kind, place(*stored_parts(value.dtype, value.parts)))
         if isinstance(value, Array):
@@ -46,15 +46,20 @@ def describe(value: Value, yields: list[Expr], *, passing: bool = False) -> Resu
         if isinstance(value, Mixed):
             conditions, alternatives = zip(*value.alternatives, strict=True)
             positions = place(*conditions[:-1])
-            return Result("choice", None, positions, tuple(visit(each, set(built), around) for each in alternatives))
+            apart = [set(built) for _ in alternatives]
+            items = tuple(visit(each, own, around) for each, own in zip(alternatives, apart, strict=True))
+            built.update(*apart)
+            return Result("choice", None, positions, items)
         if isinstance(value, Live):
             return Result("object", None, place(value.memory))
         if isinstance(value, Outside | Mutable) and value.source:
             return Result("object", None, place(current().inputs.reference(value.source)))
         if isinstance(value, Mutable):
-            if id(value) in (around if passing else built):
+            # A copy that a merge made may stand for another of the results, or for one of the caller's objects.
+            names = {id(value), *(value.sites if value.frozen and not passing else ())}
+            if not names.isdisjoint(around if passing else built) or any(isinstance(x, Source) for x in names):
                 value.outgrow(Level.LIVE)
-            built.add(id(value))
+            built |= names
             around |= {id(value)}
         recipe = recipe_of(value)
         if recipe is None:
