@@ -121,6 +121,7 @@ def set_through_arrays(t, a, k, m):
     t[m[0, :1].repeat(5), 0] = a[0]
     np.put_along_axis(a, k[None, :3], t[0, :, :1], 1)
     np.multiply.at(a, (0, k), 2)
+    np.add.at(a, (1, k), a[2, :1])
     np.square.at(a[0], k[:3])
 
 
@@ -280,3 +281,7 @@ def test_strict_math_keeps_the_order_of_numpy(columns, dtype):
         return totals, products, np.bincount(k % 2, x[k]), np.trapezoid(x), np.linalg.norm(a, axis=1)
 
     agree(sums, *arguments_for(sums, 40, columns, dtype), ulps=0, kernel=hotloop.jit(sums, math="strict"))
+
+
+def test_updates_of_float16_round_one_by_one():
+    agree(set_through_arrays, *arguments_for(set_through_arrays, dtype="f2"), ulps=0)

@@ -241,7 +241,7 @@ def _rect(r: Value, phi: Value, /) -> Value:
     return number(complex, x, select(no_angle & size.equals(0), 0, y))
 
 
-_BY_NAME: dict[str, Definition] = {
+REAL_FUNCTIONS: dict[str, Definition] = {
     **{op.name: _math(op, is_infinite) for op in (ops.SIN, ops.COS, ops.TAN)},
     **{op.name: _math(op, overflows=True) for op in (ops.EXP, ops.EXP2, ops.EXPM1, ops.SINH, ops.COSH)},
     **{op.name: _math(op) for op in (ops.TANH, ops.CBRT, ops.ERF, ops.ERFC, ops.COPYSIGN)},
@@ -290,7 +290,7 @@ _BY_NAME: dict[str, Definition] = {
 }
 FUNCTIONS: dict[Any, Definition] = {
     # Some are newer than the oldest Python that is supported.
-    **{getattr(math, name): definition for name, definition in _BY_NAME.items() if hasattr(math, name)},
+    **{getattr(math, name): definition for name, definition in REAL_FUNCTIONS.items() if hasattr(math, name)},
     **{
         getattr(cmath, name.replace("arc", "a")): _complex_function(name)
         for name in complexes.FUNCTIONS

@@ -21,7 +21,7 @@ from hotloop.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, all_of, minimum, produ
 Labels = Sequence[Hashable]
 Term = tuple[Array, Labels]
 # A matrix product goes to NumPy's BLAS if no extent is under the first, and their product is not under the second.
-BLAS_SIDE, BLAS_VOLUME = 16, 2**18
+BLAS_SIDE, BLAS_VOLUME = 8, 2**18
 
 
 def _spread(array: Array, labels: Labels, everything: Labels) -> Array:

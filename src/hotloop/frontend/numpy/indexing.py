@@ -8,6 +8,7 @@ import numpy as np
 from hotloop.frontend.builder import current
 from hotloop.frontend.complexes import pick
 from hotloop.frontend.control import branch, loop
+from hotloop.frontend.halves import is_half
 from hotloop.frontend.numpy import ufuncs
 from hotloop.frontend.numpy.joining import stack
 from hotloop.frontend.numpy.reductions import count_nonzero
@@ -315,7 +316,8 @@ def update_at(ufunc: np.ufunc, array: Array, key: Value, value: Value = None) ->
         current().fail(ValueError("array is not broadcastable to correct shape"))
     readers = [reader(each, shape, dtypes[1]) for each in operands]
     plain = result == array.dtype and (result.kind in "iuf" or (result.kind == "c" and ufunc is np.add))
-    plain &= result.kind in "iu" or not current().assumptions.strict
+    # Each partial sum of float16 is rounded, so its order shows as that of strict math does.
+    plain &= result.kind in "iu" or not (current().assumptions.strict or is_half(result))
     if ufunc is np.subtract and plain and result.kind == "f":
         ufunc, readers = np.add, [lambda index, read=readers[0]: (-read(index)[0],)]  # type: ignore[misc]
     combine = COMBINING.get(ufunc) if plain else None

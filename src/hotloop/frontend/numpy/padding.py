@@ -58,6 +58,8 @@ def pad(array: Value, pad_width: Value, mode: Value = "constant", **options: Val
     known = isinstance(mode, str) and (mode in _SOURCES or mode == "constant")
     if not known or options.keys() - {"constant_values"} or (options and mode != "constant"):
         refuse("this mode or option of `pad` is not compiled", "use constant, edge, reflect, symmetric or wrap")
+    if not source.ndim:
+        return stages.copy(source)
     if isinstance(pad_width, dict):
         pad_width = [pad_width.get(axis, pad_width.get(axis - source.ndim, 0)) for axis in range(source.ndim)]
         pad_width = [each if isinstance(each, tuple) else (each, each) for each in pad_width]

@@ -32,13 +32,13 @@ from hotloop.ir.expr import cast, make
 from hotloop.ir.types import FLOAT64, INDEX
 
 Definition = Callable[..., Value]
-_NAMES = {
+NAMES = {
     creation: "arange array asanyarray asarray astype copy empty empty_like eye fromfunction full full_like "
     "identity indices linspace logspace ones ones_like tri zeros zeros_like",
     grids: "ix_ meshgrid",
     shapes: "ascontiguousarray asfortranarray atleast_1d atleast_2d atleast_3d broadcast_arrays broadcast_shapes "
     "broadcast_to diagonal expand_dims flip fliplr flipud matrix_transpose moveaxis permute_dims ravel reshape rot90 "
-    "squeeze swapaxes transpose",
+    "squeeze swapaxes transpose lib.stride_tricks.sliding_window_view",
     joining: "append array_split column_stack concat concatenate dstack hsplit hstack repeat roll split stack tile "
     "unstack vsplit vstack",
     padding: "pad",
@@ -47,7 +47,7 @@ _NAMES = {
     "take_along_axis tril tril_indices triu triu_indices unravel_index where",
     reductions: "all amax amin any argmax argmin count_nonzero cumprod cumsum max min prod sum",
     statistics: "average mean nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmin nanprod nanstd nansum "
-    "nanvar ptp std var",
+    "nanvar ptp std var linalg.norm",
     contractions: "cross dot einsum inner kron matmul matvec outer tensordot vdot vecdot vecmat",
     calculus: "convolve correlate diff gradient polyval trapezoid",
     searching: "bincount digitize histogram interp searchsorted",
@@ -55,13 +55,13 @@ _NAMES = {
     "ndim real result_type round shape sinc size trace",
     ufuncs: "clip",
 }
-# By their names under `numpy`. Some are newer than the oldest NumPy that is supported.
-NAMED: dict[str, Definition] = {
-    **{name: getattr(module, name) for module, names in _NAMES.items() for name in names.split() if hasattr(np, name)},
-    "linalg.norm": statistics.norm,
-    "lib.stride_tricks.sliding_window_view": shapes.sliding_window_view,
+# Some are newer than the oldest NumPy that is supported.
+FUNCTIONS: dict[Any, Definition] = {
+    operator.attrgetter(name)(np): getattr(module, name.rpartition(".")[2])
+    for module, names in NAMES.items()
+    for name in names.split()
+    if hasattr(np, name.partition(".")[0])
 }
-FUNCTIONS: dict[Any, Definition] = {operator.attrgetter(name)(np): definition for name, definition in NAMED.items()}
 # By their names in `scipy.special`, which is not imported.
 SPECIAL: dict[str, Definition] = {name: getattr(special, name) for name in ("log_softmax", "logsumexp", "softmax")}
 UFUNC_METHODS: dict[str, Definition] = {

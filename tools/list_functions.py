@@ -1,0 +1,131 @@
+"""Write docs/functions.md from the front end's tables.
+
+python tools/list_functions.py
+"""
+
+import cmath
+from pathlib import Path
+
+import numpy as np
+
+from hotloop.frontend import builtins, mathematics
+from hotloop.frontend.numpy import contractions, formulas, grids, table
+from hotloop.frontend.objects import containers
+
+OUTPUT = Path(__file__).parent.parent / "docs/functions.md"
+FAMILIES = {
+    "creation": "Creation",
+    "grids": "Grids",
+    "shapes": "Views and shapes",
+    "joining": "Joining, splitting and repeating",
+    "padding": "Padding",
+    "indexing": "Finding nonzero elements",
+    "selecting": "Picking and replacing",
+    "reductions": "Reductions and scans",
+    "statistics": "Statistics",
+    "contractions": "Products",
+    "calculus": "Differences, integrals and convolutions",
+    "searching": "Searching and binning",
+    "composite": "Elementwise functions and properties",
+    "ufuncs": "Elementwise functions and properties",
+}
+PAGE = """\
+<!-- Written by tools/list_functions.py. -->
+# Compiled functions
+
+The functions on this page become machine code, and fuse with the code around them. Any other NumPy or SciPy function
+works too: the kernel calls the library on real arrays, which costs microseconds and ends fusion there.
+`Kernel.explain` shows each such call.
+
+## NumPy
+
+{numpy}
+
+## Universal functions
+
+They take `out`, `where`, `dtype` and `casting`, and have the methods {ufunc_methods}.
+
+{ufuncs}
+
+## Arrays
+
+Subscripts take integers, slices, `...`, `None`, integer arrays and masks in any mix, for reading and for writing.
+
+{arrays}
+
+## SciPy and Python
+
+{others}
+
+## Forms that NumPy runs itself
+
+| Function | Form |
+| --- | --- |
+| `matmul`, `dot`, `inner`, `tensordot` | Float or complex matrices with no extent under {side}, and {volume:,} \
+multiplications or more. They go to NumPy's BLAS |
+| `einsum` | `optimize`, or subscripts as lists |
+| `pad` | Modes other than `constant`, `edge`, `reflect`, `symmetric` and `wrap` |
+| `linalg.norm` | Matrix norms other than Frobenius' |
+| `gradient` | Arrays of coordinates |
+| `histogram` | Bins chosen by a rule's name, or weights that are not float64 |
+| `linspace`, `interp`, `searchsorted`, `argmin`, `argmax`, `clip` | Complex numbers |
+| Reductions | An `out` of another dtype than the result's |
+| Float sums and contractions | With `math="strict"`, all but sums of under eight terms, so that the order is NumPy's |
+| Any | A keyword that the compiled form lacks, such as `order` in a ufunc or `period` in `interp` |
+"""
+
+
+def listed(names):
+    return ", ".join(f"`{name}`" for name in sorted(set(names)))
+
+
+def rows(heading, groups):
+    lines = [f"| {title} | {listed(names)} |" for title, names in groups.items()]
+    return "\n".join([f"| {heading} | Names |", "| --- | --- |", *lines])
+
+
+def ufuncs_in(formulas):
+    return [name for name, value in vars(np).items() if isinstance(value, np.ufunc) and value.__name__ in formulas]
+
+
+def name_of(function):
+    home = getattr(function, "__objclass__", None)
+    home = home.__name__ if home else function.__module__.strip("_").partition(".")[0]
+    return function.__name__ if home == "builtins" else f"{home.replace('numpy', 'np')}.{function.__name__}"
+
+
+def page():
+    families = {title: [] for title in FAMILIES.values()}
+    for module, names in table.NAMES.items():
+        families[FAMILIES[module.__name__.rpartition(".")[2]]] += names.split()
+    families["Grids"] += [name for name, value in vars(np).items() if any(value is each for each in grids.SUBSCRIPTS)]
+    both = ufuncs_in(formulas.COMPLEX)
+    return PAGE.format(
+        numpy=rows("Family", families),
+        ufunc_methods=listed(table.UFUNC_METHODS),
+        ufuncs=rows("Numbers", {"Real and complex": both, "Real": set(ufuncs_in(formulas.REAL)) - set(both)}),
+        arrays=rows(
+            "Kind",
+            {
+                "Methods": [name for name in table.METHODS if hasattr(np.ndarray, name)],
+                "Attributes": [name for name in table.ATTRIBUTES if hasattr(np.ndarray, name)],
+            },
+        ),
+        others=rows(
+            "Module",
+            {
+                "`scipy.special`, for real numbers": [*formulas.SPECIAL, *table.SPECIAL],
+                "`math`": mathematics.REAL_FUNCTIONS,
+                "`cmath`": [
+                    name for name, value in vars(cmath).items() if callable(value) and value in mathematics.FUNCTIONS
+                ],
+                "Built in, and others": map(name_of, [*builtins.FUNCTIONS, *containers.FUNCTIONS]),
+            },
+        ),
+        side=contractions.BLAS_SIDE,
+        volume=contractions.BLAS_VOLUME,
+    )
+
+
+if __name__ == "__main__":
+    OUTPUT.write_text(page(), encoding="utf-8")
