@@ -285,3 +285,4 @@ def test_strict_math_keeps_the_order_of_numpy(columns, dtype):
 
 def test_updates_of_float16_round_one_by_one():
     agree(set_through_arrays, *arguments_for(set_through_arrays, dtype="f2"), ulps=0)
+    agree(lambda a: (np.vecdot(a, a, axis=0), np.matmul(a[0], a.T)), random(20, 20, dtype="f2"), ulps=0)

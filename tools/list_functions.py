@@ -57,6 +57,8 @@ Subscripts take integers, slices, `...`, `None`, integer arrays and masks in any
 
 {others}
 
+These are supported too. The ones that work on text or on real containers call Python: {python}.
+
 ## Forms that NumPy runs itself
 
 | Function | Form |
@@ -69,7 +71,7 @@ multiplications or more. They go to NumPy's BLAS |
 | `gradient` | Arrays of coordinates |
 | `histogram` | Bins chosen by a rule's name, or weights that are not float64 |
 | `linspace`, `interp`, `searchsorted`, `argmin`, `argmax`, `clip` | Complex numbers |
-| Reductions | An `out` of another dtype than the result's |
+| Reductions and contractions | float16, or an `out` of another dtype than the result's |
 | Float sums and contractions | With `math="strict"`, all but sums of under eight terms, so that the order is NumPy's |
 | Any | A keyword that the compiled form lacks, such as `order` in a ufunc or `period` in `interp` |
 """
@@ -119,9 +121,9 @@ def page():
                 "`cmath`": [
                     name for name, value in vars(cmath).items() if callable(value) and value in mathematics.FUNCTIONS
                 ],
-                "Built in, and others": map(name_of, [*builtins.FUNCTIONS, *containers.FUNCTIONS]),
             },
         ),
+        python=listed(map(name_of, [*builtins.FUNCTIONS, *containers.FUNCTIONS])),
         side=contractions.BLAS_SIDE,
         volume=contractions.BLAS_VOLUME,
     )

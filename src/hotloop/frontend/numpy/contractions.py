@@ -8,6 +8,7 @@ import numpy as np
 
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch
+from hotloop.frontend.halves import is_half
 from hotloop.frontend.numpy import shapes, stages, ufuncs
 from hotloop.frontend.numpy.reductions import combining_op, deliver, reduce_box, require_free_order
 from hotloop.frontend.numpy.stages import Index, as_array, as_dtype, convert, rehearse, require_same_shape
@@ -59,6 +60,8 @@ def _contract(
     """
     kind = stages.native(np.result_type(*(array.dtype for array, _ in terms)) if dtype is None else dtype)
     require_free_order(kind)
+    if is_half(kind):
+        refuse("a contraction of float16 is left to NumPy", "convert the arrays with `astype`")
     everything = list(dict.fromkeys([*output, *(label for _, labels in terms for label in labels)]))
     views = [_spread(array, labels, everything) for array, labels in terms]
     shape = stages.broadcast_shapes(*(view.shape for view in views))
