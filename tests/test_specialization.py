@@ -86,6 +86,13 @@ def deposit(grid, cells, weights, width):
         grid[cells[i] % width] += weights[i]
 
 
+def nested_sines(x, n):
+    for i in range(n):
+        for j in range(n):
+            x = np.sin(x + i) + j
+    return x
+
+
 CASES = {
     "scratch array": (moving_median, (random(500), 5), {"width": 5}),
     "functions of constants": (smooth, (random(500), 7, 0.3), {"width": 7}),
@@ -99,6 +106,7 @@ CASES = {
     "stride": (lambda x: x * 2, (random(999)[::3],), {"x_stride0": 24}),
     "power of two": (lambda x, h: x / h, (random(99), 0.25), {"h": 0.25}),
     "scatter": (deposit, (random(50), np.arange(400_000), random(400_000), 50), {"width": 50}),
+    "too much code": (nested_sines, (random(99), 13), None),
     "nothing that pays": (lambda x, h: x / h, (random(99), 0.3), None),
 }
 

@@ -27,7 +27,7 @@ from hotloop.runtime.dumps import Dump
 from hotloop.runtime.entry import emit_entry
 from hotloop.runtime.locks import compiling
 from hotloop.runtime.traced import Traced, trace_call
-from hotloop.schedule.frozen import OrderWouldChange, pin, specialize
+from hotloop.schedule.frozen import NoVariant, pin, specialize
 from hotloop.schedule.greedy import fix_orders, greedy_schedule
 
 # Called with the name of each step and the program after it.
@@ -166,7 +166,7 @@ def build_variant(
         folded = {each: constant(x, each.type) for each, x in zip(watched, values, strict=True) if x is not None}
         try:
             program, schedule = specialize(program, folded, machine)
-        except OrderWouldChange:
+        except NoVariant:
             return codes.pack(())
         lowered = lower(program, schedule, machine)
         for name, step in (("specialize", program), ("lower", lowered)):

@@ -80,7 +80,7 @@ class Specializer:
         found, origin = (build(None), "built") if dumping else codes.specializations.obtain(self.key_of(values), build)
         what = f"{record.name}{self.signature}{describe_folded(self.folded(values))}"
         if not found:
-            note(f"{what}: not specialized, as that would change the order of a sum")
+            note(f"{what}: not specialized, as that would change the order of a sum or make too much code")
             return
         with background.unless_exiting():
             record.count(origin)

@@ -11,10 +11,10 @@ from typing import Any
 
 from hotloop.ir.aliases import Aliases
 from hotloop.ir.expr import Expr, Var, make
-from hotloop.ir.program import Block, Load, Loop, Program, Statement, Store, walk
+from hotloop.ir.program import Block, Load, Loop, Program, Statement, Store, expressions_in, walk
 from hotloop.ir.rewriter import transform, with_blocks
 from hotloop.ir.schedule import LoopPlan, Machine, Schedule, loops_of
-from hotloop.ir.summary import summarize, work_of
+from hotloop.ir.summary import cost_of, summarize, work_of
 from hotloop.optimize.dependence import analyse, collides_with_itself
 from hotloop.optimize.pipeline import drop_dead_code
 from hotloop.optimize.promote import promote
@@ -22,9 +22,16 @@ from hotloop.optimize.simplify import simplify
 from hotloop.optimize.unroll import unroll
 from hotloop.schedule.greedy import greedy_schedule
 
+# In instructions. LLVM's time grows faster than the code does, and so much would not stay in the CPU's caches anyway.
+_MOST_GROWTH = 2500
 
-class OrderWouldChange(Exception):
-    """No variant for these values can keep the order of the program's sums."""
+
+class NoVariant(Exception):
+    """A variant for these values would change the order of a sum, or be too large."""
+
+
+def _size(program: Program) -> int:
+    return cost_of(expressions_in(program.body), set()) + sum(1 for _ in walk(program.body))
 
 
 def _scattered(loop: Loop) -> tuple[bool, ...]:
@@ -74,7 +81,7 @@ def _made_plain(block: Block) -> Block:
             pairwise = statement.independent and any(carry.pairwise for carry in floats)
             if (floats and statement.partials <= 1 and not pairwise) or any(_scattered(statement)):
                 if pairwise:
-                    raise OrderWouldChange
+                    raise NoVariant
                 carries = tuple(x._replace(combine=None) if x in floats else x for x in statement.carries)
                 statement = replace(statement, carries=carries, partials=0, pinned="", independent=False)
         statements.append(with_blocks(statement, _made_plain))
@@ -89,7 +96,7 @@ def _scatters(program: Program) -> set[tuple[Any, ...]]:
             stores = [x for x in walk(loop.body) if isinstance(x, Store) and x.combine and x.value.type.is_float]
             # Whether lanes take several stores together depends on what is known of their addresses.
             if loop.lanes > 1 and len(stores) > 1 and any(_scattered(loop)):
-                raise OrderWouldChange
+                raise NoVariant
             found.add((loop.at, loop.work, bool(loops_of(loop.body)), _scattered(loop)))
     return found
 
@@ -112,10 +119,10 @@ def specialize(program: Program, values: dict[Expr, Expr], machine: Machine) -> 
 
     Call this, and lower its result, within `keeping_elementary_functions`.
     """
-    assumptions, scatters = program.assumptions, _scatters(program)
+    assumptions, scatters, size = program.assumptions, _scatters(program), _size(program)
     pinned = [each.work for each in loops_of(program.body) if each.work is not None]
     if not all(each.variables <= set(program.parameters) for each in pinned):
-        raise OrderWouldChange
+        raise NoVariant
     # From here on, no pass may take a liberty with floats.
     assumptions.strict, assumptions.fast = True, False
     for expr, value in values.items():
@@ -127,8 +134,8 @@ def specialize(program: Program, values: dict[Expr, Expr], machine: Machine) -> 
         if not scatters:
             program = drop_dead_code(simplify(promote(program)))
     program = _find_independent_loops(program)
-    if not _scatters(program) <= scatters:
-        raise OrderWouldChange
+    if not _scatters(program) <= scatters or _size(program) > size + _MOST_GROWTH:
+        raise NoVariant
     plans = zip(loops_of(program.body), greedy_schedule(program.body, machine), strict=True)
     kept = {loop: _kept(loop, plan) for loop, plan in plans}
     for loop, plan in kept.items():
@@ -137,7 +144,7 @@ def specialize(program: Program, values: dict[Expr, Expr], machine: Machine) -> 
         if any(
             (plan.threads and each.threads) or (plan.lanes > 1 and each.lanes * each.vectors > 1) for each in inside
         ):
-            raise OrderWouldChange
+            raise NoVariant
     return program, tuple(kept.values())
 
 
@@ -145,5 +152,5 @@ def _kept(loop: Loop, plan: LoopPlan) -> LoopPlan:
     if loop.pinned:
         return LoopPlan(loop.work is not None, loop.lanes, loop.vectors, loop.masked)
     if any(_scattered(loop)) and plan != LoopPlan(remark=plan.remark):
-        raise OrderWouldChange
+        raise NoVariant
     return plan
