@@ -47,8 +47,10 @@ def bits(function, arguments):
     result, error = outcome(function, arguments, {})
     values = [*(result if isinstance(result, tuple) else (result,)), *arguments]
     # The hardware decides the sign and the payload of a NaN by the order of operands, which LLVM is free to choose.
-    values = [np.where(np.isnan(x), np.nan, x) if np.asarray(x).dtype.kind == "f" else x for x in values]
-    return repr(error), [np.asarray(each).tobytes() for each in values if each is not None]
+    values = [
+        np.where(np.isnan(x), np.nan, x) if isinstance(x, np.ndarray) and x.dtype.kind == "f" else x for x in values
+    ]
+    return repr(error), [x.tobytes() if isinstance(x, np.ndarray) else repr(getattr(x, "__dict__", x)) for x in values]
 
 
 def same_bits(function, make, **options):
