@@ -76,7 +76,11 @@ def public_type(error):
 def sharing(result, arguments):
     arrays = [each for each in (result if isinstance(result, tuple) else (result,)) if isinstance(each, np.ndarray)]
     others = [*arrays, *(each for each in arguments if isinstance(each, np.ndarray))]
-    return [(a is b, np.shares_memory(a, b)) for a in arrays for b in others]
+    return [
+        (a is b and (a.base is None or any(a is x for x in arguments)), np.shares_memory(a, b))
+        for a in arrays
+        for b in others
+    ]
 
 
 def random(*shape, dtype=np.float64, seed=0):

@@ -180,6 +180,20 @@ def _tuple(iterable: Value = (), /) -> Value:
     return tuple(map(narrow, items_of(source))) if is_spread else containers.filled(tuple, source)
 
 
+def transposed(rows: Series, strict: Value = False) -> Series:
+    """Do `zip(*rows)`, for any number of rows."""
+
+    def each_row(function: Definition) -> Iterable:
+        return iteration.iterator(rows.count, lambda k: function(rows.item(k)), map, rows)
+
+    shortest, longest = (as_index(FUNCTIONS[extreme](each_row(FUNCTIONS[len]), default=0)) for extreme in (min, max))
+    problem = "zip(strict=True) got items of different lengths"
+    current().refuse_unless(shortest.equals(longest) | ~truth(strict), problem, "check the lengths first")
+    return iteration.iterator(
+        shortest, lambda k: _tuple(each_row(lambda row: operate(operator.getitem, row, number(int, k)))), zip
+    )
+
+
 def _map(function: Value, *iterables: Value) -> Iterable:
     source = iterable_of(iterables[0] if len(iterables) == 1 else iteration.make_zip(*iterables))
     return iteration.lazily(lambda item: _call(function, *([item] if len(iterables) == 1 else item)), source, map)

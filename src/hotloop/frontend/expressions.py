@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import BuiltinFunctionType, GeneratorType
 from typing import Any
 
-from hotloop.frontend import iteration, operators
+from hotloop.frontend import builtins, iteration, operators
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.calls import Caller
 from hotloop.frontend.control import branch
@@ -229,13 +229,13 @@ class Expressions:
     def on_slice(self, node: ast.Slice) -> Value:
         return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
 
-    def _items(self, nodes: list[ast.expr], evaluate: Callable[[ast.expr], Value] | None = None) -> list[Value]:
+    def _items(self, nodes: list[ast.expr]) -> list[Value]:
         items: list[Value] = []
         for node in nodes:
             items += (
                 iteration.items_of(self.evaluate(node.value))
                 if isinstance(node, ast.Starred)
-                else [(evaluate or self.evaluate)(node)]
+                else [self.evaluate(node)]
             )
         return items
 
@@ -287,7 +287,12 @@ class Expressions:
             or function is abs
             or (isinstance(function, BuiltinFunctionType) and function.__self__ is math)
         )
-        arguments = self._items(node.args, self.step if wide else self.evaluate)
+        groups = [
+            iteration.series_of(self.evaluate(each.value))
+            if isinstance(each, ast.Starred)
+            else iteration.unrolled([(self.step if wide else self.evaluate)(each)])
+            for each in node.args
+        ]
         keywords: dict[str, Value] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
@@ -295,7 +300,9 @@ class Expressions:
                 current().lessons.require(getattr(value, "sites", ()), Level.PINNED)
                 refuse("`**` needs a dict here", "pass the keywords one by one")
             keywords.update({keyword.arg: value} if keyword.arg else value)
-        return self.caller.call(function, arguments, keywords)
+        if function is zip and len(groups) == 1 and not groups[0].count.is_constant:
+            return builtins.transposed(groups[0], **keywords)
+        return iteration.spread(groups, lambda arguments: self.caller.call(function, arguments, keywords))
 
     def _inside(self, target: ast.expr, item: Value) -> "Expressions":
         inner = Expressions(self.frame, self.caller, {**self.hidden, "": None})

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import GeneratorType
 from typing import Any
 
@@ -31,6 +31,7 @@ from hotloop.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, constant, maximum, min
 
 MOST_UNROLLED = 1024
 SHORT = 32
+_MOST_SPREAD = 12
 # Takes an item and the state; gives the next state, and whether to go on.
 Step = Callable[[Value, Value], tuple[Value, Expr]]
 
@@ -175,6 +176,24 @@ def items_of(value: Value) -> list[Value]:
     if current().known(series.count) is None:
         current().lessons.require(getattr(value, "sites", ()), Level.PINNED)
     return [series.item(position) for position in positions(series)]
+
+
+def spread(groups: list[Series], use: Callable[[list[Value]], Value]) -> Value:
+    """Call `use` with the items of all the groups. Where their number is computed, each small one gets its code."""
+    items: list[Value] = []
+    for place, group in enumerate(groups):
+        if current().known(group.count) is None:
+            for owner, _ in group.watches:
+                current().lessons.require(owner.sites if owner.source else (), Level.PINNED)
+            problem = f"`*` gives more than {_MOST_SPREAD} arguments here, and their number is computed on the way"
+            current().refuse_unless(group.count <= _MOST_SPREAD, problem, "pass them as one list or array")
+            counts = [(maximum(group.count, 0).equals(n), n) for n in range(_MOST_SPREAD + 1)]
+            return control.choose(
+                counts,
+                lambda n: spread([unrolled(items), replace(group, count=constant(n)), *groups[place + 1 :]], use),  # noqa: B023
+            )
+        items += map(group.item, positions(group))
+    return use(items)
 
 
 def run_over(series: Iterable, state: Value, step: Step, name: str = "i") -> Value:

@@ -7,6 +7,7 @@ import numpy as np
 
 from hotloop.frontend.builder import current
 from hotloop.frontend.lessons import Level
+from hotloop.frontend.objects.forms import Live
 from hotloop.frontend.values import (
     Array,
     Composite,
@@ -18,6 +19,7 @@ from hotloop.frontend.values import (
     Staged,
     Unusable,
     Value,
+    alternatives_of,
     array_buffer,
     as_scalar,
     is_number,
@@ -66,11 +68,12 @@ def join(values: Sequence[Value], slot: Slot, name: str = "joined") -> Value:
 
 
 def _join_kinds(values: Sequence[Value], slot: Slot, name: str) -> Value:
+    values = _with_real_strings(values)
     groups: dict[Hashable, list[tuple[Expr, Value]]] = {}
     for side, value in enumerate(values):
         if value is ABSENT:
             continue
-        for condition, each in value.alternatives if isinstance(value, Mixed) else [(TRUE, value)]:
+        for condition, each in alternatives_of(value):
             if isinstance(each, Unusable):
                 return each
             groups.setdefault(_kind(each), [(FALSE, ABSENT)] * len(values))[side] = condition, each
@@ -95,6 +98,27 @@ def _join_kinds(values: Sequence[Value], slot: Slot, name: str) -> Value:
         for sides in list(groups.values())[:-1]
     ]
     return Mixed(list(zip([*conditions, ~any_of(conditions)], merged, strict=True)))
+
+
+def _with_real_strings(values: Sequence[Value]) -> Sequence[Value]:
+    """A few strings stay known. Once one is computed or there are many, as when a loop adds to one, none does."""
+    everything = [each for value in values for _, each in alternatives_of(value)]
+    known = {each for each in everything if isinstance(each, str)}
+    computed = any(isinstance(each, Live) and each.layout == (str, True) for each in everything)
+    inputs = current().inputs
+
+    def real(value: Value) -> Value:
+        strings = [pair for pair in alternatives_of(value) if isinstance(pair[1], str)]
+        if not strings:
+            return value
+        # The kernel does not own its constants, so they can be selected like numbers.
+        memory: Expr = inputs.reference(inputs.constant(strings[0][1]))
+        for condition, text in strings[1:]:
+            memory = select(condition, inputs.reference(inputs.constant(text)), memory)
+        rest = [pair for pair in alternatives_of(value) if not isinstance(pair[1], str)]
+        return Mixed([(any_of(c for c, _ in strings) if rest else TRUE, Live(str, memory, str)), *rest])
+
+    return list(map(real, values)) if known and (computed or len(known) > _MOST_OBJECTS) else values
 
 
 def _kind(value: Value) -> Any:

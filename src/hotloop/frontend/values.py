@@ -224,6 +224,10 @@ class Mixed(Staged):
     alternatives: list[tuple[Expr, Value]]
 
 
+def alternatives_of(value: Value) -> list[tuple[Expr, Value]]:
+    return value.alternatives if isinstance(value, Mixed) else [(TRUE, value)]
+
+
 @dataclass(slots=True, eq=False)
 class Unusable:
     """Something that cannot be compiled, which is an error only if the function goes on to use it."""

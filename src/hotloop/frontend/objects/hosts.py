@@ -10,7 +10,17 @@ from hotloop.errors import CompileError
 from hotloop.frontend.builder import current
 from hotloop.frontend.objects.forms import Form, Forms, Live, live_form, tuple_form
 from hotloop.frontend.results import describe
-from hotloop.frontend.values import Array, Mixed, Value, array_buffer, as_scalar, loaded_parts, number, stored_parts
+from hotloop.frontend.values import (
+    Array,
+    Mixed,
+    Value,
+    alternatives_of,
+    array_buffer,
+    as_scalar,
+    loaded_parts,
+    number,
+    stored_parts,
+)
 from hotloop.ir.expr import FALSE, TRUE, ZERO, Expr, Var, any_of, constant
 from hotloop.ir.interface import Result
 from hotloop.ir.program import Call, Failure, HostFunction, dense_strides
@@ -58,7 +68,7 @@ def assemble(forms: Forms, variables: list[Var]) -> tuple[Value, Result]:
 
 def split(value: Value, wanted: Callable[[Value], bool]) -> tuple[Expr, Value]:
     """Return the condition under which a value is not `wanted`, and what it is otherwise."""
-    alternatives = value.alternatives if isinstance(value, Mixed) else [(TRUE, value)]
+    alternatives = alternatives_of(value)
     rest = [pair for pair in alternatives if wanted(pair[1])]
     unwanted = any_of(condition for condition, each in alternatives if not wanted(each))
     return unwanted if rest else TRUE, rest[0][1] if len(rest) == 1 else Mixed(rest)

@@ -14,7 +14,18 @@ from hotloop.frontend.lessons import Level, Restart, Site
 from hotloop.frontend.numpy import stages
 from hotloop.frontend.objects import hosts
 from hotloop.frontend.objects.forms import ITEM, Form, Forms, forms_of, held, learn
-from hotloop.frontend.values import Array, DType, Mixed, Mutable, Object, Value, as_scalar, narrow, number
+from hotloop.frontend.values import (
+    Array,
+    DType,
+    Mixed,
+    Mutable,
+    Object,
+    Value,
+    alternatives_of,
+    as_scalar,
+    narrow,
+    number,
+)
 from hotloop.ir import ops
 from hotloop.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, cast, make, maximum
 
@@ -37,7 +48,7 @@ def _dtypes(forms: Forms) -> Iterator[DType]:
 
 def _pack(value: Value, forms: Forms) -> Iterator[tuple[Expr, ...] | None]:
     """Yield an element for each column, or None where it does not matter."""
-    alternatives = value.alternatives if isinstance(value, Mixed) else [(TRUE, value)]
+    alternatives = alternatives_of(value)
     found = {forms_of(each)[0][:2]: (condition, each) for condition, each in alternatives}
     for form in forms:
         condition, each = found.get(form[:2], (FALSE, None))
