@@ -11,7 +11,7 @@ from timing import medians
 import hotloop
 
 sys.path[0] = str(Path(__file__).parents[1] / "tests")
-from science import PROGRAMS
+from science import PROGRAMS  # noqa: E402
 
 
 def main():
