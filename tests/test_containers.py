@@ -86,6 +86,35 @@ def table_of_lists(x):
     return table, np.array(table)
 
 
+def cube_of_lists(x):
+    cube = [[[i + j for j in range(len(x))] for _ in range(40)] for i in range(len(x))]
+    for i, plane in enumerate(cube):
+        plane[i % 40][i] = x[i] if i % 2 else None
+    return cube, [sum(v for v in row if v) for plane in cube[:2] for row in plane]
+
+
+def new_table_each_pass(x):
+    n = len(x)
+    grid = [[v * w for w in x] for v in x]
+    for _ in range(n % 5):
+        grid = [[grid[i - 1][j] + grid[i][j - 1] for j in range(n)] for i in range(n)]
+    return grid, np.array(grid)
+
+
+def rows_that_are_shared(x):
+    row = list(x)
+    same, table, ragged = [row for _ in x], [[0] * len(x) for _ in x], [[0] * i for i in range(len(x))]
+    grown, copied = [[v] for v in x], [[v, 1] for v in x]
+    again = [each for each in copied]  # noqa: C416
+    for i in range(len(x)):
+        same[0][i] += 1
+        table[i] = table[0]
+        table[i][i] = 1
+        grown[i // 2].append(i)
+        again[i][0] = 7
+    return same, table, ragged, grown, copied, row
+
+
 def state_in_a_list(x):
     state = [0.0, 1.0]
     for v in x:
@@ -236,7 +265,16 @@ def settings(x):
     [
         *(appended, mixed_types, tuples, stack_and_queue, edited, rows_swapped, table_of_lists, state_in_a_list),
         *(two_names, list_of_arrays, rebuilt_each_pass, grows_while_iterated, starred, sorting, extremes, iterators),
-        *(generators, walrus_and_nonlocal, heap, window, settings),
+        *(
+            generators,
+            walrus_and_nonlocal,
+            cube_of_lists,
+            new_table_each_pass,
+            rows_that_are_shared,
+            heap,
+            window,
+            settings,
+        ),
     ],
 )
 def test_lists_of_any_length(function):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hotloop.frontend import control, iteration
-from hotloop.frontend.builder import NeedsUnrolling, current, refuse
+from hotloop.frontend.builder import NeedsUnrolling, Raises, current, refuse
 from hotloop.frontend.iteration import Iterable, Series, Step, Stream, iterable_of, run_over, series_of
 from hotloop.frontend.lessons import Level, Site
 from hotloop.frontend.numpy import indexing, stages
@@ -32,7 +32,7 @@ from hotloop.frontend.objects.forms import (
     merge,
     tuple_form,
 )
-from hotloop.frontend.objects.lists import Packed
+from hotloop.frontend.objects.lists import Packed, Table
 from hotloop.frontend.operators import either, operate, run_static, truth
 from hotloop.frontend.values import (
     Array,
@@ -55,12 +55,15 @@ from hotloop.frontend.values import (
 )
 from hotloop.ir import ops
 from hotloop.ir.expr import ONE, TRUE, UNBOUNDED, Expr, constant, make, maximum, minimum, select
+from hotloop.ir.program import counter
 
 MAPPINGS: tuple[type[Any], ...] = (dict, defaultdict, Counter, OrderedDict)
 _VIEWS = {name: {kind: type(getattr(kind(), name)()) for kind in MAPPINGS} for name in ("keys", "values", "items")}
 KINDS = frozenset((*SEQUENCES, *MAPPINGS, *(view for views in _VIEWS.values() for view in views.values())))
 _MOST_COMPARED = 16
 _END = object()
+# A type's own wrappers of these are slow to call.
+_QUICKER = {"__len__": len, **{f"__{name}__": getattr(operator, name) for name in ("getitem", "setitem", "contains")}}
 Method = Callable[..., Value]
 
 
@@ -79,9 +82,36 @@ def for_each(iterable: Value, action: Callable[[Value], object]) -> None:
 
 def collect(iterable: Value = (), /) -> Value:
     """Return what `list` would."""
-    result = new_container([])
-    _extend(result, iterable)
+    result, source = new_container([]), iterable_of(iterable)
+    source.region = current().region
+    if isinstance(result, Packed) and isinstance(source, Series) and not source.static_only and not result.forms:
+        if table := _as_table(source, *result.sites):
+            return table[0]
+    _extend(result, source)
     return result
+
+
+def _as_table(source: Series, site: Site) -> list[Table]:
+    """Return the items as one table, if each is a new list of numbers and all have the same shape."""
+    builder, position = current(), counter("row", source.count)
+    with builder.nested(loop=True):
+        region = builder.region
+        try:
+            row = source.item(position)
+        except (NeedsUnrolling, Raises):
+            return []
+    if not isinstance(row, List | Packed) or row.region.home is not region or region.after:
+        return []
+    if isinstance(row, List):
+        if all(map(is_number, row)):
+            builder.lessons.require(row.sites, Level.PACKED)
+        return []
+    shape = [row.length, *row.columns[0].shape[1:]] if row.columns else [position]
+    if (row.frozen and not row.is_new) or any(x.serial >= position.serial for each in shape for x in each.variables):
+        return []
+    table = Table.of_rows(site, source.count if builder.assumes(source.count >= 0) else maximum(source.count, 0), row)
+    for_each(iteration.iterator(source.count, lambda k: table.fill(k, source.item(k)), range, source), lambda _: None)
+    return [table]
 
 
 def new_live(kind: type, *arguments: Value, site: Site = None) -> Live:
@@ -541,7 +571,7 @@ def method_of(owner: Value, name: str) -> Method | None:
     """Return a function of the container and the method's arguments."""
     kind = python_type(owner)
     if isinstance(owner, tuple | frozenset | Container | Packed | View):
-        tables = {List: _SPREAD_LIST, Dict: _SPREAD_DICT, Packed: _PACKED, View: _VIEW}
+        tables = {List: _SPREAD_LIST, Dict: _SPREAD_DICT, Packed: _PACKED, Table: _PACKED, View: _VIEW}
         return tables.get(type(owner), _SPREAD_TUPLE).get(name) if hasattr(kind, name) else None
     if not isinstance(owner, Live) or kind not in KINDS or not hasattr(kind, name):
         return None
@@ -549,7 +579,7 @@ def method_of(owner: Value, name: str) -> Method | None:
     real = (_REAL_MAPPING if kind in MAPPINGS else _REAL_SEQUENCE).get(name)
     if kind is defaultdict and name == "__getitem__":
         real = _real(_a_value, 0)
-    return shared.get(name) or (real and functools.partial(real, getattr(kind, name)))
+    return shared.get(name) or (real and functools.partial(real, _QUICKER.get(name) or getattr(kind, name)))
 
 
 def _on_real_list(function: Callable[..., Any]) -> Method:

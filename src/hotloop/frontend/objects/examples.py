@@ -10,7 +10,7 @@ import numpy as np
 
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.objects.forms import ITEM, SEQUENCES, VALUE, Forms, Live, held, is_from_library
-from hotloop.frontend.objects.lists import Packed
+from hotloop.frontend.objects.lists import Packed, Table
 from hotloop.frontend.results import recipe_of
 from hotloop.frontend.values import Array, DType, Mixed, Outside, Scalar, Value, python_type, type_name, usable
 from hotloop.ir.expr import Expr
@@ -79,6 +79,8 @@ class Sampler:
             return value.kind(complex(*known) if len(known) == 2 else known[0])
         if isinstance(value, Array):
             return _filled(value.dtype, [self._size(extent) for extent in value.shape], self.fill, value.order)
+        if isinstance(value, Table):
+            return [self.of(value.row) for _ in range(self.unknown)]
         if isinstance(value, Packed):
             return self._items(value.forms, 0)
         if isinstance(value, Live):

@@ -195,7 +195,8 @@ def put(owner: Value, name: str, value: Value) -> None:
     else:
         builder.inputs.changed_kinds.add(kind)
         learn(owner.site, f".{name}", forms_of(value))
-        hosts.call(f"{kind.__name__}.{name}", object.__setattr__, [owner, name, value], NOTHING)
+        function = setattr if kind.__setattr__ is object.__setattr__ else object.__setattr__
+        hosts.call(f"{kind.__name__}.{name}", function, [owner, name, value], NOTHING)
 
 
 def _blank(kind: type) -> Value:

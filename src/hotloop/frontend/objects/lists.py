@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -89,17 +89,21 @@ def _as_items(forms: Forms, count: int, columns: Iterator[np.ndarray[Any, Any]])
 
 
 def _as_list(forms: Forms, count: int, *columns: np.ndarray[Any, Any]) -> list[Any]:
+    if columns and columns[0].ndim > 1:
+        return [_as_list(forms, columns[0].shape[1], *rows) for rows in zip(*columns, strict=True)]
     return _as_items(forms, count, iter(columns))
 
 
 class Packed(Object, Mutable):
     """Each column has room for `capacity` items, of which the first `length` count."""
 
-    stands_for = list
+    stands_for, roomier = list, Level.LIVE
     forms: Forms
     length: Expr
     capacity: Expr
     columns: tuple[Array, ...]
+    # Whether it has memory of its own although it is frozen.
+    is_new = False
 
     @classmethod
     def empty(cls, site: Site) -> Packed:
@@ -124,11 +128,11 @@ class Packed(Object, Mutable):
     def restore(self, layout: Any, parts: tuple[Value, ...]) -> None:
         self.forms, self.length, self.capacity, self.columns = layout, parts[0], parts[1], parts[2:]
 
-    def _used(self, column: Array) -> Array:
-        return column.view([column.axes[0]._replace(extent=self.length)])
+    def used(self, column: Array) -> Array:
+        return column.view([column.axes[0]._replace(extent=self.length), *column.axes[1:]])
 
     def recipe(self) -> tuple[Callable[..., Any], tuple[Value, ...]]:
-        return functools.partial(_as_list, self.forms), (number(int, self.length), *map(self._used, self.columns))
+        return functools.partial(_as_list, self.forms), (number(int, self.length), *map(self.used, self.columns))
 
     def as_array(self) -> Value:
         """Return what `np.array` would, or None if the items are not all numbers of one type."""
@@ -136,7 +140,7 @@ class Packed(Object, Mutable):
             return stages.allocate(np.dtype(float), [ZERO])
         if len(self.forms) > 1 or self.forms[0].what != "number":
             return None
-        column = self._used(self.columns[0])
+        column = self.used(self.columns[0])
         is_typed = TRUE if column.dtype == float else current().settle(self.length > 0)
         return branch(is_typed, lambda: stages.copy(column), lambda: stages.allocate(np.dtype(float), [ZERO]))
 
@@ -176,7 +180,7 @@ class Packed(Object, Mutable):
             capacity = needed if start is ZERO and count is not ONE else maximum(2 * needed, 16)
             columns = [stages.allocate(column.dtype, [capacity]) for column in self.columns]
             for new, old in zip(columns, self.columns, strict=True):
-                stages.assign(self._used(new), self._used(old))
+                stages.assign(self.used(new), self.used(old))
             self.change(self.forms, (start, capacity, *columns))
 
         branch(TRUE if self.capacity is ZERO else needed > self.capacity, move, lambda: None)
@@ -189,3 +193,54 @@ class Packed(Object, Mutable):
             source = start + (k if step < 0 else count - 1 - k)
             for column in self.columns:
                 column.write([source + step], column.read([source]))
+
+
+class Table(Packed):
+    """A list of lists that are all of one shape, and that nothing else holds. Only their numbers can change.
+
+    Its columns have an axis for each level. `row` is a model of its items.
+    """
+
+    row: Packed
+
+    @classmethod
+    def of_rows(cls, site: Site, count: Expr, row: Packed) -> Table:
+        # Any other change makes the rows real lists, and so this too.
+        new = cls().born(*row.sites, site)
+        shape = count, row.length, *row.columns[0].shape[1:]
+        columns = [stages.allocate(column.dtype, shape) for column in row.columns]
+        new.row = row
+        new.restore((row.forms,), (count, count, *columns))
+        new.frozen = new.is_new = True
+        return new
+
+    @property
+    def layout(self) -> Hashable:
+        return self.forms, self.row.sites, self.row.layout
+
+    def blank(self) -> Self:
+        new = type(self)()
+        new.row = self.row
+        return new
+
+    def restore(self, layout: Any, parts: tuple[Value, ...]) -> None:
+        super().restore(layout[0], parts)
+
+    def as_array(self) -> Value:
+        # An empty list has no rows to give the array its other axes.
+        has_rows = current().settle(self.columns[0].size > 0) is TRUE
+        is_plain = len(self.forms) == 1 and self.forms[0].what == "number"
+        return stages.copy(self.columns[0]) if has_rows and is_plain else None
+
+    def read(self, position: Expr) -> Packed:
+        row, columns = self.row.blank().born(*self.row.sites), [each[number(int, position)] for each in self.columns]
+        row.restore(self.row.layout, (columns[0].shape[0], columns[0].shape[0], *columns))
+        row.frozen = True
+        return row
+
+    def fill(self, position: Expr, row: Packed) -> None:
+        for target, column in zip(self.read(position).columns, row.columns, strict=True):
+            stages.assign(target, row.used(column))
+
+    def write(self, position: Expr, value: Value) -> None:
+        self.outgrow(Level.LIVE)
