@@ -111,6 +111,8 @@ class _Emitter(Loops):
         super().__init__(code, shared.machine, shared.used)
         self.shared = shared
         self.owners: dict[Expr, int] = {}
+        # The memories that the next block takes over.
+        self.inherited: list[Expr] = []
         # The attempts around this point: what each catches, or nothing for every check, and where it goes on.
         self.attempts: list[tuple[tuple[type[BaseException], ...], str]] = []
 
@@ -166,11 +168,17 @@ class _Emitter(Loops):
     def block(
         self, block: Block, results: Sequence[Slot], owned: Sequence[Var] = (), then: Callable[[], None] | None = None
     ) -> None:
-        """Emit the statements, then `then`, and put the yields in `results`. Memory is released after its last use."""
+        """Emit the statements, then `then`, and put the yields in `results`.
+
+        Memory is released after its last use. If that is a yield or a branch, its reference moves on instead:
+        counting it up and down costs more than a short loop's body.
+        """
         block = _with_merged_checks(block) if self.lanes else block
         last_use: dict[Expr, int] = {variable: -1 for variable in owned if variable.type is MEMORY}
         for variable in last_use:
             self.own(variable, self.scalar(variable))
+        last_use.update(dict.fromkeys(self.inherited, -1))
+        self.inherited = []
         for position, statement in enumerate(block.statements):
             last_use.update((each, position) for each in statement.defines if each.type is MEMORY)
             last_use.update((each, position) for each in summarize(statement).uses if each in last_use)
@@ -184,6 +192,10 @@ class _Emitter(Loops):
             if self.lanes and isinstance(statement, Store) and not self.find(statement.value):
                 run = itertools.takewhile(lambda each: isinstance(each, Store), block.statements[position:])
                 self.prepare([each.operands[-1] for each in run])
+            if isinstance(statement, Branch) and statement.condition is not None and not self.lanes:
+                ending = dying.get(position, [])
+                self.inherited = [each for each in ending if each not in statement.defines]
+                dying[position] = [each for each in ending if each in statement.defines]
             if statement in groups or statement not in grouped:
                 self.statement(statement, groups.get(statement) or [statement])  # type: ignore[arg-type]
             for memory in dying.get(position, ()):
@@ -192,9 +204,14 @@ class _Emitter(Loops):
             then()
         for slot, value in [(slot, slot.value_of(expr)) for slot, expr in zip(results, block.yields, strict=True)]:
             slot.put(value)
-        self.hand_over(block.yields)
+        shared = list(block.yields)
         for memory in dying.get(len(block.statements), ()):
-            self.release(memory)
+            if memory in shared and memory in self.owners:
+                shared.remove(memory)
+                self.own(memory, "null")
+            else:
+                self.release(memory)
+        self.hand_over(shared)
 
     def statement(self, statement: Statement, group: list[Load] | list[Store]) -> None:
         match statement:
@@ -295,7 +312,10 @@ class _Emitter(Loops):
     def branch(self, branch: Branch) -> None:
         code, results = self.code, [self.slot_for(each) for each in branch.results]
 
+        inherited = self.inherited
+
         def side(block: Block) -> None:
+            self.inherited = inherited
             with self.scope():
                 self.block(block, results)
 

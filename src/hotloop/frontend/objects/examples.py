@@ -80,7 +80,11 @@ class Sampler:
         if isinstance(value, Array):
             return _filled(value.dtype, [self._size(extent) for extent in value.shape], self.fill, value.order)
         if isinstance(value, Table):
-            return [self.of(value.row) for _ in range(self.unknown)]
+            # One variant has no rows, and the rest are those of a row.
+            inner = self.like(max(self.variant - 1, 0))
+            rows = [inner.of(value.row) for _ in range(self.unknown)]
+            self.variants = max(self.variants, inner.variants + 1)
+            return rows if self.variant != 1 else []
         if isinstance(value, Packed):
             return self._items(value.forms, 0)
         if isinstance(value, Live):

@@ -195,7 +195,7 @@ def put(owner: Value, name: str, value: Value) -> None:
     else:
         builder.inputs.changed_kinds.add(kind)
         learn(owner.site, f".{name}", forms_of(value))
-        function = setattr if kind.__setattr__ is object.__setattr__ else object.__setattr__
+        function = object.__setattr__ if isinstance(kind.__setattr__, FunctionType) else setattr
         hosts.call(f"{kind.__name__}.{name}", function, [owner, name, value], NOTHING)
 
 
