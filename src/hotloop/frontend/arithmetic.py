@@ -124,12 +124,21 @@ def count_bits(x: Expr) -> Expr:
     return x
 
 
+def _trailing_zeros(x: Expr) -> Expr:
+    """The lowest set bit is a power of two, whose exponent a float shows."""
+    return cast((_bits_of(cast(x & -x, FLOAT64)) >> 52) - 1023, x.type)
+
+
 def gcd(a: Expr, b: Expr) -> Expr:
-    """Return the greatest common divisor of two unsigned integers."""
+    """Return the greatest common divisor of two unsigned integers, by Stein's method: vectors cannot divide."""
     kind = a.type.dtype.type
 
     def step(_: Expr, state: Value) -> tuple[Value, Expr]:
-        x, y = (as_scalar(each).expr for each in state)
-        return (Scalar(kind, (select(y.equals(0), x, y),)), Scalar(kind, (x % y,))), (x % y).differs(0)
+        odd, other = (as_scalar(each).expr for each in state)
+        other >>= _trailing_zeros(other)
+        least = minimum(odd, other)
+        return (Scalar(kind, (least,)), Scalar(kind, (maximum(odd, other) - least,))), odd.differs(other)
 
-    return as_scalar(loop(UNBOUNDED, (Scalar(kind, (a,)), Scalar(kind, (b,))), step)[0]).expr
+    a, b = select(a.equals(0), b, a), select(b.equals(0), a, b)
+    start = Scalar(kind, (a >> _trailing_zeros(a),)), Scalar(kind, (b,))
+    return as_scalar(loop(UNBOUNDED, start, step)[0]).expr << _trailing_zeros(a | b)
