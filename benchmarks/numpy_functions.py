@@ -43,6 +43,7 @@ CALLS = [
     lambda a: np.cumsum(a, 1),
     lambda x: np.maximum.accumulate(x),
     lambda m: m.any(),
+    lambda x: x.all(),
     lambda m: np.count_nonzero(m),
     lambda x: np.linalg.norm(x),
     lambda x, m: x[m],

@@ -286,3 +286,15 @@ def test_strict_math_keeps_the_order_of_numpy(columns, dtype):
 def test_updates_of_float16_round_one_by_one():
     agree(set_through_arrays, *arguments_for(set_through_arrays, dtype="f2"), ulps=0)
     agree(lambda a: (np.vecdot(a, a, axis=0), np.matmul(a[0], a.T)), random(20, 20, dtype="f2"), ulps=0)
+
+
+@pytest.mark.parametrize("shape", [(70_001,), (300, 257)])
+def test_masks_longer_than_a_word_and_a_first_part(shape):
+    def search(m, a):
+        return m.any(), m.T.any(), np.all(a), a[m], np.nonzero(m)
+
+    kernel = hotloop.jit(search)
+    for places in [[], [0], [63, 64], [16_384], [16_385, 40_000], [-1], slice(None), slice(None, None, 3)]:
+        mask = np.zeros(shape, bool)
+        mask.flat[places] = True
+        agree(search, mask, random(*shape) * ~mask, kernel=kernel)

@@ -117,16 +117,11 @@ def magnitude(x: Expr) -> Expr:
 
 
 def count_bits(x: Expr) -> Expr:
-    """Count the ones of an unsigned integer, by adding neighbouring fields of 1, 2, 4 and more bits."""
-    for width in (1 << k for k in range(x.type.bits.bit_length() - 1)):
-        alternate = x.type.high // ((1 << width) + 1)
-        x = (x & alternate) + (x >> width & alternate)
-    return x
+    return make(ops.COUNT_BITS, x)
 
 
-def _trailing_zeros(x: Expr) -> Expr:
-    """The lowest set bit is a power of two, whose exponent a float shows."""
-    return cast((_bits_of(cast(x & -x, FLOAT64)) >> 52) - 1023, x.type)
+def trailing_zeros(x: Expr) -> Expr:
+    return count_bits(~x & (x - 1))
 
 
 def gcd(a: Expr, b: Expr) -> Expr:
@@ -135,10 +130,10 @@ def gcd(a: Expr, b: Expr) -> Expr:
 
     def step(_: Expr, state: Value) -> tuple[Value, Expr]:
         odd, other = (as_scalar(each).expr for each in state)
-        other >>= _trailing_zeros(other)
+        other >>= trailing_zeros(other)
         least = minimum(odd, other)
         return (Scalar(kind, (least,)), Scalar(kind, (maximum(odd, other) - least,))), odd.differs(other)
 
     a, b = select(a.equals(0), b, a), select(b.equals(0), a, b)
-    start = Scalar(kind, (a >> _trailing_zeros(a),)), Scalar(kind, (b,))
-    return as_scalar(loop(UNBOUNDED, start, step)[0]).expr << _trailing_zeros(a | b)
+    start = Scalar(kind, (a >> trailing_zeros(a),)), Scalar(kind, (b,))
+    return as_scalar(loop(UNBOUNDED, start, step)[0]).expr << trailing_zeros(a | b)

@@ -99,6 +99,8 @@ AND = Op("and", operator.and_, commutes=True)
 OR = Op("or", operator.or_, commutes=True)
 XOR = Op("xor", operator.xor, commutes=True)
 NOT = Op("not", lambda a: not a if isinstance(a, bool) else ~a)
+# The number of ones in an unsigned integer.
+COUNT_BITS = Op("count_bits", int.bit_count, 2)
 # A count outside the width shifts every bit out.
 SHIFT_LEFT = Op("shift_left", lambda a, b: a << b if 0 <= b < 256 else 0)
 SHIFT_RIGHT = Op("shift_right", lambda a, b: a >> (b if 0 <= b < 256 else 256))

@@ -274,6 +274,9 @@ class Speller:
         bits = UNSIGNED[node.type.bits]
         return self.reinterpret(self.intrinsic("bswap", bits, self.reinterpret(a, node.type, bits)), bits, node.type)
 
+    def spell_count_bits(self, node: Expr, a: str) -> str:
+        return self.intrinsic("ctpop", node.type, a)
+
     def spell_fits(self, node: Expr, a: str) -> str:
         wide = node.operands[0].type
         half = SIGNED[wide.bits // 2]

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hotloop.frontend.arithmetic import count_bits, trailing_zeros
 from hotloop.frontend.builder import current
-from hotloop.frontend.complexes import pick
 from hotloop.frontend.control import branch, loop
 from hotloop.frontend.halves import is_half
 from hotloop.frontend.numpy import ufuncs
 from hotloop.frontend.numpy.joining import stack
-from hotloop.frontend.numpy.reductions import count_nonzero
+from hotloop.frontend.numpy.reductions import count_nonzero, fold
 from hotloop.frontend.numpy.shapes import ravel, transpose
 from hotloop.frontend.numpy.stages import (
     Index,
@@ -40,16 +40,18 @@ from hotloop.frontend.values import (
     Scalar,
     Value,
     as_index,
+    as_scalar,
     is_integer,
     is_number,
     memory_order,
     number,
 )
 from hotloop.ir import ops
-from hotloop.ir.expr import ONE, ZERO, Expr, all_of, cast, make, maximum, minimum, select
-from hotloop.ir.types import INDEX, INT64
+from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, all_of, cast, constant, make, maximum, minimum, select
+from hotloop.ir.types import INDEX, INT64, UNSIGNED
 
 _INTP = np.dtype(np.intp)
+_WORD = UNSIGNED[64]
 _BAD_INDEX = "only integers, slices, `...`, `None` and integer or boolean arrays are valid indices"
 COMBINING: dict[np.ufunc, ops.Op] = {
     np.add: ops.ADD, np.multiply: ops.MULTIPLY, np.minimum: ops.MINIMUM, np.maximum: ops.MAXIMUM,
@@ -230,7 +232,7 @@ def get(array: Array, key: Value) -> Value:
         return copy(view) if any(isinstance(x, Array) for x in (key if isinstance(key, tuple) else (key,))) else view
     if sole_mask(array, key):
         result = allocate(array.dtype, [_count(key)])
-        _for_each_chosen(key, result.size, lambda row, index, _: result.write([row], array.read(index)))
+        _for_each_chosen(key, result.size, lambda row, index: result.write([row], array.read(index)))
         return result
     shape, order, locate = _picked(selection)
     return tabulate(array.dtype, shape, lambda index: selection.view.read(locate(index)), order)
@@ -244,22 +246,38 @@ def _count(mask: Array) -> Expr:
     return maximum(minimum(as_index(count_nonzero(mask)), mask.size), 0)
 
 
-def _for_each_chosen(mask: Array, count: Expr, visit: Callable[[Expr, Index, Expr], None]) -> None:
-    """Call `visit(row, index, chosen)` in C's order up to the last nonzero element, where `row` counts those before.
+def _for_each_chosen(mask: Array, count: Expr, visit: Callable[[Expr, Index], object]) -> None:
+    """Call `visit(row, index)` for the `count` nonzero elements in C's order, where `row` counts those before.
 
-    What an element that is not chosen writes to its row, the next chosen one overwrites. That needs no branch.
+    Vectors pack 64 elements into the bits of a word, and only the set bits are visited.
     """
 
-    def scan(index: Sequence[Expr], filled: Value) -> tuple[Value, Expr]:
-        if len(index) < mask.ndim:
-            filled = loop(mask.shape[len(index)], filled, lambda i, filled: scan([*index, i], filled))
-        else:
-            chosen = convert(mask.read(index), np.dtype(bool))[0]
-            visit(as_index(filled), index, chosen)
-            filled = number(int, as_index(filled) + cast(chosen, INDEX))
-        return filled, as_index(filled) < count
+    def word(outer: Index, first: Expr, filled: Expr) -> Value:
+        def bit(index: Index) -> Element:
+            chosen = convert(mask.read([*outer, first + index[0]]), np.dtype(bool))[0]
+            return (cast(chosen, _WORD) << cast(index[0], _WORD),)
 
-    branch(count > 0, lambda: scan([], 0)[0], lambda: 0)
+        def next_bit(k: Expr, rest: Value) -> tuple[Value, Expr]:
+            bits = as_scalar(rest).expr
+            visit(filled + k, [*outer, first + cast(trailing_zeros(bits), INDEX)])
+            return Scalar(np.uint64, (bits & (bits - 1),)), TRUE
+
+        length = minimum(mask.shape[-1] - first, _WORD.bits)
+        (bits,) = fold(ops.OR, (constant(0, _WORD),), [0], [length], [ZERO], bit)
+        # Another thread may have changed the mask since it was counted.
+        found = minimum(cast(count_bits(bits), INDEX), count - filled)
+        loop(found, Scalar(np.uint64, (bits,)), next_bit)
+        return number(int, filled + found)
+
+    def scan(outer: Index, filled: Value) -> Value:
+        if len(outer) < mask.ndim - 1:
+            return loop(mask.shape[len(outer)], filled, lambda i, filled: (scan([*outer, i], filled), TRUE))
+        words = (mask.shape[-1] + _WORD.bits - 1) // _WORD.bits
+        return loop(words, filled, lambda k, filled: (word(outer, k * _WORD.bits, as_index(filled)), TRUE))
+
+    # No row is left undefined even then, since its indices may be trusted.
+    filled = as_index(scan([], 0))
+    loop(count - filled, None, lambda k, _: (visit(filled + k, [ZERO] * mask.ndim), TRUE))
 
 
 def put(array: Array, key: Value, value: Value) -> None:
@@ -296,7 +314,7 @@ def _put_where(array: Array, mask: Array, values: Array) -> None:
         current().fail(TypeError("NumPy boolean array indexing assignment requires a 0 or 1-dimensional input"))
     count = _count(mask)
     read = reader(values, [count], array.dtype)
-    _for_each_chosen(mask, count, lambda row, i, chosen: array.write(i, pick(chosen, read([row]), array.read(i))))
+    _for_each_chosen(mask, count, lambda row, index: array.write(index, read([row])))
 
 
 def update_at(ufunc: np.ufunc, array: Array, key: Value, value: Value = None) -> None:
@@ -341,7 +359,7 @@ def nonzero(a: Value) -> tuple[Array, ...]:
         current().fail(ValueError("Calling nonzero on 0d arrays is not allowed."))
     found = allocate(_INTP, (_count(array), ONE * array.ndim))
 
-    def note(row: Expr, index: Index, _: Expr) -> None:
+    def note(row: Expr, index: Index) -> None:
         for axis, position in enumerate(index):
             found.write((row, ONE * axis), (cast(position, INT64),))
 

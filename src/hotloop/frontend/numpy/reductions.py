@@ -29,10 +29,22 @@ from hotloop.frontend.numpy.stages import (
     shape_of,
     tabulate,
 )
-from hotloop.frontend.values import Array, Axis, DType, Element, Scalar, Value, as_scalar, element_type, number, static
+from hotloop.frontend.values import (
+    Array,
+    Axis,
+    DType,
+    Element,
+    Scalar,
+    Value,
+    as_index,
+    as_scalar,
+    element_type,
+    number,
+    static,
+)
 from hotloop.ir import ops
-from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, Var, all_of, cast, make, select
-from hotloop.ir.program import Block, Carry, Loop, counter, identity
+from hotloop.ir.expr import ONE, TRUE, UNBOUNDED, ZERO, Expr, Var, all_of, cast, make, maximum, minimum, product, select
+from hotloop.ir.program import Block, Carry, Loop, counter, identity, memory_of
 from hotloop.ir.types import INT64
 
 # The op that each ufunc reduces with: for numbers, and for Booleans.
@@ -43,6 +55,7 @@ _OPS: dict[np.ufunc, tuple[ops.Op, ops.Op]] = {
     np.bitwise_xor: (ops.XOR, ops.XOR),
 }  # fmt: skip
 _SHORT = 8
+_FIRST_PART = 2**14
 Reader = Callable[[Index], Element]
 
 
@@ -186,7 +199,31 @@ def reduce(
     def term(index: Index) -> Element:
         return pick(counts(index)[0], read(index), neutral)
 
+    # The stage that makes a temporary fuses with a plain loop, which saves more than stopping early.
+    lasting = getattr(memory_of(source.buffer), "role", "") != "fresh"
+    if kind.kind == "b" and op is not ops.XOR and len(axes) == source.ndim and not keep and lasting:
+        if current().assumes(source.size > _FIRST_PART):
+            return deliver(_until_decided(op, (start or neutral)[0], shape, order, term), out)
     return deliver(reduce_box(op, start or neutral, kind, shape, order, axes, term, keep), out)
+
+
+def _until_decided(op: ops.Op, start: Expr, shape: Index, order: Sequence[int], read: Reader) -> Value:
+    """Do `any` or `all` over parts that grow, so that an early answer is quick and a late one still gets threads."""
+    outer = order[0]
+    least = ONE * _FIRST_PART // maximum(product(shape[axis] for axis in order[1:]), 1) + 1
+
+    def step(_: Expr, state: Value) -> tuple[Value, Expr]:
+        done, rest = as_index(state[0]), shape[outer] - as_index(state[0])
+        part = [minimum(maximum(done * 3, least), rest) if k == outer else n for k, n in enumerate(shape)]
+
+        def term(index: Index) -> Element:
+            return read([i + done if k == outer else i for k, i in enumerate(index)])
+
+        (answer,) = fold(op, (start,), order, part, [ZERO] * len(shape), term)
+        undecided = ~answer if op is ops.OR else answer
+        return (number(int, done + part[outer]), number(np.bool_, answer)), undecided & (part[outer] < rest)
+
+    return loop(UNBOUNDED, (0, np.False_), step)[1]
 
 
 def _in_order(
