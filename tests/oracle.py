@@ -78,8 +78,8 @@ def sharing(result, arguments):
     others = [*arrays, *(each for each in arguments if isinstance(each, np.ndarray))]
     return [
         (a is b and (a.base is None or any(a is x for x in arguments)), np.shares_memory(a, b))
-        for a in arrays
-        for b in others
+        for k, a in enumerate(arrays)
+        for b in others[k + 1 :]
     ]
 
 
