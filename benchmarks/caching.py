@@ -5,6 +5,7 @@ python benchmarks/caching.py [warm] [changing] [dropped] [overhead]
 
 import linecache
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -97,13 +98,13 @@ def mixed(x, width, p, modulus, mode):
 def changing():
     """First every value is drawn anew for each call. Then each stays for long enough to be folded, and moves on."""
     for label, period in (("with every call", 1), ("every 50,000 calls", 50_000)):
-        kernel, x, rng, memory = hotloop.jit(mixed), np.linspace(1, 2, 2000), np.random.default_rng(period), []
+        hotloop.cache.clear()
+        kernel, x, rng, memory = hotloop.jit(mixed), np.linspace(1, 2, 2000), random.Random(period), []
         for _ in range(10):
-            draws = rng.integers([0, 0, 1, 1, 0], [2000, 12, 9, 10**6, 2], (100_000 // period, 5))
-            for chunk in np.array_split(draws, 100):
-                for length, width, p, modulus, mode in chunk.tolist():
-                    for _ in range(period):
-                        kernel(x[:length], width, p / 2, modulus, mode)
+            for _ in range(100_000 // period):
+                length, width, p, modulus, mode = (rng.randrange(top) for top in (2000, 12, 8, 10**6, 2))
+                for _ in range(period):
+                    kernel(x[:length], width, (p + 1) / 2, modulus + 1, mode)
             hotloop.settle()
             memory.append(resident_megabytes())
         calls, compiles, _, variants = kernel.stats()

@@ -160,6 +160,16 @@ def test_folder_that_cannot_be_made_costs_only_the_caching(folder):
     assert folder.read_text() == "a file is in the way"
 
 
+@posix
+def test_user_without_a_home_goes_without_a_folder(tmp_path, monkeypatch):
+    for name in ("HOTLOOP_CACHE_DIR", "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    monkeypatch.chdir(tmp_path)
+    assert hotloop.jit(lambda x: x + 1)(1) == 2
+    assert (disk.entries(), list(tmp_path.iterdir())) == ([], [])
+
+
 def test_lock_that_is_never_released_is_not_waited_for_long(folder, monkeypatch):
     monkeypatch.setattr(disk, "LONGEST_WAIT", 0.1)
     with disk.locked("blobs", ("key",)), ThreadPoolExecutor(1) as pool:

@@ -13,6 +13,6 @@ def stats() -> dict[str, Stats]:
 
 def clear() -> None:
     """Empty every cache, in memory and on disk. A kernel keeps the code that it has already loaded."""
+    disk.prune(0)
     for each in all_caches():
         each.invalidate()
-    disk.prune(0)

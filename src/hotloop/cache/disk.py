@@ -43,7 +43,11 @@ def folder() -> Path:
         return Path(os.path.expanduser(setting))
     import platformdirs
 
-    return platformdirs.user_cache_path("hotloop", appauthor=False)
+    with suppress(RuntimeError):
+        if (path := platformdirs.user_cache_path("hotloop", appauthor=False)).is_absolute():
+            return path
+    # A container's user may have no home. Nothing can be read or written here.
+    return Path(os.devnull, "hotloop")
 
 
 def shared_folder() -> Path | None:

@@ -17,20 +17,21 @@ from typing import Any
 
 Definition = ast.FunctionDef | ast.Lambda
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
+# From the least to the most recently used.
 _trees: dict[tuple[str, CodeType], Definition] = {}
-_MOST_TREES = 4096
+_MOST_TREES = 256
 
 
 def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition | None:
     """Return the tree of `code`, only if its source still compiles to exactly that code."""
     key = code.co_filename, code
-    if key not in _trees:
-        if len(_trees) >= _MOST_TREES:
-            _trees.clear()
-        found = next(filter(None, (_search(code, text, namespace) for text in _candidates(code, namespace))), None)
-        if found:
-            _trees[key] = found
-    return _trees.get(key)
+    searches = (_search(code, text, namespace) for text in _candidates(code, namespace))
+    found = _trees.pop(key, None) or next(filter(None, searches), None)
+    if found:
+        _trees[key] = found
+        if len(_trees) > _MOST_TREES:
+            del _trees[next(iter(_trees))]
+    return found
 
 
 def _candidates(code: CodeType, namespace: dict[str, Any]) -> Iterator[str]:

@@ -154,6 +154,12 @@ class _Simplifier(Rewriter):
             case Block((Check(condition=inner) as check,), ()), Block((), ()) if not check.values or inner is FALSE:
                 self.require(replace(check, condition=~condition | inner))
                 return
+            # A number that is of one type or another is stored on both sides, often as the same bits.
+            case Block((Store() as first,), ()), Block((Store() as second,), ()) if (
+                first.operands == second.operands and first.combine is second.combine
+            ):
+                self.emit(first)
+                return
         inner_variables = {each for side in sides for statement in side.statements for each in statement.defines}
         kept = []
         for result, a, b in zip(branch.results, then.yields, otherwise.yields, strict=True):
@@ -163,9 +169,9 @@ class _Simplifier(Rewriter):
             else:
                 kept.append((self.define(result), a, b))
         if kept or then.statements or otherwise.statements:
-            results, first, second = zip(*kept, strict=True) if kept else ((), (), ())
+            results, firsts, seconds = zip(*kept, strict=True) if kept else ((), (), ())
             self.emit(
-                Branch(branch.at, condition, then._replace(yields=first), otherwise._replace(yields=second), results)
+                Branch(branch.at, condition, then._replace(yields=firsts), otherwise._replace(yields=seconds), results)
             )
 
     def loop(self, loop: Loop) -> None:

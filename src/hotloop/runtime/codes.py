@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from hotloop.runtime.watcher import Sampler
 
 NEVER = 2**63 - 1
-_BYTES_IN_MEMORY = 8 << 20
+# Little is needed, as a kernel keeps its own code, and reading more from disk takes far less than tracing.
+_BYTES_IN_MEMORY = 2 << 20
 
 
 class Code(NamedTuple):

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 import weakref
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from hotloop.diagnostics import note, switch
@@ -12,6 +14,7 @@ from hotloop.ir import serialize
 from hotloop.ir.serialize import Table
 from hotloop.runtime import codes
 from hotloop.runtime.codes import Code, Codes
+from hotloop.runtime.locks import compiler_lock
 from hotloop.runtime.records import describe_folded
 from hotloop.runtime.watcher import Sample, Trial, Values, Watcher
 
@@ -55,7 +58,9 @@ class Specializer:
             owner._add(variant, (self.key_of(values), id(self)), self.signature, self.folded(values))
 
     def request(self, values: Values, samples: list[Sample]) -> bool:
-        from hotloop.runtime import background
+        # A child that was forked in the middle of an import could never finish it.
+        with nullcontext() if "hotloop.runtime.background" in sys.modules else compiler_lock:
+            from hotloop.runtime import background
 
         owner = self.owner()
         if owner is None or owner._record.automatic >= MOST_AUTOMATIC:

@@ -50,9 +50,9 @@ def power(x: Expr, y: Expr, machine: Machine) -> Expr:
     )
     # A specialized variant must give these very bits, so its shortcuts are here too. Constants fold the tests away.
     whole, half = _is_whole(y) & (abs(y) >= 1) & (abs(y) < 16), _is_whole(y - 0.5) & (y >= 0.5) & (y < 16)
-    result = rarely(~(whole | half), result, rarely(whole | half, _small_power(x, y, half), x))
     # A square is exact, so an exponent that turns out to be 2 must give it too.
-    return rarely(y.differs(2), result, x * x)
+    shortcut = rarely(y.differs(2), _small_power(x, y, half), x * x)
+    return rarely(~(whole | half), result, rarely(whole | half, shortcut, x))
 
 
 def _is_whole(y: Expr) -> Expr:
