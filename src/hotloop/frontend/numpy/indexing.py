@@ -9,9 +9,9 @@ from hotloop.frontend.arithmetic import count_bits, trailing_zeros
 from hotloop.frontend.builder import current
 from hotloop.frontend.control import branch, loop
 from hotloop.frontend.halves import is_half
-from hotloop.frontend.numpy import ufuncs
+from hotloop.frontend.numpy import reductions, ufuncs
 from hotloop.frontend.numpy.joining import stack
-from hotloop.frontend.numpy.reductions import count_nonzero, fold
+from hotloop.frontend.numpy.reductions import fold
 from hotloop.frontend.numpy.shapes import ravel, transpose
 from hotloop.frontend.numpy.stages import (
     Index,
@@ -231,8 +231,9 @@ def get(array: Array, key: Value) -> Value:
         # NumPy takes a 0-d array for an index array, which gives a copy.
         return copy(view) if any(isinstance(x, Array) for x in (key if isinstance(key, tuple) else (key,))) else view
     if sole_mask(array, key):
-        result = allocate(array.dtype, [_count(key)])
-        _for_each_chosen(key, result.size, lambda row, index: result.write([row], array.read(index)))
+        chosen = _Chosen(key)
+        result = allocate(array.dtype, [chosen.count])
+        chosen.for_each(lambda row, index: result.write([row], array.read(index)))
         return result
     shape, order, locate = _picked(selection)
     return tabulate(array.dtype, shape, lambda index: selection.view.read(locate(index)), order)
@@ -242,42 +243,45 @@ def sole_mask(array: Array, key: Value) -> bool:
     return _is_mask(key) and key.ndim == array.ndim > 0
 
 
-def _count(mask: Array) -> Expr:
-    return maximum(minimum(as_index(count_nonzero(mask)), mask.size), 0)
+class _Chosen:
+    """The nonzero elements of an array, packed into the bits of words so that only they need to be visited."""
 
+    def __init__(self, mask: Array) -> None:
+        *outer, length = mask.shape
+        short = current().proves(length <= _WORD.bits)
 
-def _for_each_chosen(mask: Array, count: Expr, visit: Callable[[Expr, Index], object]) -> None:
-    """Call `visit(row, index)` for the `count` nonzero elements in C's order, where `row` counts those before.
+        def word(index: Index) -> Element:
+            first = index[-1] * _WORD.bits
 
-    Vectors pack 64 elements into the bits of a word, and only the set bits are visited.
-    """
+            def bit(place: Index) -> Element:
+                chosen = convert(mask.read([*index[:-1], first + place[0]]), np.dtype(bool))[0]
+                return (cast(chosen, _WORD) << cast(place[0], _WORD),)
 
-    def word(outer: Index, first: Expr, filled: Expr) -> Value:
-        def bit(index: Index) -> Element:
-            chosen = convert(mask.read([*outer, first + index[0]]), np.dtype(bool))[0]
-            return (cast(chosen, _WORD) << cast(index[0], _WORD),)
+            count = length if short else minimum(length - first, _WORD.bits)
+            return fold(ops.OR, (constant(0, _WORD),), [0], [count], [ZERO], bit)
 
-        def next_bit(k: Expr, rest: Value) -> tuple[Value, Expr]:
-            bits = as_scalar(rest).expr
-            visit(filled + k, [*outer, first + cast(trailing_zeros(bits), INDEX)])
-            return Scalar(np.uint64, (bits & (bits - 1),)), TRUE
+        self.words = tabulate(_WORD.dtype, [*outer, (length + _WORD.bits - 1) // _WORD.bits], word)
+        total = reductions.sum(ufuncs.apply(np.bitwise_count, self.words), dtype=np.intp)
+        self.count = maximum(minimum(as_index(total), mask.size), 0)
 
-        length = minimum(mask.shape[-1] - first, _WORD.bits)
-        (bits,) = fold(ops.OR, (constant(0, _WORD),), [0], [length], [ZERO], bit)
-        # Another thread may have changed the mask since it was counted.
-        found = minimum(cast(count_bits(bits), INDEX), count - filled)
-        loop(found, Scalar(np.uint64, (bits,)), next_bit)
-        return number(int, filled + found)
+    def for_each(self, visit: Callable[[Expr, Index], None]) -> None:
+        """Call `visit(row, index)` in C's order, where `row` counts the elements before."""
 
-    def scan(outer: Index, filled: Value) -> Value:
-        if len(outer) < mask.ndim - 1:
-            return loop(mask.shape[len(outer)], filled, lambda i, filled: (scan([*outer, i], filled), TRUE))
-        words = (mask.shape[-1] + _WORD.bits - 1) // _WORD.bits
-        return loop(words, filled, lambda k, filled: (word(outer, k * _WORD.bits, as_index(filled)), TRUE))
+        def scan(index: Index, filled: Value) -> Value:
+            if len(index) < self.words.ndim:
+                return loop(self.words.shape[len(index)], filled, lambda i, filled: (scan([*index, i], filled), TRUE))
 
-    # No row is left undefined even then, since its indices may be trusted.
-    filled = as_index(scan([], 0))
-    loop(count - filled, None, lambda k, _: (visit(filled + k, [ZERO] * mask.ndim), TRUE))
+            def next_bit(k: Expr, rest: Value) -> tuple[Value, Expr]:
+                bits = as_scalar(rest).expr
+                visit(as_index(filled) + k, [*index[:-1], index[-1] * _WORD.bits + cast(trailing_zeros(bits), INDEX)])
+                return Scalar(np.uint64, (bits & (bits - 1),)), TRUE
+
+            word = self.words.read(index)
+            found = cast(count_bits(word[0]), INDEX)
+            loop(found, Scalar(np.uint64, word), next_bit)
+            return number(int, as_index(filled) + found)
+
+        scan([], 0)
 
 
 def put(array: Array, key: Value, value: Value) -> None:
@@ -300,7 +304,7 @@ def put(array: Array, key: Value, value: Value) -> None:
             )
         return
     if sole_mask(array, key) and isinstance(source, Array) and source.ndim:
-        _put_where(array, as_array(apart_from(array, key)), source)
+        _put_where(array, key, source)
         return
     shape, _, locate = _picked(selection)
     read = reader(source, shape, array.dtype)
@@ -312,9 +316,9 @@ def put(array: Array, key: Value, value: Value) -> None:
 def _put_where(array: Array, mask: Array, values: Array) -> None:
     if values.ndim > 1:
         current().fail(TypeError("NumPy boolean array indexing assignment requires a 0 or 1-dimensional input"))
-    count = _count(mask)
-    read = reader(values, [count], array.dtype)
-    _for_each_chosen(mask, count, lambda row, index: array.write(index, read([row])))
+    chosen = _Chosen(mask)
+    read = reader(values, [chosen.count], array.dtype)
+    chosen.for_each(lambda row, index: array.write(index, read([row])))
 
 
 def update_at(ufunc: np.ufunc, array: Array, key: Value, value: Value = None) -> None:
@@ -357,13 +361,14 @@ def nonzero(a: Value) -> tuple[Array, ...]:
     array = as_array(a)
     if not array.ndim:
         current().fail(ValueError("Calling nonzero on 0d arrays is not allowed."))
-    found = allocate(_INTP, (_count(array), ONE * array.ndim))
+    chosen = _Chosen(array)
+    found = allocate(_INTP, (chosen.count, ONE * array.ndim))
 
     def note(row: Expr, index: Index) -> None:
         for axis, position in enumerate(index):
             found.write((row, ONE * axis), (cast(position, INT64),))
 
-    _for_each_chosen(array, found.shape[0], note)
+    chosen.for_each(note)
     return tuple(found[:, axis] for axis in range(array.ndim))
 
 
