@@ -163,6 +163,12 @@ def grows_while_iterated(x):
     return queue
 
 
+def as_an_index(x):
+    chosen, table = [i for i, v in enumerate(x) if v > 0], np.outer(x, x)
+    table[chosen, chosen] = 0
+    return x[chosen], table[chosen, :1], table
+
+
 def starred(x):
     first, *middle, last = [0.0, *x, 1.0]
     return first, middle, last, tuple(x[x > 0])
@@ -268,6 +274,7 @@ def settings(x):
         *(
             generators,
             walrus_and_nonlocal,
+            as_an_index,
             cube_of_lists,
             new_table_each_pass,
             rows_that_are_shared,

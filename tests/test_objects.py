@@ -505,3 +505,12 @@ def test_text_given_to_exec_is_found():
     namespace = {}
     exec("def f(x):\n    while x[0] < 9:\n        x = x * 2\n    return x", namespace)
     assert agree(namespace["f"], np.ones(3)) is None
+
+
+def test_attribute_that_never_stays_the_same_is_refused():
+    class Restless:
+        def __getattr__(self, name):
+            return type("New", (), {})
+
+    with pytest.raises(hotloop.CompileError, match="another object each time"):
+        hotloop.jit(lambda thing: thing.kind)(Restless())

@@ -20,4 +20,4 @@ def positive_definite(rng, n):
     return a @ a.T + n * np.eye(n)
 
 
-from science import algebra, discrete, fluids, networks, sampling, signals  # noqa: E402, F401
+from science import algebra, discrete, everyday, fluids, methods, models, networks, sampling, signals  # noqa: E402, F401

@@ -56,6 +56,7 @@ _PYTHONS: dict[Any, Definition] = {
     **containers.FUNCTIONS,
     **{function: functools.partial(operate, function) for function in _OPERATORS},
     callback: callbacks.callback,
+    functools.wraps: lambda wrapped: Native(functools.partial(_wraps, wrapped)),
     dataclasses.replace: instances.replace,
     functools.partial: lambda function, /, *arguments, **keywords: Bound(function, arguments, keywords),
 }
@@ -188,7 +189,8 @@ class Caller:
         return _numerically(None, real, everything, keywords)
 
     def attribute(self, owner: Value, name: str) -> Value:
-        inputs, kind = current().inputs, python_type(usable(owner))
+        owner = instances.holder_of(usable(owner))
+        inputs, kind = current().inputs, python_type(owner)
         if isinstance(owner, Mixed):
             return distribute(lambda each: self.attribute(each, name), owner)
         if isinstance(owner, ModuleType | type | enum.Enum):
@@ -214,7 +216,7 @@ class Caller:
             return usable(inputs.read_attribute(owner.example, owner.source, name))
         if not isinstance(owner, Staged | Container) and not isinstance(owner, np.generic):
             return run_static(getattr, owner, name)
-        if member is None and not isinstance(owner, Live | Function):
+        if member is None and not isinstance(owner, Live):
             current().fail(AttributeError(f"'{type_name(owner)}' object has no attribute '{name}'"))
         if name in table.ATTRIBUTES and (isinstance(owner, Array) or is_number(owner)):
             definition = table.ATTRIBUTES[name]
@@ -248,6 +250,12 @@ class Caller:
             return hosts.call("try", failure.build, [tuple(numbers)], live_form(object), safe=True)
 
         branch(failed, lambda: action(real()), lambda: None)
+
+
+def _wraps(wrapped: Value, wrapper: Value) -> Value:
+    instances.assign(wrapper, "__wrapped__", wrapped)
+    instances.assign(wrapper, "__name__", current().caller.attribute(wrapped, "__name__"))
+    return wrapper
 
 
 def _raise(error: BaseException, *cause: BaseException | None) -> None:

@@ -133,7 +133,10 @@ class Expressions:
         ]
         defaults = {name.arg: self.evaluate(default) for name, default in pairs}
         region = self.frame.region if is_static(defaults) and not self.hidden else current().region
-        return Function(node, self.frame.function.home, self, lambda name: defaults.get(name, UNBOUND), region)
+        attributes = instances.Instance(instances.Attributes).born(current().at)
+        attributes.attributes["__name__"] = getattr(node, "name", "<lambda>")
+        home = self.frame.function.home
+        return Function(node, home, self, lambda name: defaults.get(name, UNBOUND), region, attributes)
 
     on_lambda = define
 

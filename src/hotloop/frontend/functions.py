@@ -88,6 +88,8 @@ class Function(Staged):
     default: Callable[[str], Value]
     # Where all the variables that it can see were made.
     region: Region | None = None
+    # An instance that holds its attributes.
+    attributes: Value = None
     stands_for = FunctionType
 
     @property

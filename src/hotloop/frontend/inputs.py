@@ -198,15 +198,15 @@ class Inputs:
         old = getattr(owner.example, name, UNBOUND)
         self._write(owner.source.then("attribute", name), old, value, object.__setattr__, owner, name)
 
-    def _cell(self, source: Source, cell: CellType) -> Source:
-        """Return the source of a closure's variable. Functions that share it must see each other's assignments."""
-        first = self._objects.setdefault(CellType, {}).setdefault(id(cell), source)
+    def first_source(self, source: Source, thing: Any) -> Source:
+        """Return one source for all the paths to an object, so that each sees what is assigned through the others."""
+        first = self._objects.setdefault(type(thing), {}).setdefault(id(thing), source)
         if first is not source:
             self.guard(source, "same", first)
-        return first.then("contents")
+        return first
 
     def read_cell(self, source: Source, cell: CellType, name: str) -> Value:
-        contents, thing = self._cell(source, cell), _contents(cell)
+        contents, thing = self.first_source(source, cell).then("contents"), _contents(cell)
         if thing is UNBOUND and contents not in self._assigned:
             self.guard(contents, "absent")
             current().fail(NameError(f"cannot access free variable '{name}' where it is not associated with a value"))
@@ -214,7 +214,8 @@ class Inputs:
 
     def write_cell(self, source: Source, cell: CellType, value: Value) -> None:
         self.changed_kinds.add(CellType)
-        contents, owner = self._cell(source, cell), Live(CellType, self.reference(source), source)
+        contents = self.first_source(source, cell).then("contents")
+        owner = Live(CellType, self.reference(source), source)
         self._write(contents, _contents(cell), value, setattr, owner, "cell_contents")
 
     def lend(self, owner: Outside) -> None:
@@ -287,11 +288,8 @@ class Inputs:
             return Outside(thing, source)
         if is_plain_tuple(thing) and len(thing) <= MOST_ITEMS:
             return self._collection(source, thing, name)
-        first = self._objects.setdefault(kind, {}).setdefault(id(thing), source)
-        if first is not source and first in self.values:
-            self.guard(source, "same", first)
-            return self.values[first]
-        return self._object(source, thing, name, level)
+        first = self.first_source(source, thing)
+        return self.values[first] if first in self.values else self._object(source, thing, name, level)
 
     def _object(self, source: Source, thing: Any, name: str, level: Level) -> Value:
         kind = type(thing)

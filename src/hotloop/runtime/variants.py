@@ -7,12 +7,14 @@ import os
 import reprlib
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from hotloop.cache import keys
 from hotloop.diagnostics import note, tracing
+from hotloop.errors import CompileError
 from hotloop.options import Options
 from hotloop.runtime import codes
 from hotloop.runtime.codes import Code, Codes
@@ -25,6 +27,9 @@ if TYPE_CHECKING:
 
 MOST_VARIANTS = 64
 MOST_CODES = 16
+_MOST_MISSES = 8
+# The calls in this thread that are being tried again after a compile.
+_missed = ContextVar[tuple[Any, ...]]("missed", default=())
 
 
 class _Slot(NamedTuple):
@@ -53,7 +58,15 @@ class Variants(Dispatcher):
             # If another thread has compiled meanwhile, its variant is tried first.
             if self._variants is seen:
                 self._prepare(arguments, keywords, missed=True)
-        return self(*arguments, **keywords)
+        call = self, tuple(map(id, (*arguments, *keywords.values())))
+        if _missed.get().count(call) > _MOST_MISSES:
+            problem = "something that this function reads is another object each time that it is read"
+            raise CompileError(problem, "read it once outside, and pass it in; HOTLOOP_TRACE=1 shows what it is")
+        token = _missed.set((*_missed.get(), call))
+        try:
+            return self(*arguments, **keywords)
+        finally:
+            _missed.reset(token)
 
     def _prepare(self, arguments: tuple[Any, ...], keywords: dict[str, Any], *, missed: bool = False) -> None:
         """See that some variant takes this call. `missed` says that none is known to."""

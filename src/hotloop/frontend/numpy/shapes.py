@@ -318,10 +318,13 @@ def _in_reading_order(a: Value, order: Value) -> Value:
 
 
 def ravel(a: Value, order: Value = "C") -> Value:
-    array = ascontiguousarray(_in_reading_order(a, order))
-    if is_contiguous(array, range(array.ndim)) is TRUE:
+    array = at_least(_in_reading_order(a, order), 1)
+    ready = is_contiguous(array, range(array.ndim))
+    if ready is TRUE:
         return reshape(array, -1)
-    return array.restrided([array.size], [constant(array.dtype.itemsize)], [0])
+    return branch(
+        ready, lambda: array.restrided([array.size], [constant(array.dtype.itemsize)], [0]), lambda: flatten(array)
+    )
 
 
 def flatten(a: Value, order: Value = "C") -> Array:

@@ -338,7 +338,7 @@ def pick(items: Value, position: Expr) -> Value:
     if isinstance(items, List) and len(items) > _MOST_COMPARED:
         builder.lessons.require(items.sites, Level.PACKED)
     count = constant(len(items))
-    builder.check(make(ops.WITHIN, position, count), IndexError, f"{type_name(items)} index out of range")
+    builder.check(make(ops.WITHIN, position, count) & (count > 0), IndexError, f"{type_name(items)} index out of range")
     position = make(ops.WRAP, position, count)
     if len(items) > 8 and all(map(is_number, items)) and len({as_scalar(item).kind for item in items}) == 1:
         model, parts = as_scalar(items[0]), stages.as_array(items).read([position])
@@ -474,10 +474,11 @@ def _real(gives: Callable[..., Forms], stores: int | None = None, *, changes: bo
     """Return a call of a real container's own method. `stores` is the position of the argument that it keeps."""
 
     def method(function: Callable[..., Any], owner: Live, *arguments: Value, **keywords: Value) -> Value:
+        given, arguments = arguments, tuple(collect(x) if isinstance(x, Series | Stream) else x for x in arguments)
         if changes:
             current().inputs.changed_kinds.add(owner.stands_for)
         if stores is not None and stores < len(arguments):
-            learn(owner.site, ITEM, forms_of(arguments[stores]))
+            learn(owner.site, ITEM, forms_of(given[stores]))
         name = f"{type_name(owner)}.{function.__name__}"
         run = hosts.with_keywords(function, list(keywords))
         return hosts.call(name, run, [owner, *arguments, *keywords.values()], gives(owner, *arguments))

@@ -13,7 +13,8 @@ from hotloop.frontend.objects.forms import ITEM, SEQUENCES, VALUE, Forms, Live, 
 from hotloop.frontend.objects.lists import Packed, Table
 from hotloop.frontend.results import recipe_of
 from hotloop.frontend.values import Array, DType, Mixed, Outside, Scalar, Value, python_type, type_name, usable
-from hotloop.ir.expr import Expr
+from hotloop.ir.expr import Expr, evaluate
+from hotloop.ir.types import INDEX
 
 # Long axes are cut to this, so that trying a function costs next to nothing.
 SHORT = 6
@@ -51,12 +52,24 @@ class Sampler:
     def like(self, variant: int) -> "Sampler":
         return Sampler(self.fill, self.shrink, self.unknown, variant)
 
+    def _integer(self, expr: Expr) -> int:
+        """Replacing the variables, rather than the whole, keeps relations such as that of n and n - 1."""
+        builder, values = current(), dict[Expr, Any]()
+        for variable in expr.variables:
+            known = builder.known(variable)
+            if known is None:
+                values[variable] = variable.type.normalize(self.unknown)
+            else:
+                values[variable] = min(known, SHORT) if self.shrink and variable.type is INDEX else known
+        return int(evaluate(expr, values))
+
     def _size(self, expr: Expr) -> int:
-        known = current().known(expr)
-        if known is None:
-            return self.unknown
-        self.extents[known] = None
-        return min(known, SHORT) if self.shrink else int(known)
+        known, size = current().known(expr), self._integer(expr)
+        if known is not None:
+            self.extents[known] = None
+        if known is not None and not self.shrink:
+            return int(known)
+        return size if 0 < size <= 4 * self.unknown else self.unknown if known is None else min(known, self.unknown)
 
     def _pick(self, choices: Any) -> Any:
         self.variants = max(self.variants, len(choices))
@@ -72,6 +85,8 @@ class Sampler:
             return self.of(self._pick(value.alternatives)[1])
         if isinstance(value, Scalar):
             known = [builder.known(part) for part in value.parts]
+            if value.expr.type is INDEX and (self.shrink or None in known) and self.fill == _FILLS[0]:
+                return self._integer(value.expr)
             if None in known:
                 return self._number(value.kind)
             if value.dtype.kind in "iu":
@@ -151,5 +166,6 @@ def samplers() -> Iterator[Sampler]:
     first = Sampler(_FILLS[0], True, SHORT)
     yield first
     yield from (Sampler(fill, True, SHORT) for fill in _FILLS[1:])
-    for unknown in dict.fromkeys([*list(first.extents)[:3], 2, 3, 4 * SHORT]):
+    given = (current().known(extent) for _, array in current().inputs.arrays.values() for extent in array.shape)
+    for unknown in (*[*dict.fromkeys([*first.extents, *given])][:4], 2, 3, 4 * SHORT):
         yield from (Sampler(fill, False, unknown) for fill in _FILLS)

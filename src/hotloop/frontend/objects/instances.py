@@ -14,6 +14,7 @@ import numpy as np
 
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import distribute
+from hotloop.frontend.functions import Function
 from hotloop.frontend.inputs import Bound
 from hotloop.frontend.lessons import Level
 from hotloop.frontend.objects import hosts
@@ -71,6 +72,17 @@ class Instance(Object, Mutable):
         return functools.partial(_rebuild, self.stands_for, tuple(self.attributes)), self.parts
 
 
+class Attributes:
+    """Stands for the attributes of a function that is defined inside."""
+
+
+def holder_of(owner: Value) -> Value:
+    """Return the object that has a function's attributes. Any other object has its own."""
+    if isinstance(owner, Outside) and owner.stands_for is FunctionType:
+        return Outside(owner.example, current().inputs.first_source(owner.source, owner.example))
+    return owner.attributes if isinstance(owner, Function) else owner
+
+
 def _rebuild(kind: type, names: tuple[str, ...], *values: Any) -> Any:
     made: Any = object.__new__(kind)
     for name, value in zip(names, values, strict=True):
@@ -98,7 +110,7 @@ def member_of(kind: type, name: str, after: type | None = None) -> tuple[type, A
             if not after and not is_from_library(home) and isinstance(vars(home)[name], property):
                 inputs.guard(inputs.constant(kind).then("attribute", name), "is", vars(home)[name])
             return home, vars(home)[name]
-    if not is_from_library(kind) and not after:
+    if not is_from_library(kind) and not after and not hasattr(kind, name):
         inputs.guard(inputs.constant(kind).then("attribute", name), "absent")
     return kind, MISSING
 
@@ -159,13 +171,15 @@ def attribute(owner: Value, name: str) -> Value:
 
 def assign(owner: Value, name: str, value: Value) -> None:
     """Do `owner.name = value`."""
-    kind = python_type(usable(owner))
+    kind = python_type(owner := holder_of(usable(owner)))
     if isinstance(owner, Mixed):
         distribute(lambda each: assign(each, name, value), owner)
     elif isinstance(owner, ModuleType) and owner.__name__.partition(".")[0] not in LIBRARIES:
         current().inputs.write_global(vars(owner), name, value)
     elif isinstance(owner, Records) and kind is not np.void and name in (owner.array.dtype.names or ()):
         operate(operator.setitem, owner, name, value)
+    elif isinstance(owner, Outside) and kind is FunctionType:
+        current().inputs.write_attribute(owner, name, value)
     elif not is_users(owner) or isinstance(owner, enum.Enum):
         refuse(f"assigning to an attribute of this {type_name(owner)} is not supported", "return the value instead")
     elif dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]

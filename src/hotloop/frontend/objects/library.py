@@ -20,7 +20,7 @@ from hotloop.frontend.lessons import Restart
 from hotloop.frontend.numpy import stages
 from hotloop.frontend.objects import callbacks, hosts
 from hotloop.frontend.objects.examples import samplers
-from hotloop.frontend.objects.forms import NOTHING, Form, Forms, forms_of, merge, number_form, survey
+from hotloop.frontend.objects.forms import NOTHING, Form, Forms, fingerprint, forms_of, merge, number_form, survey
 from hotloop.frontend.values import Array, Outside, Scalar, Value, array_buffer, as_index, is_integer, is_number, static
 from hotloop.ir.expr import ZERO, Expr, all_of
 from hotloop.ir.program import dense_strides, memory_of
@@ -146,7 +146,7 @@ def _tried(run: Callable[..., Any], values: list[Value]) -> Forms:
             raise
         except Exception:
             return ()
-        forms = survey(results[0], (current().at, "result"))
+        forms = survey(results[0], (current().at, type(results[0]), repr(fingerprint(results[0]))))
         holder, form = (results[0], forms[0].detail) if forms[0].what == "tuple" else (results, (forms,))
         items = tuple(_if_private(each, holder, k) for k, each in enumerate(form))
         return (forms[0]._replace(detail=items),) if forms[0].what == "tuple" else items[0]

@@ -112,10 +112,11 @@ def _default(function: Callable[..., Any], *operands: Value) -> Value:
         return number(bool, as_index(operate(len, first)) > 0) if hasattr(python_type(first), "__len__") else True
     users = [each for each in operands if instances.is_users(each) and isinstance(each, Object)]
     if not users or (not instances.is_users(first) and function in (operator.mod, operator.setitem, operator.contains)):
-        if not any(isinstance(each, Object) for each in operands):
+        if not holds_objects(operands):
             return operators.on_values(function, *map(_plain, operands))
         arrays = as_arrays(operands) if isinstance(first, Array) or isinstance(operands[-1], Array) else None
-        if arrays is not None and function is not operator.contains:
+        # As an index, an empty list is one of integers, and as an array it is one of floats.
+        if arrays is not None and function.__name__ not in _ONE_SIDED:
             return operators.operate(function, *arrays)
         return library.call(function, operands)
     if function is operator.ne:
@@ -131,6 +132,8 @@ def _default(function: Callable[..., Any], *operands: Value) -> Value:
 
 
 def _plain(value: Value) -> Value:
+    if type(value) is tuple:
+        return tuple(map(_plain, value))
     return value.value if isinstance(value, enum.Enum) and isinstance(value, int | float) else value
 
 
