@@ -198,3 +198,19 @@ def test_nan_to_zero():
     got = hotloop.jit(ratios, nan_to_zero=True)(a, out, bins)
     assert_same(got, (np.array([0, 0, np.log(4)]), [np.float64(0)], np.array([1.0, 2.0, 0.0])), 4)
     assert (out.tolist(), bins.tolist()) == ([0, 1, 2], [1])
+
+
+def test_kernel_keeps_its_own_options_inside_another():
+    root = hotloop.jit(lambda x: np.sqrt(x), nan_to_zero=True)
+    exact = hotloop.jit(lambda x: x[0] * x[0] - 1.0 + x[1], math="strict")
+    x = np.array([1 + 2.0**-30, 0.0, -1.0])
+    assert agree(lambda x: (root(x) + 1, exact(x)), x, ulps=0) is None
+
+
+def test_unbound_method_changes_the_list_itself():
+    def grow(x):
+        items = [1]
+        list.append(items, x[0])
+        return items
+
+    assert agree(grow, X) is None

@@ -88,7 +88,7 @@ class Builder:
         # The expressions that hold a float16 exactly, and whether the definition that is running can round to one.
         self.halves: set[Expr] = set()
         self.takes_halves = True
-        self.tracing_cached: set[Any] = set()
+        self.tracing_wrapped: set[Any] = set()
 
     @property
     def will_restart(self) -> bool:

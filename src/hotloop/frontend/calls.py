@@ -68,6 +68,7 @@ _PURE = {
 # The built-in functions that Python may run for us. The rest reach files, or the interpreter itself.
 _HARMLESS = {*_PURE, ascii, bin, bytearray, bytes, format, hash, hex, oct}
 _MOVING_FAMILIES = frozenset(("calls", "creation", "indexing", "joining", "selecting", "shapes", "table"))
+_RUN_AS_THEY_ARE = "cache_info", "_is_hotloop_kernel"
 _THROUGH_CALLBACK = "call it through `hotloop.callback`, or outside the compiled function"
 
 
@@ -122,12 +123,14 @@ class Caller:
             return distribute(lambda x: self._call_method(x, function.name, arguments, keywords), function.owner)
         if isinstance(function, Function | Outside) and python_type(function) is FunctionType:
             return self.enter(function, arguments, keywords)
-        if isinstance(function, Outside) and hasattr(function.example, "cache_info"):
-            return callbacks.call_cached(function, self.attribute(function, "__wrapped__"), arguments, keywords)
+        if isinstance(function, Outside) and any(hasattr(function.stands_for, x) for x in _RUN_AS_THEY_ARE):
+            return callbacks.call_wrapper(function, self.attribute(function, "__wrapped__"), arguments, keywords)
         if not any("__call__" in vars(kind) for kind in python_type(function).__mro__):
             current().fail(TypeError(f"'{type_name(function)}' object is not callable"))
         if isinstance(function, Staged):
             return self.call(self.attribute(function, "__call__"), arguments, keywords)
+        if arguments and getattr(function, "__objclass__", None) is python_type(arguments[0]) is not object:
+            return self._call_method(arguments[0], function.__name__, arguments[1:], keywords)
         if isinstance(function, type) and issubclass(function, BaseException):
             run = hosts.with_keywords(function, list(keywords))
             return hosts.call(function.__name__, run, [*arguments, *keywords.values()], live_form(object))

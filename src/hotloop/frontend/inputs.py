@@ -283,7 +283,10 @@ class Inputs:
         if kind is functools.partial:
             return Bound(*map(attribute, ("func", "args", "keywords")))
         if hasattr(kind, "_is_hotloop_kernel"):
-            return attribute("__wrapped__")
+            self.guard(source.then("attribute", "_options"), "equals", options := thing._options)
+            # Inlined, it would lose what its own options promise.
+            is_apart = options.nan_to_zero or (options.math == "strict" and not self.assumptions.strict)
+            return Outside(thing, source) if is_apart else attribute("__wrapped__")
         if kind is FunctionType:
             return Outside(thing, source)
         if is_plain_tuple(thing) and len(thing) <= MOST_ITEMS:

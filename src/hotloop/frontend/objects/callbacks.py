@@ -44,15 +44,19 @@ def _is_users_function(value: Value) -> bool:
     return python_type(value) is FunctionType and not isinstance(value, FunctionType)
 
 
-def callback(function: Value, result_like: Value, /, *arguments: Value) -> Value:
-    builder = current()
-    for each in _inside((function, *arguments)):
+def _share(values: tuple[Value, ...]) -> None:
+    """Python may change these, so it needs the objects themselves."""
+    for each in _inside(values):
         if isinstance(each, Mutable):
-            builder.lessons.require(each.sites, Level.LIVE)
+            current().lessons.require(each.sites, Level.LIVE)
         if isinstance(each, Live):
-            builder.inputs.changed_kinds.add(each.stands_for)
+            current().inputs.changed_kinds.add(each.stands_for)
+
+
+def callback(function: Value, result_like: Value, /, *arguments: Value) -> Value:
+    _share((function, *arguments))
     forms = _forms_like(result_like)
-    run = functools.partial(_called, forms, builder.at)
+    run = functools.partial(_called, forms, current().at)
     return call_watched("callback", run, [function, *arguments], None if result_like is None else forms)
 
 
@@ -174,17 +178,18 @@ def _result_unless_pure(function: Value, forms: Forms, names: list[str]) -> Form
     return None
 
 
-def call_cached(function: Outside, wrapped: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
-    """A function under `functools.cache` runs in Python, with its cache. Tracing it gives its result's forms."""
-    builder, site = current(), (function.example, "cached")
-    if site not in builder.tracing_cached:
-        builder.tracing_cached.add(site)
+def call_wrapper(function: Outside, wrapped: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+    """Call a wrapper that must run itself, such as a cache. Tracing what it wraps gives the forms of its result."""
+    builder, site = current(), (id(function.example), "wrapped")
+    if site not in builder.tracing_wrapped:
+        builder.tracing_wrapped.add(site)
         try:
             with builder.nested():
                 learn(site, ITEM, forms_of(builder.caller.call(wrapped, arguments, keywords)))
         except Raises:
             pass
         finally:
-            builder.tracing_cached.discard(site)
+            builder.tracing_wrapped.discard(site)
+    _share((*arguments, *keywords.values()))
     run = hosts.with_keywords(operator.call, list(keywords))
     return call_watched("callback", run, [function, *arguments, *keywords.values()], held(site, ITEM))
