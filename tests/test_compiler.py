@@ -16,6 +16,7 @@ from hotloop.errors import Location
 from hotloop.ir.expr import Var, constant, evaluate, maximum, minimum
 from hotloop.ir.interpreter import interpret
 from hotloop.ir.program import Block, Check, Program
+from hotloop.ir.schedule import THREADS
 from hotloop.ir.symbolic import Assumptions, Prover, interval
 from hotloop.ir.types import BOOL, INDEX, MEMORY
 from hotloop.ir.verifier import verify
@@ -31,7 +32,7 @@ def test_every_pass_keeps_the_meaning(function):
         if name == "lower":
             return
         memories = {"x": x.copy(), "v": v.copy()}
-        arguments = dict(program.assumptions.examples)
+        arguments = {**program.assumptions.examples, THREADS: 2}
         arguments.update({p: (memories[p.name].view(np.uint8), 0) for p in program.parameters if p.type is MEMORY})
         results = [
             each[0].view(np.int16 if len(each[0]) == 22 else float) if isinstance(each, tuple) else each

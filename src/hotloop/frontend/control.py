@@ -15,6 +15,7 @@ from hotloop.ir.symbolic import LARGEST_EXTENT
 from hotloop.ir.types import BOOL, MEMORY
 
 _MOST_TRACES_OF_A_LOOP = 8
+_MOST_RESHAPING_PASSES = 16
 
 
 def _variable(name: str, model: Expr) -> Var:
@@ -167,6 +168,8 @@ def loop(count: Expr, state: Value, body: Callable[[Expr, Value], tuple[Value, E
             # This trace goes on only to learn more, for which one pass of each loop is enough.
             builder.adopt([], region)
             return following
+        if any(a.shape != b.shape for a, b in _images(state, following)) and _has_few_passes(count):
+            raise NeedsUnrolling("an array changes its shape in this loop", "keep its shape", at)
         for key, new in region.after.items():
             _common_layout([region.before[key], new])
         yields = header.yields_for(whole(following, region.after)) if len(region.after) == len(tracked) else None
@@ -181,6 +184,21 @@ def loop(count: Expr, state: Value, body: Callable[[Expr, Value], tuple[Value, E
         "give it its final type and dimensions before the loop",
         at,
     )
+
+
+def _images(before: Value, after: Value) -> list[tuple[Array, Array]]:
+    """Pair the arrays of two states that have several axes."""
+    if isinstance(before, dict) and isinstance(after, dict):
+        return [pair for key in before if key in after for pair in _images(before[key], after[key])]
+    if isinstance(before, tuple) and isinstance(after, tuple):
+        return [pair for each in zip(before, after, strict=False) for pair in _images(*each)]
+    return [(before, after)] if isinstance(before, Array) and isinstance(after, Array) and before.ndim > 1 else []
+
+
+def _has_few_passes(count: Expr) -> bool:
+    """Unrolled, each pass has known shapes, and all can run as one pipeline. But each count is compiled anew."""
+    known = current().known(count)
+    return known is not None and known <= _MOST_RESHAPING_PASSES and current().assumes(count <= _MOST_RESHAPING_PASSES)
 
 
 def _becomes_an_array(state: Value) -> bool:

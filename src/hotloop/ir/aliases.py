@@ -17,6 +17,7 @@ class Aliases:
         self.order: dict[Expr, int] = {}
         # What a `try` writes or a call is given can be read after an exception, just as the caller's memory can.
         self.exposed: set[Expr] = set()
+        self._apart: set[Expr] = set()
         self._overlaps: dict[tuple[Expr, Expr], bool] = {}
         for position, statement in enumerate(walk(body)):
             joined: list[tuple[Var, Expr, Expr]] = []
@@ -37,6 +38,10 @@ class Aliases:
 
         self.exposed = self.exposed.union(*map(self.roots, self.exposed))
 
+    def keep_apart(self, *memories: Expr) -> None:
+        """Note that these new variables overlap nothing else that is used where they are."""
+        self._apart.update(memories)
+
     def roots(self, memory: Expr) -> set[Expr]:
         seen, pending = set[Expr](), [memory]
         while pending:
@@ -55,7 +60,7 @@ class Aliases:
         return any(map(self.visible, summary.written))
 
     def may_overlap(self, a: Expr, b: Expr) -> bool:
-        if a is b or surely_apart(a, b):
+        if a is b or surely_apart(a, b) or a in self._apart or b in self._apart:
             return a is b
         if (a, b) not in self._overlaps:
             self._overlaps[a, b] = self._search(a, b, set())

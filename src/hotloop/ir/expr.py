@@ -418,6 +418,12 @@ def _conversion(op: Op, type: Type, a: Expr) -> Expr | None:
 def _division(op: Op, type: Type, a: Expr, b: Expr) -> Expr | None:
     if b.op is ops.CONSTANT and b.value == 1:
         return a if op is ops.FLOOR_DIVIDE else a.like(0)
+    if type is INDEX and b.op is ops.CONSTANT and b.value > 1 and a.op is ops.SUM:
+        # (2 * n + 1) // 2 is n.
+        terms, offset = terms_of(a)
+        if not any(factor % b.value for factor in terms.values()):
+            whole = {atom: factor // b.value for atom, factor in terms.items()}
+            return from_terms(whole, offset // b.value) if op is ops.FLOOR_DIVIDE else constant(offset % b.value)
     return None
 
 

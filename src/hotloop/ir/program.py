@@ -272,7 +272,13 @@ class Loop(Statement):
     pinned: str = ""
     # For a pinned loop on threads, the instructions of one iteration, by the parameters alone.
     work: Expr | None = None
-    # Set by lowering, from the schedule.
+    # Set by scheduling: the number that its decisions go by, about how many iterations it has if the count does
+    # not tell, how many of the program's iterations each does, and what it is for if the program has no such loop.
+    label: int = 0
+    usual: int = 0
+    jam: int = 1
+    role: str = ""
+    # Set by lowering, from the schedule, unless they are settled before.
     lanes: int = 1
     vectors: int = 1
     masked: bool = False

@@ -2,7 +2,13 @@
 
 from typing import NamedTuple
 
+from hotloop.ir.expr import ONE, Var, constant
 from hotloop.ir.program import Block, Loop, walk
+from hotloop.ir.types import INDEX
+
+THREADS = Var("threads", INDEX, ONE, constant(4096))
+# In scalar instructions. Less than this takes about as long as handing it to another thread.
+LEAST_WORK = 24_000
 
 
 class Machine(NamedTuple):
@@ -20,6 +26,11 @@ class Machine(NamedTuple):
     @property
     def registers(self) -> int:
         return 32 if self.family in ("avx512", "neon") else 16
+
+    @property
+    def cache_bytes(self) -> int:
+        """The second-level cache that one core can count on. It is the least that such processors have."""
+        return {"avx512": 1 << 20, "neon": 512 << 10}.get(self.family, 512 << 10 if self.has_adders else 256 << 10)
 
     @property
     def has_masks(self) -> bool:

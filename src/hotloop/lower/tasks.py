@@ -7,7 +7,7 @@ threads, never on which thread takes which task.
 from collections.abc import Callable
 from dataclasses import replace
 
-from hotloop.ir.expr import ONE, ZERO, Expr, Var, cast, constant, make, maximum, minimum, product, select
+from hotloop.ir.expr import ZERO, Expr, Var, cast, constant, make, maximum, minimum, product, select
 from hotloop.ir.program import (
     Allocate,
     Block,
@@ -28,15 +28,12 @@ from hotloop.ir.program import (
     strides_of,
 )
 from hotloop.ir.rewriter import Rewriter, nest, twin
-from hotloop.ir.schedule import loops_of
+from hotloop.ir.schedule import LEAST_WORK, THREADS, loops_of
 from hotloop.ir.summary import summarize, work_of
-from hotloop.ir.types import FLOAT64, INDEX
+from hotloop.ir.types import FLOAT64
 from hotloop.optimize.dependence import collides_with_itself
 
-THREADS = Var("threads", INDEX, ONE, constant(4096))
 MOST_TASKS = 256
-# In scalar instructions. Less than this takes about as long as handing it to another thread.
-_LEAST_WORK = 24_000
 # The additions in one chain of a pairwise sum.
 _BLOCK_DEPTH = 32
 _CACHE_LINES = 128
@@ -107,11 +104,11 @@ def in_tasks(loop: Loop, original: Loop, vectorize: Callable[[Block], Block]) ->
     per_iteration = work_of(original, summary.inner) if loop.work is None else loop.work
     work = minimum(maximum(loop.count, 0), 2**36) * per_iteration
     # The last task leaves the other threads idle, so a long job is cut finer.
-    most = minimum(maximum(THREADS * 16, work // (_LEAST_WORK * 256)), MOST_TASKS)
+    most = minimum(maximum(THREADS * 16, work // (LEAST_WORK * 256)), MOST_TASKS)
     if targets:
         # Each task but the first clears a copy of every target, which then has to be added in.
         most = minimum(THREADS, work // (sum(product(shape_of(each)) for each in targets) * 8 + 1))
-    tasks = maximum(minimum(minimum(work // _LEAST_WORK, units), select(THREADS > 1, most, 1)), 1)
+    tasks = maximum(minimum(minimum(work // LEAST_WORK, units), select(THREADS > 1, most, 1)), 1)
     task = counter("task", tasks)
     start, stop = (units // tasks * k + minimum(k, units % tasks) for k in (task, task + 1))
 

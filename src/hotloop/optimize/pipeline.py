@@ -5,10 +5,12 @@ from collections.abc import Callable
 from hotloop.ir.program import Program
 from hotloop.ir.schedule import Machine
 from hotloop.optimize.algebra import use_algebra
+from hotloop.optimize.chains import order_contractions
 from hotloop.optimize.dead import drop_dead
 from hotloop.optimize.dependence import find_independent_loops
 from hotloop.optimize.fma import fuse_multiply_adds
 from hotloop.optimize.fuse import fuse
+from hotloop.optimize.inline import inline_stages
 from hotloop.optimize.promote import promote
 from hotloop.optimize.reuse import reuse_across_iterations
 from hotloop.optimize.simplify import simplify
@@ -35,6 +37,11 @@ def fuse_around_time_loops(program: Program) -> Program:
         program = drop_dead_code(simplify(fuse(sunk)))
 
 
+def inline_and_fuse(program: Program) -> Program:
+    inlined = inline_stages(program)
+    return program if inlined.body == program.body else drop_dead_code(simplify(fuse(drop_dead_code(inlined))))
+
+
 def passes_for(machine: Machine, caution: int = 0, *, can_rerun: bool = True) -> list[Pass]:
     """Each time that a call's attempt fails, it runs again with one more degree of `caution`.
 
@@ -58,6 +65,7 @@ def passes_for(machine: Machine, caution: int = 0, *, can_rerun: bool = True) ->
         fuse,
         simplify,
         drop_dead_code,
+        inline_and_fuse,
         fuse_around_time_loops,
         promote,
         simplify,
@@ -65,6 +73,7 @@ def passes_for(machine: Machine, caution: int = 0, *, can_rerun: bool = True) ->
         find_independent_loops,
         use_algebra,
         reuse_across_iterations,
+        order_contractions,
         *[choose_fmas] * machine.has_fma,
         attempt_loops,
     ]

@@ -48,7 +48,7 @@ def escaping_memory(block: Block) -> set[Expr]:
 
 
 def _memories(exprs: tuple[Expr, ...]) -> set[Expr]:
-    return {each for each in exprs if each.type is MEMORY}
+    return {x for each in exprs if each.type is MEMORY for x in each.variables if x.type is MEMORY}
 
 
 class _Promoter(Rewriter):

@@ -179,7 +179,7 @@ class _Simplifier(Rewriter):
         is_short = count.is_constant and (
             count.value <= 1 or (loop.proceed is TRUE and _is_short(count.value, summary.size))
         )
-        if is_short and not loop.pinned:
+        if is_short and not loop.pinned and not (self.loop_depth > 1 and count.value > 1 and _sums_products(loop)):
             values = self.exprs([carry.initial for carry in loop.carries])
             for position in range(count.value):
                 with self.scope():
@@ -201,3 +201,12 @@ class _Simplifier(Rewriter):
 
 def _is_short(count: int, size: int) -> bool:
     return count <= _MOST_UNROLLED_ITERATIONS and count * size <= _MOST_UNROLLED_STATEMENTS
+
+
+def _sums_products(loop: Loop) -> bool:
+    """Whether it only adds up the results of a long sum of products, as the taps of a convolution do."""
+    match loop.body.statements:
+        case (Loop(carries=(_,), independent=True) as inner,) if len(loop.carries) == 1:
+            loads = [isinstance(each, Load) for each in inner.body.statements]
+            return _sums_products(inner) or (loads == [True, True] and not inner.count.is_constant)
+    return False

@@ -27,6 +27,8 @@ from hotloop.runtime.dumps import Dump
 from hotloop.runtime.entry import emit_entry
 from hotloop.runtime.locks import compiling
 from hotloop.runtime.traced import Traced, trace_call
+from hotloop.schedule.arrange import arrange
+from hotloop.schedule.choices import Choices
 from hotloop.schedule.frozen import NoVariant, pin, specialize
 from hotloop.schedule.greedy import fix_orders, greedy_schedule
 
@@ -49,25 +51,40 @@ def _keep(program: Program, schedule: Schedule) -> Schedule:
     return schedule
 
 
-def _optimize(
-    program: Program, passes: list[Pass], machine: Machine, observe: Observer, reschedule: Rescheduler
-) -> tuple[Program, Schedule, Program]:
-    """Return the optimized program, its schedule, and its lowered form."""
+class _Steps(NamedTuple):
+    """A program with its numerics frozen, then arranged by `schedule`, then lowered."""
 
+    frozen: Program
+    arranged: Program
+    schedule: Schedule
+    lowered: Program
+
+
+def _schedule(
+    frozen: Program, machine: Machine, show: Observer, choices: Choices, reschedule: Rescheduler = _keep
+) -> _Steps:
+    arranged = arrange(frozen, machine, choices)
+    show("arrange", arranged)
+    schedule = reschedule(arranged, greedy_schedule(arranged.body, machine, choices))
+    lowered = lower(arranged, schedule, machine)
+    show("lower", lowered)
+    return _Steps(frozen, arranged, schedule, lowered)
+
+
+def _showing(observe: Observer) -> Observer:
     def show(name: str, program: Program) -> None:
         for each in (*observers, observe):
             each(name, program)
 
+    return show
+
+
+def _freeze(program: Program, passes: list[Pass], machine: Machine, show: Observer) -> Program:
     show("trace", program)
     for step in passes:
         program = step(program)
         show(step.__name__, program)
-    schedule = greedy_schedule(program.body, machine)
-    program = program._replace(body=fix_orders(program.body, schedule))
-    schedule = reschedule(program, schedule)
-    lowered = lower(program, schedule, machine)
-    show("lower", lowered)
-    return program, schedule, lowered
+    return program._replace(body=fix_orders(program.body, greedy_schedule(program.body, machine)))
 
 
 def _optimize_all(
@@ -76,13 +93,15 @@ def _optimize_all(
     caution: int,
     machine: Machine,
     observe: Observer,
+    choices: Choices,
     reschedule: Rescheduler = _keep,
-) -> tuple[Program, Schedule, Program]:
+) -> _Steps:
+    show = _showing(observe)
     for routine in program.routines:
-        passes = passes_for(machine, caution, can_rerun=False)
-        routine.program = _optimize(routine.program, passes, machine, observe, reschedule)[2]
-    program = fold_contents(program, interface)
-    return _optimize(program, passes_for(machine, caution), machine, observe, reschedule)
+        frozen = _freeze(routine.program, passes_for(machine, caution, can_rerun=False), machine, show)
+        routine.program = _schedule(frozen, machine, show, Choices(), reschedule).lowered
+    frozen = _freeze(fold_contents(program, interface), passes_for(machine, caution), machine, show)
+    return _schedule(frozen, machine, show, choices, reschedule)
 
 
 def _emit(
@@ -102,14 +121,15 @@ def translate(
     caution: int = 0,
     machine: Machine | None = None,
     observe: Observer = lambda name, program: None,
+    choices: Choices | None = None,
     reschedule: Rescheduler = _keep,
 ) -> Translation:
     """Compile as far as LLVM's text, past the caches, in order to look at the steps or to change them."""
     machine, traced = machine or host_machine(), trace_call(function, arguments, keywords, options)
     with compiling():
         program, interface = serialize.load(traced.text, traced.table)
-        program, schedule, lowered = _optimize_all(program, interface, caution, machine, observe, reschedule)
-        return Translation(program, schedule, machine, *_emit(lowered, interface, machine))
+        steps = _optimize_all(program, interface, caution, machine, observe, choices or Choices(), reschedule)
+        return Translation(steps.arranged, steps.schedule, machine, *_emit(steps.lowered, interface, machine))
 
 
 def load(translation: Translation) -> Variant:
@@ -124,14 +144,16 @@ def build(traced: Traced, caution: int, machine: Machine) -> Code:
     dump = Dump(traced.name)
     with compiling():
         program, interface = serialize.load(traced.text, table)
-        program, schedule, lowered = _optimize_all(program, interface, caution, machine, dump.program)
+        program, _, _, lowered = _optimize_all(program, interface, caution, machine, dump.program, Choices())
         # The most cautious code runs only to raise an error.
         candidates = find_candidates(program) if caution < 2 else {}
         code = _finish(lowered, interface, machine, list(candidates), table, dump)
         if not candidates:
             return code
         watched = [(format_expression(each), use, _struct_code(each)) for each, use in candidates.items()]
-        frozen = serialize.dump((pin(program, schedule), interface, tuple(candidates)), table)
+        frozen = serialize.dump(
+            (pin(program, greedy_schedule(program.body, machine)), interface, tuple(candidates)), table
+        )
         return code._replace(watched=watched, frozen=frozen)
 
 
@@ -165,11 +187,10 @@ def build_variant(
                 program.assumptions.examples[each] = struct.unpack_from("=" + _struct_code(each), data, 8 * position)[0]
         folded = {each: constant(x, each.type) for each, x in zip(watched, values, strict=True) if x is not None}
         try:
-            program, schedule = specialize(program, folded, machine)
+            program = specialize(program, folded, machine)
         except NoVariant:
             return codes.pack(())
-        lowered = lower(program, schedule, machine)
-        for name, step in (("specialize", program), ("lower", lowered)):
-            for observe in (*observers, dump.program):
-                observe(name, step)
+        show = _showing(dump.program)
+        show("specialize", program)
+        lowered = _schedule(program, machine, show, Choices()).lowered
         return codes.pack((_finish(lowered, interface, machine, watched, table, dump),))

@@ -19,6 +19,8 @@ _STAGGERED = 16
 
 def usual_count(loop: Loop, outer: set[Var]) -> float:
     """`outer` holds the variables that are computed by the loops around this one."""
+    if loop.usual:
+        return loop.usual
     if loop.count.is_constant and loop.proceed.is_constant:
         return float(loop.count.value)
     ragged = any(variable.high is None for variable in loop.count.variables & outer)

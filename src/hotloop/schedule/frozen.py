@@ -114,8 +114,8 @@ def _find_independent_loops(program: Program) -> Program:
     return program._replace(body=transform(program.body, mark))
 
 
-def specialize(program: Program, values: dict[Expr, Expr], machine: Machine) -> tuple[Program, Schedule]:
-    """Return a pinned program with `values` guarded and folded, and its schedule.
+def specialize(program: Program, values: dict[Expr, Expr], machine: Machine) -> Program:
+    """Return a pinned program with `values` guarded and folded.
 
     Call this, and lower its result, within `keeping_elementary_functions`.
     """
@@ -145,12 +145,10 @@ def specialize(program: Program, values: dict[Expr, Expr], machine: Machine) -> 
             (plan.threads and each.threads) or (plan.lanes > 1 and each.lanes * each.vectors > 1) for each in inside
         ):
             raise NoVariant
-    return program, tuple(kept.values())
+    return program
 
 
 def _kept(loop: Loop, plan: LoopPlan) -> LoopPlan:
-    if loop.pinned:
-        return LoopPlan(loop.work is not None, loop.lanes, loop.vectors, loop.masked)
-    if any(_scattered(loop)) and plan != LoopPlan(remark=plan.remark):
+    if not loop.pinned and any(_scattered(loop)) and plan != LoopPlan(remark=plan.remark):
         raise NoVariant
     return plan

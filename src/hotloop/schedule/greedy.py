@@ -6,7 +6,9 @@ from hotloop.ir.expr import Var
 from hotloop.ir.program import Block, Loop, Statement
 from hotloop.ir.rewriter import with_blocks
 from hotloop.ir.schedule import LoopPlan, Machine, Schedule, loops_of
+from hotloop.ir.stages import order_shows
 from hotloop.ir.summary import iteration_cost, level, summarize
+from hotloop.schedule.choices import Choices
 from hotloop.schedule.cost import Lanes, lane_obstacle, usual_count
 
 # Setting up the mask of a loop on lanes, and combining its partial results.
@@ -20,14 +22,22 @@ def sums_floats(loop: Loop) -> bool:
     return loop.independent and any(carry.variable.type.is_float for carry in loop.carries)
 
 
-def greedy_schedule(body: Block, machine: Machine, *, threads: bool = True) -> Schedule:
+def greedy_schedule(body: Block, machine: Machine, choices: Choices | None = None, *, threads: bool = True) -> Schedule:
     plans: dict[Loop, LoopPlan] = {}
     for loop in level(body):
         if isinstance(loop, Loop):
             plans.update(_place_lanes(loop, machine, set())[1])
             if threads:
                 _place_threads(loop, plans)
-    return tuple(plans[loop] for loop in loops_of(body))
+    return tuple(_settled(loop, plans[loop], choices) for loop in loops_of(body))
+
+
+def _settled(loop: Loop, plan: LoopPlan, choices: Choices | None) -> LoopPlan:
+    if loop.pinned:
+        return LoopPlan(loop.work is not None, loop.lanes, loop.vectors, loop.masked)
+    if choices and plan.lanes > 1 and loop.lanes == 1 and not order_shows(loop):
+        return plan._replace(vectors=choices.pick(loop, "vectors", (1, 2, 4), plan.vectors))
+    return plan
 
 
 def _place_threads(loop: Loop, plans: dict[Loop, LoopPlan]) -> None:
@@ -48,19 +58,24 @@ def _place_lanes(loop: Loop, machine: Machine, outer: set[Var]) -> tuple[float, 
             cost += inner_cost
             plans.update(inner_plans)
     remark = lane_obstacle(loop)
-    if loop.partials == 1 or any(each.partials > 1 for each in plans):
-        remark = remark or "the order of a sum is fixed"
+    inside = dict.fromkeys(plans, LoopPlan(remark="it runs on the lanes of the loop around it"))
+    if loop.lanes > 1 and not remark:
+        return cost * count / loop.lanes, {**inside, loop: LoopPlan(False, loop.lanes, loop.vectors, loop.masked)}
+    if loop.partials or any(each.partials > 1 for each in plans):
+        plan = LoopPlan(vectors=loop.vectors, remark=remark or "the order of a sum is fixed")
+        return cost * count, {**plans, loop: plan}
+    if loop.role or any(each.lanes > 1 for each in plans):
+        remark = remark or ("it has few iterations" if not plans else "a loop inside it has the lanes")
     if not remark:
         lanes = Lanes(loop, machine, outer)
         vectors = lanes.vectors() if count > 2 * lanes.width else 1
         if sums_floats(loop):
-            vectors = loop.partials // lanes.width or 1 << (vectors.bit_length() - 1)
+            vectors = 1 << (vectors.bit_length() - 1)
         on_lanes = lanes.cost() * (count + lanes.width / 2) + _LANE_SETUP
-        if loop.partials or on_lanes < cost * count:
+        if on_lanes < cost * count:
             # Where the work is in inner loops, masks cost nothing, and a second body would double the code.
             masked = bool(plans) or count <= 2 * lanes.width
-            inside = LoopPlan(remark="it runs on the lanes of the loop around it")
-            return on_lanes, {**dict.fromkeys(plans, inside), loop: LoopPlan(False, lanes.width, vectors, masked)}
+            return on_lanes, {**inside, loop: LoopPlan(False, lanes.width, vectors, masked)}
         has_lanes = any(plan.lanes > 1 for plan in plans.values())
         remark = "a loop inside it has the lanes" if has_lanes else "its scattered accesses cost more on lanes"
         if not plans and loop.carries and cost <= _MOST_PAIRED:
@@ -75,7 +90,8 @@ def fix_orders(body: Block, schedule: Schedule) -> Block:
     def fixed(statement: Statement) -> Statement:
         new = with_blocks(statement, lambda block: Block(tuple(map(fixed, block.statements)), block.yields))
         if isinstance(statement, Loop) and isinstance(new, Loop) and sums_floats(statement):
-            return replace(new, partials=plans[statement].lanes * plans[statement].vectors)
+            _, lanes, vectors, masked, _ = plans[statement]
+            return replace(new, partials=lanes * vectors, lanes=lanes, vectors=vectors, masked=masked)
         return new
 
     return Block(tuple(map(fixed, body.statements)), body.yields)

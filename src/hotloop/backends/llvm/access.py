@@ -118,56 +118,74 @@ class Access(Values):
             pointer = self.code.at(start, (_PREFETCH_BYTES + line) * (1 if span > 0 else -1))
             self.code.call("void", "llvm.prefetch.p0", f"ptr {pointer}", "i32 0", "i32 3", "i32 1")
 
-    def _stream(self, store: Store, address: Expr, type: Type, values: Vectors) -> None:
-        """Write past the caches if the array is too large for them, which saves reading it first."""
-        code, memory, size = self.code, memory_of(store.buffer), self.width * type.size
-        starts = self._starts(memory, address, type.size)
-        offset = code.value(f"and i64 {code.value(f'ptrtoint ptr {starts[0]} to i64')}, {size - 1}")
+    def _maybe_streamed(self, store: Store, start: str, type: Type, pieces: Sequence[str]) -> None:
+        """Write whole vectors from `start`. Past the caches if the array is too large for them, which saves a read."""
+        assert self.lanes
+        code, size, vector = self.code, self.width * type.size, type_text(type, self.width)
+
+        def write(how: str) -> None:
+            for number, value in enumerate(pieces):
+                code.do(f"store {vector} {value}, ptr {code.at(start, number * size)}, {how}")
+
+        if memory_of(store.buffer) not in self.lanes.streams or size < 32:
+            write("align 1")
+            return
+        offset = code.value(f"and i64 {code.value(f'ptrtoint ptr {start} to i64')}, {size - 1}")
         large = self.scalar(product(shape_of(store.buffer)) * type.size >= _STREAMED_BYTES)
-
-        def streamed() -> None:
-            for start, value in zip(starts, values, strict=True):
-                code.do(
-                    f"store {type_text(type, self.width)} {value}, ptr {start}, align {size}, !nontemporal !{{i32 1}}"
-                )
-
         wanted = code.value(f"and i1 {large}, {code.value(f'icmp eq i64 {offset}, 0')}")
-        with self.scope():
-            code.either(wanted, streamed, lambda: self._store_run(memory, address, type, type.size, values))
+        code.either(wanted, lambda: write(f"align {size}, !nontemporal !{{i32 1}}"), lambda: write("align 1"))
+
+    def _read(self, type: Type, pointer: str, mask: str | None) -> str:
+        vector = type_text(type, self.width)
+        if not mask:
+            return self.code.load(vector, pointer)
+        arguments = f"ptr {pointer}", f"{type_text(BOOL, self.width)} {mask}", f"{vector} zeroinitializer"
+        return self.code.call(vector, f"llvm.masked.load.{suffix(type, self.width)}.p0", *arguments)
+
+    def _write(self, type: Type, value: str, pointer: str, mask: str | None) -> None:
+        vector = type_text(type, self.width)
+        if not mask:
+            self.code.store(vector, value, pointer)
+            return
+        arguments = f"{vector} {value}", f"ptr {pointer}", f"{type_text(BOOL, self.width)} {mask}"
+        self.code.call("void", f"llvm.masked.store.{suffix(type, self.width)}.p0", *arguments)
+
+    def _row_mask(self, mask: str | None, first: int, step: int, columns: Sequence[int]) -> str:
+        """Return which of a vector's elements from `first` on are in `columns` of a running lane's row."""
+        width, places = self.width, range(first, first + self.width)
+        picks = [place // step if place % step in columns and place // step < width else width for place in places]
+        return self.code.shuffle(type_text(BOOL, width), mask or "splat (i1 1)", "zeroinitializer", picks)
 
     def _load_run(self, memory: Expr, address: Expr, type: Type, stride: int) -> Vectors:
-        vector, loaded, starts = type_text(type, self.width), [], self._starts(memory, address, stride)
+        loaded, starts = [], self._starts(memory, address, stride)
         self._prefetch(memory, address, starts[0], stride)
         for start, mask in zip(starts, self._masks(), strict=True):
             if stride < 0:
                 start, mask = self.code.at(start, (self.width - 1) * stride), mask and self._reversed(BOOL, mask)
-            if mask:
-                arguments = f"ptr {start}", f"{type_text(BOOL, self.width)} {mask}", f"{vector} zeroinitializer"
-                value = self.code.call(vector, f"llvm.masked.load.{suffix(type, self.width)}.p0", *arguments)
-            else:
-                value = self.code.load(vector, start)
+            value = self._read(type, start, mask)
             loaded.append(self._reversed(type, value) if stride < 0 else value)
         return tuple(loaded)
 
     def _store_run(self, memory: Expr, address: Expr, type: Type, stride: int, values: Vectors) -> None:
-        vector = type_text(type, self.width)
         for start, mask, value in zip(self._starts(memory, address, stride), self._masks(), values, strict=True):
             if stride < 0:
                 start, mask = self.code.at(start, (self.width - 1) * stride), mask and self._reversed(BOOL, mask)
                 value = self._reversed(type, value)
-            if mask:
-                arguments = f"{vector} {value}", f"ptr {start}", f"{type_text(BOOL, self.width)} {mask}"
-                self.code.call("void", f"llvm.masked.store.{suffix(type, self.width)}.p0", *arguments)
-            else:
-                self.code.store(vector, value, start)
+            self._write(type, value, start, mask)
 
     def _load_lanes(self, memory: Expr, address: Expr, type: Type, columns: list[int]) -> dict[int, Vectors]:
         stride, size = self._stride(address), type.size
         step = stride.value if stride is not None and stride.is_constant else None
         if step in (size, -size):
             return {0: self._load_run(memory, address, type, step)}
-        if step and not self.mask and step % size == 0 and max(columns) < step // size <= _DENSE_STRIDE:
-            return self._load_interleaved(memory, address, type, columns, step // size)
+        if step and self._is_dense(type, step, masked=bool(self.mask)):
+            found: dict[int, Vectors] = {}
+            # Columns past the stride belong to the row of a later lane.
+            for row in dict.fromkeys(column - column % (step // size) for column in columns):
+                own = [column - row for column in columns if 0 <= column - row < step // size]
+                loaded = self._load_interleaved(memory, address + row * size, type, own, step // size)
+                found.update((column + row, vectors) for column, vectors in loaded.items())
+            return found
         usual = self._usually_contiguous(address, size) if columns == [0] else None
         if usual is None:
             return self._gather(memory, address, type, columns)
@@ -178,6 +196,11 @@ class Access(Values):
             lambda: result.put(self._gather(memory, address, type, columns)[0]),
         )
         return {0: tuple(result.get())}
+
+    def _is_dense(self, type: Type, step: int, *, masked: bool) -> bool:
+        """Whether rows this many bytes apart are best read and written as whole vectors."""
+        has_masks = self.machine.has_masks or (self.machine.family == "avx2" and type.size >= 4)
+        return step % type.size == 0 and 0 < step // type.size <= _DENSE_STRIDE and (has_masks or not masked)
 
     def _fork(self, condition: Expr, usual: Callable[[], None], otherwise: Callable[[], None]) -> None:
         def side(emit: Callable[[], None]) -> None:
@@ -194,10 +217,15 @@ class Access(Values):
         code, width, vector = self.code, self.width, type_text(type, self.width)
         span = (width - 1) * step + max(columns) + 1
         # The last vector is moved back, so that nothing past the last element is read.
-        firsts = [min(first, span - width) for first in range(0, span, width)]
+        firsts = [first if self.mask else min(first, span - width) for first in range(0, span, width)]
         found: dict[int, list[str]] = {column: [] for column in columns}
-        for start in self._starts(memory, address, step * type.size):
-            pieces = [code.load(vector, start, first * type.size) for first in firsts]
+        starts = self._starts(memory, address, step * type.size)
+        self._prefetch(memory, address, starts[0], step * type.size)
+        for start, mask in zip(starts, self._masks(), strict=True):
+            pieces = [
+                self._read(type, code.at(start, first * type.size), mask and self._row_mask(mask, first, step, columns))
+                for first in firsts
+            ]
             for column in found:
                 result = pieces[0]
                 places = [lane * step + column for lane in range(width)]
@@ -285,24 +313,20 @@ class Access(Values):
             self._store_run(memory, start, type, step, new)
 
         offsets = [split_address(each)[1] for each in stores]
-        whole_rows = step == size * len(stores) and sorted(offsets) == [
-            min(offsets) + size * k for k in range(len(stores))
-        ]
-        if (
-            len(stores) == 1
-            and step == size
-            and memory in self.lanes.streams
-            and not self.mask
-            and self.width * size >= 32
-        ):
-            self._stream(first, address, type, values[0])
-        elif len(stores) == 1 and step in (size, -size):
+        columns = {(offset - min(offsets)) // size: each for offset, each in zip(offsets, values, strict=True)}
+        whole = step == size * len(columns) and not self.mask
+        if len(stores) == 1 and step in (size, -size) and (first.combine or not whole):
             contiguous(address, step)
-        elif whole_rows and not first.combine and not self.mask and len(stores) <= _DENSE_STRIDE:
-            ordered = [each for _, each in sorted(zip(offsets, values, strict=True))]
-            self._store_interleaved(
-                self._starts(memory, split_address(first)[0] + min(offsets), size * len(stores)), type, ordered
-            )
+        elif (
+            step and not first.combine and self._is_dense(type, step, masked=not whole) and max(columns) < step // size
+        ):
+            starts, count = self._starts(memory, split_address(first)[0] + min(offsets), step), step // size
+            pieces = self._interleaved(type, [columns.get(column, values[0]) for column in range(count)])
+            if whole:
+                self._maybe_streamed(first, starts[0], type, pieces)
+            for number, piece in enumerate(() if whole else pieces):
+                mask = self._row_mask(self._masks()[number // count], number % count * self.width, count, list(columns))
+                self._write(type, piece, self.code.at(starts[0], number * self.width * size), mask)
         elif len(stores) == 1 and (usual := self._usually_contiguous(address, size)):
             self._fork(usual[0], lambda: contiguous(usual[1], size), lambda: self._scatter(stores, values))
         else:
@@ -314,16 +338,18 @@ class Access(Values):
             text, speller.apply(combine, type, self.code.load(text, pointer), value) if combine else value, pointer
         )
 
-    def _store_interleaved(self, starts: Sequence[str], type: Type, columns: Sequence[Vectors]) -> None:
-        """Store each lane's values side by side."""
-        code, width, count = self.code, self.width, len(columns)
-        for start, *vectors in zip(starts, *columns, strict=True):
+    def _interleaved(self, type: Type, columns: Sequence[Vectors]) -> list[str]:
+        """Return vectors that hold each lane's values side by side."""
+        code, width, count, pieces = self.code, self.width, len(columns), list[str]()
+        if count == 1:
+            return list(columns[0])
+        for vectors in zip(*columns, strict=True):
             padded = [*vectors, *["poison"] * (count == 3)]
             joined = concatenate(code, type_text(type), padded, width)
             for first in range(0, count * width, width):
                 picks = [place % count * width + place // count for place in range(first, first + width)]
-                piece = code.shuffle(type_text(type, len(padded) * width), joined, "poison", picks)
-                code.store(type_text(type, width), piece, start, first * type.size)
+                pieces.append(code.shuffle(type_text(type, len(padded) * width), joined, "poison", picks))
+        return pieces
 
     def _scatter(self, stores: Sequence[Store], values: list[Vectors]) -> None:
         """Do all the stores of one lane before those of the next, which is the order of the plain loop."""
@@ -332,8 +358,9 @@ class Access(Values):
         count, spare = self.width * self.lanes.vectors, code.slot("[64 x i8]", 64)
 
         def spilled(kind: Type, columns: Sequence[Vectors]) -> str:
-            slot, size = code.slot(f"[{count * len(columns)} x {type_text(kind)}]", 64), len(columns) * kind.size
-            self._store_interleaved([code.at(slot, lane * size) for lane in range(0, count, self.width)], kind, columns)
+            slot = code.slot(f"[{count * len(columns)} x {type_text(kind)}]", 64)
+            for number, piece in enumerate(self._interleaved(kind, columns)):
+                code.store(type_text(kind, self.width), piece, slot, number * self.width * kind.size)
             return slot
 
         # Two neighbouring elements are updated by one instruction.

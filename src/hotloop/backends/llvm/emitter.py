@@ -12,7 +12,8 @@ from hotloop.backends.llvm.loops import Loops
 from hotloop.backends.llvm.text import UNLIKELY, Code, Module, type_text
 from hotloop.backends.llvm.values import Slot
 from hotloop.errors import Location
-from hotloop.ir.expr import Expr, Var, constant
+from hotloop.ir import ops
+from hotloop.ir.expr import Expr, Var, constant, postorder
 from hotloop.ir.program import (
     Allocate,
     Block,
@@ -29,10 +30,9 @@ from hotloop.ir.program import (
     Store,
     expressions_in,
 )
-from hotloop.ir.schedule import Machine
+from hotloop.ir.schedule import THREADS, Machine
 from hotloop.ir.summary import summarize
 from hotloop.ir.types import BOOL, INDEX, MEMORY, Type
-from hotloop.lower.tasks import THREADS
 from hotloop.optimize.promote import escaping_memory
 
 _LARGEST_ON_STACK = 2048
@@ -54,6 +54,7 @@ class _Shared(NamedTuple):
     escaping: set[Expr]
     links: Links
     routines: list[Routine]
+    tasks: dict[str, str]
 
 
 def emit_program(module: Module, program: Program, machine: Machine) -> Links:
@@ -62,7 +63,7 @@ def emit_program(module: Module, program: Program, machine: Machine) -> Links:
     for name, each in [("body", program), *((f"routine{k}", routine.program) for k, routine in enumerate(routines))]:
         used = {variable for expr in expressions_in(each.body) for variable in expr.variables}
         emitter = _Emitter(
-            _Shared(module, machine, used, escaping_memory(each.body), links, routines), name, "ptr %results"
+            _Shared(module, machine, used, escaping_memory(each.body), links, routines, {}), name, "ptr %results"
         )
         emitter.receive([parameter for parameter in each.parameters if parameter is not THREADS])
         if THREADS in used:
@@ -182,12 +183,13 @@ class _Emitter(Loops):
         for position, statement in enumerate(block.statements):
             last_use.update((each, position) for each in statement.defines if each.type is MEMORY)
             last_use.update((each, position) for each in summarize(statement).uses if each in last_use)
-        last_use.update((each, len(block.statements)) for each in block.yields if each in last_use)
+        last_use.update((each, len(block.statements)) for x in block.yields for each in x.variables if each in last_use)
         dying: dict[int, list[Expr]] = {}
         for memory, position in last_use.items():
             dying.setdefault(max(position, 0) if block.statements else 0, []).append(memory)
         groups = group_accesses(block.statements, self.lanes) if self.lanes else {}
         grouped = {member for group in groups.values() for member in group}
+        followers = self.followers(block) if self.lanes else {}
         for position, statement in enumerate(block.statements):
             if self.lanes and isinstance(statement, Store) and not self.find(statement.value):
                 run = itertools.takewhile(lambda each: isinstance(each, Store), block.statements[position:])
@@ -198,20 +200,43 @@ class _Emitter(Loops):
                 dying[position] = [each for each in ending if each in statement.defines]
             if statement in groups or statement not in grouped:
                 self.statement(statement, groups.get(statement) or [statement])  # type: ignore[arg-type]
+            for node in followers.get(statement, ()):
+                self.get(node)
             for memory in dying.get(position, ()):
                 self.release(memory)
         if then:
             then()
         for slot, value in [(slot, slot.value_of(expr)) for slot, expr in zip(results, block.yields, strict=True)]:
             slot.put(value)
-        shared = list(block.yields)
-        for memory in dying.get(len(block.statements), ()):
-            if memory in shared and memory in self.owners:
-                shared.remove(memory)
-                self.own(memory, "null")
-            else:
-                self.release(memory)
+        shared, ending = list(block.yields), dying.get(len(block.statements), [])
+        moved = [memory for memory in ending if memory in shared and memory in self.owners]
+        for memory in moved:
+            shared.remove(memory)
+            self.own(memory, "null")
+        # A yield may be a choice among the memories that end here.
         self.hand_over(shared)
+        for memory in ending:
+            if memory not in moved:
+                self.release(memory)
+
+    def followers(self, block: Block) -> dict[Statement, list[Expr]]:
+        """Where a block has more loads than registers, return what to compute after each, so that it can be let go."""
+        assert self.lanes
+        loads = list(itertools.takewhile(lambda each: isinstance(each, Load), block.statements))
+        stores = block.statements[len(loads) :]
+        registers = sum(self.lanes.vectors if self.varies(each.defines[0]) else 1 for each in loads) + len(block.yields)
+        if 2 * registers <= self.machine.registers or not all(isinstance(each, Store) for each in stores):
+            return {}
+        nodes = list(postorder([*(each.operands[-1] for each in stores), *block.yields]))
+        if sum(node.op.cost for node in nodes) > 8 * len(loads) + len(block.yields):
+            return {}
+        last: dict[Expr, int] = {each.defines[0]: position for position, each in enumerate(loads)}
+        found: dict[Statement, list[Expr]] = {}
+        for node in nodes:
+            if node.operands and (position := max(last.get(each, -1) for each in node.operands)) >= 0:
+                last[node] = position
+                found.setdefault(loads[position], []).append(node)
+        return {} if any(node.op is ops.RARE for node in nodes) else found
 
     def statement(self, statement: Statement, group: list[Load] | list[Store]) -> None:
         match statement:
@@ -230,7 +255,7 @@ class _Emitter(Loops):
             case Loop():
                 (
                     self.parallel_loop
-                    if statement.parallel
+                    if statement.parallel or statement.role == "call"
                     else self.lane_loop
                     if statement.lanes > 1
                     else self.ordered_loop
@@ -242,6 +267,7 @@ class _Emitter(Loops):
 
     def allocate(self, allocate: Allocate) -> None:
         code, memory, shape, size = self.code, allocate.memory, allocate.operands, allocate.buffer.type.size
+        self.aligned.update([memory] * bool(self.loop_depths))
         fixed = size * math.prod(extent.value for extent in shape if extent.is_constant)
         if (
             all(extent.is_constant for extent in shape)
@@ -357,6 +383,7 @@ class _Emitter(Loops):
             sorted(summarize(loop).uses, key=lambda variable: (variable is THREADS, variable.serial)),
         )
         task = _Emitter(self.shared, f"task{len(self.shared.module.parts)}", "i64 %number")
+        task.aligned = self.aligned
         task.receive(captured)
         task.bind(loop.counter, "%number")
         task.attempts.append(((), "failed"))
@@ -370,7 +397,10 @@ class _Emitter(Loops):
         for position, variable in enumerate(captured):
             store_word(code, variable.type, self.scalar(variable), frame, position)
         self.give_fuel()
-        function = f"@{task.code.name}"
+        # Functions that are the same but for their names are compiled once.
+        parts, name = self.shared.module.parts, task.code.name
+        function = self.shared.tasks.setdefault(parts[name].replace(f"@{name}(", "@(", 1), f"@{name}")
+        parts[name] = parts[name] if function == f"@{name}" else ""
 
         def call(*arguments: str) -> None:
             code.store("i64", code.call("i64", *arguments), status)

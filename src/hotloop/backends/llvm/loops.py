@@ -1,5 +1,6 @@
 """Emitting loops: in order, with their iterations on lanes, and inside lanes that leave at different times."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -9,16 +10,18 @@ from hotloop.backends.llvm.operations import Speller
 from hotloop.backends.llvm.text import LIKELY, LOOPING, UNLIKELY, Code, type_text, vector_literal
 from hotloop.backends.llvm.values import Lanes, Slot, Vectors
 from hotloop.ir import ops
-from hotloop.ir.expr import FALSE, ZERO, Expr, Var, all_of, cast, constant, maximum, minimum, substitute
+from hotloop.ir.expr import FALSE, ZERO, Expr, Var, all_of, constant, maximum, select, substitute
 from hotloop.ir.lanes import lane_stride, split_address, varying_variables
-from hotloop.ir.program import Block, Call, HostFunction, Load, Loop, Store, identity, memory_of
+from hotloop.ir.program import Block, Call, HostFunction, Load, Loop, Store, identity, memory_of, surely_apart
 from hotloop.ir.schedule import Machine
-from hotloop.ir.summary import USUAL_COUNT, WORLD, level, summarize
+from hotloop.ir.summary import USUAL_COUNT, WORLD, Summary, level, summarize
 from hotloop.ir.symbolic import slope
 from hotloop.ir.types import BOOL, INDEX, INT64, Type
 
 # A loop with a constant count up to this needs no poll of its own.
 _SHORT = 256
+# A row of fewer vectors than this gains less from whole stores than its ragged start costs.
+_LEAST_ALIGNED = 24
 
 
 class Loops(Access):
@@ -27,6 +30,10 @@ class Loops(Access):
         # Every variable that the program reads.
         self.used = used
         self.fuel, self.status = code.slot("i64"), code.slot("i64")
+        # Of the outermost loop around this point.
+        self.outermost = Summary()
+        # The memories that are allocated inside a loop. They are scratch, and their rows mostly start at a line.
+        self.aligned: set[Expr] = set()
         self.take_fuel()
 
     def block(
@@ -81,6 +88,7 @@ class Loops(Access):
 
     def ordered_loop(self, loop: Loop) -> None:
         code = self.code
+        self.outermost = self.outermost if self.loop_depths else summarize(loop)
         ragged, diverges = self.varies(loop.count), self.varies(loop.count) or self.varies(loop.proceed)
         plain_exit = not ragged and all(map(self.varies, _conjuncts(loop.proceed)))
         carried = [self.slot_for(carry.variable) for carry in loop.carries]
@@ -163,8 +171,10 @@ class Loops(Access):
     def lane_loop(self, loop: Loop) -> None:
         code, width, step = self.code, loop.lanes, loop.lanes * loop.vectors
         first = Var("first", INDEX, loop.counter.low, loop.counter.high)
-        accesses, nested = summarize(loop).accesses, bool(self.loop_depths)
-        streams = {m for m in accesses if not nested and all(a.writes and not a.combine for a in accesses[m])}
+        nested, around = bool(self.loop_depths), self.outermost if self.loop_depths else summarize(loop)
+        read = [memory for memory, group in around.accesses.items() if any(not x.writes or x.combine for x in group)]
+        streams = {each for each in around.written if all(surely_apart(each, other) for other in read)}
+        streams |= set() if nested else around.written.difference(read)
         varying, stores = varying_variables(loop), (each for each in level(loop.body) if isinstance(each, Store))
         bursts = nested or loop.masked or any(lane_stride(each, loop.counter, varying) is None for each in stores)
         self.lanes = Lanes(width, loop.vectors, loop.counter, first, varying, bursts, streams)
@@ -176,11 +186,14 @@ class Loops(Access):
         count = self.scalar(loop.count)
         if loop.masked:
             self._lane_pass(loop, "0", count, totals, masked=True)
+        elif (head := self._misaligned(loop)) is not None:
+            self._aligned_passes(loop, head)
         else:
             whole = self.scalar(maximum(loop.count, 0) // step * step)
             self._lane_pass(loop, "0", whole, totals, masked=False)
             self.lanes = self.lanes._replace(vectors=1)
-            self._lane_pass(loop, whole, count, totals, masked=True)
+            if not (loop.count.is_constant and loop.count.value % step == 0):
+                self._lane_pass(loop, whole, count, totals, masked=True)
         for carry, total in zip(loop.carries, totals, strict=True):
             assert carry.combine
             type = carry.variable.type
@@ -194,6 +207,45 @@ class Loops(Access):
                 ),
             )
         self.lanes, self.vectors = None, self.scalars
+
+    def _misaligned(self, loop: Loop) -> str | None:
+        """Return the iterations before the loop's stores start at a whole vector, if it stores one row."""
+        assert self.lanes
+        stores = [each for each in loop.body.statements if isinstance(each, Store)]
+        rows = {(memory_of(each.buffer), split_address(each)[0]) for each in stores}
+        if loop.carries or len(rows) != 1 or loop.count.is_constant or any(each.combine for each in stores):
+            return None
+        (memory, address), inner = rows.pop(), summarize(loop).inner
+        stride, size = slope(address, loop.counter, inner), stores[0].buffer.type.size
+        if stride is not constant(size * len(stores)) or memory in inner or memory in self.aligned:
+            return None
+        address = substitute(address, {loop.counter: ZERO}) + min(split_address(each)[1] for each in stores)
+        start, common = Var("address", INDEX), math.gcd(stride.value, loop.lanes * size)
+        self.bind(start, self.code.value(f"ptrtoint ptr {self.pointer(memory, address)} to i64"))
+        period = loop.lanes * size // common
+        head = -start // common * pow(stride.value // common, -1, period) % period
+        return self.scalar(select(loop.count >= _LEAST_ALIGNED * loop.lanes, head, 0))
+
+    def _aligned_passes(self, loop: Loop, head: str) -> None:
+        """The masked code runs twice: before the whole vectors and after them."""
+        assert self.lanes
+        code, lanes, step = self.code, self.lanes, loop.lanes * loop.vectors
+        start, stop, top, end = code.slot("i64"), code.slot("i64"), code.new_label(), code.new_label()
+        count = self.scalar(loop.count)
+        code.store("i64", 0, start)
+        code.store("i64", head, stop)
+        with self.scope():
+            code.start(top)
+            first, last = code.load("i64", start), code.load("i64", stop)
+            self.lanes = lanes._replace(vectors=1)
+            self._lane_pass(loop, first, last, [], masked=True)
+            code.branch(code.value(f"icmp sge i64 {last}, {count}"), end)
+            left = code.value(f"urem i64 {code.value(f'sub i64 {count}, {last}')}, {step}")
+            whole, self.lanes = code.value(f"sub i64 {count}, {left}"), lanes
+            self._lane_pass(loop, last, whole, [], masked=False)
+            code.store("i64", whole, start)
+            code.store("i64", count, stop)
+            code.lines += [f"br label %{top}", f"{end}:"]
 
     def _lane_pass(self, loop: Loop, start: str, stop: str, totals: list[Slot], *, masked: bool) -> None:
         assert self.lanes
@@ -220,13 +272,24 @@ class Loops(Access):
                 self.bind(carry.variable, total.get()[: lanes.vectors])
             mask = None
             if masked:
-                type = self.lane_integer()
-                left = self.spread(cast(minimum(loop.count - lanes.first, lanes.width * lanes.vectors), type))[0]
-                mask = tuple(speller.binary("icmp slt", type, vector_literal(each, type), left) for each in ranges)
+                mask = self._first_lanes(code.value(f"sub i64 {stop}, {first}"), ranges)
             with self.under(mask):
                 self.block(Block(loop.body.statements), (), (), add_to_totals)
             if loop.masked or not masked:
                 self.burn_fuel(loop)
+
+    def _first_lanes(self, count: str, ranges: list[list[int]]) -> Vectors:
+        """Return the masks of the first `count` lanes, which is above zero."""
+        code, scalars, total = self.code, self.scalars, ranges[-1][-1] + 1
+        count = scalars.apply(ops.MINIMUM, INT64, count, str(total))
+        if self.machine.has_masks and total <= 64:
+            # Made by the integer units, which have time to spare.
+            bits = code.value(f"lshr i64 -1, {code.value(f'sub i64 64, {count}')}")
+            parts = (code.value(f"trunc i64 {code.value(f'lshr i64 {bits}, {x[0]}')} to i{self.width}") for x in ranges)
+            return tuple(code.value(f"bitcast i{self.width} {each} to {type_text(BOOL, self.width)}") for each in parts)
+        type = self.lane_integer()
+        left = code.splat(type_text(type), scalars.convert(count, INT64, type), self.width)
+        return tuple(self.vectors.binary("icmp slt", type, vector_literal(each, type), left) for each in ranges)
 
     def _across(self, op: ops.Op, type: Type, vectors: Vectors) -> str:
         """Combine all lanes by halves. That tree is the same for any split into vectors, and any rotation of them."""

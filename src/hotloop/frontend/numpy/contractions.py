@@ -23,6 +23,8 @@ Labels = Sequence[Hashable]
 Term = tuple[Array, Labels]
 # A matrix product goes to NumPy's BLAS if no extent is under the first, and their product is not under the second.
 BLAS_SIDE, BLAS_VOLUME = 8, 2**18
+# Real matrices must also be deeper than this. Up to here, a panel of our own register tiles stays in cache.
+BLAS_DEPTH = 2048
 
 
 def _spread(array: Array, labels: Labels, everything: Labels) -> Array:
@@ -43,6 +45,7 @@ def _suits_blas(dtype: DType, rows: Expr, depth: Expr, columns: Expr) -> Expr:
     """Only shapes decide this, so that a call always gives the same bits."""
     sides = [minimum(extent, BLAS_VOLUME) for extent in (rows, depth, columns)]
     large = all_of(side >= BLAS_SIDE for side in sides) & (product(sides) >= BLAS_VOLUME)
+    large &= TRUE if dtype.kind == "c" else depth > BLAS_DEPTH
     return current().settle(large) if dtype.char in "fdFD" and not any(map(_is_short, sides)) else FALSE
 
 

@@ -1,0 +1,144 @@
+"""Unroll-and-jam: doing several iterations of an outer loop in one pass of the inner ones, so that they share loads.
+
+each i:                                 each i by 2:
+    each j:                     ->          each j:
+        b[i, j] = a[i, j] + a[i + 1, j]         x, y, z = a[i, j], a[i + 1, j], a[i + 2, j]
+                                                b[i, j], b[i + 1, j] = x + y, y + z
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from hotloop.ir.aliases import Aliases
+from hotloop.ir.expr import TRUE, Expr, maximum
+from hotloop.ir.program import Block, Carry, Load, Loop, Statement, counter, memory_of, walk
+from hotloop.ir.rewriter import Rewriter, with_blocks
+from hotloop.ir.stages import disturbs, part_of
+from hotloop.ir.summary import level, summarize
+from hotloop.schedule.context import Context
+from hotloop.schedule.cost import Lanes, lane_obstacle
+
+_FACTORS = (1, 2, 3, 4, 6, 8)
+_MOST_STATEMENTS = 400
+
+
+class _Sharer(Rewriter):
+    """Loads each element of the `steady` memories once."""
+
+    def __init__(self, steady: set[Expr]) -> None:
+        super().__init__()
+        self.steady = steady
+
+    def load(self, load: Load) -> None:
+        # The memo forgets what a scope defined, so the cells go there too.
+        cell = self.cell(load)
+        known = self.memo.get(cell)  # type: ignore[call-overload]
+        if known is None:
+            super().load(load)
+            self.memo.update({cell: self.memo[load.result]} if memory_of(load.buffer) in self.steady else {})  # type: ignore[dict-item]
+        else:
+            self.memo[load.result] = known
+
+
+def share_loads(stage: Statement, aliases: Aliases) -> Statement:
+    steady = {memory for memory in summarize(stage).accesses if not disturbs(stage, [memory], aliases)}
+    return with_blocks(stage, _Sharer(steady).block)
+
+
+def jammed(body: Block, positions: Sequence[dict[Any, Expr]]) -> Block:
+    """Return a stage's body for each of several values of its counters, with the inner loops merged."""
+    return _in_step(body, [Rewriter(position) for position in positions])[0]
+
+
+def _in_step(block: Block, copies: list[Rewriter]) -> tuple[Block, list[tuple[Expr, ...]]]:
+    """Return the copies of a block as one, and the yields of each."""
+    statements: list[Statement] = []
+    waiting: list[Statement] = []
+
+    def flush() -> None:
+        # All loads come before all stores, and first those that every copy shares, so few values are live at once.
+        loads = next((k for k, each in enumerate(waiting) if not isinstance(each, Load)), len(waiting))
+        shared = [x for x in waiting[:loads] if _is_shared(x, copies, waiting[:loads])]
+        for part in (shared, [x for x in waiting[:loads] if x not in shared], waiting[loads:]):
+            for copy in copies:
+                copy.output = statements
+                copy.inline(Block(tuple(part)))
+        waiting.clear()
+
+    for statement in block.statements:
+        if not (isinstance(statement, Loop) and statement.proceed is TRUE):
+            waiting.append(statement)
+            continue
+        flush()
+        counts = {copy.expr(statement.count) for copy in copies}
+        if len(counts) == 1:
+            statements.append(_merged(statement, counts.pop(), copies))
+        else:
+            waiting.append(statement)
+    flush()
+    return Block(tuple(statements)), [copy.exprs(block.yields) for copy in copies]
+
+
+def _is_shared(load: Statement, copies: list[Rewriter], beside: list[Statement]) -> bool:
+    uses = summarize(load).uses
+    if any(not uses.isdisjoint(each.defines) for each in beside):
+        return False
+    return all(copies[0].memo.get(each, each) is copies[-1].memo.get(each, each) for each in uses)
+
+
+def _merged(loop: Loop, count: Expr, copies: list[Rewriter]) -> Loop:
+    position, starts = counter(loop.counter.name, count), []
+    for copy in copies:
+        copy.memo[loop.counter] = position
+        starts += [(copy.define(carry.variable), copy.expr(carry.initial)) for carry in loop.carries]
+    body, yields = _in_step(loop.body, copies)
+    ends = [(copy.define(carry.result), carry.combine) for copy in copies for carry in loop.carries]
+    carries = tuple(Carry(*start, *end) for start, end in zip(starts, ends, strict=True))
+    body = Block(body.statements, tuple(value for each in yields for value in each))
+    return replace(loop, counter=position, count=count, body=body, carries=carries)
+
+
+def _by(loop: Loop, factor: int, context: Context) -> Loop:
+    count = maximum(loop.count, 0) // factor
+    position = counter(loop.counter.name, count)
+    body = jammed(loop.body, [{loop.counter: position * factor + k} for k in range(factor)])
+    new = share_loads(replace(loop, counter=position, count=count, body=body, jam=factor), context.aliases)
+    assert isinstance(new, Loop)
+    return new
+
+
+def _loads_in(loop: Loop) -> int:
+    return sum(isinstance(x, Load) for each in level(loop.body) if isinstance(each, Loop) for x in walk(each.body))
+
+
+def jam_rows(loop: Loop, context: Context) -> list[Statement]:
+    """`loop` is a free stage whose inner stages are innermost."""
+    factors = [each for each in _FACTORS if each * summarize(loop).size <= _MOST_STATEMENTS]
+    if len(factors) < 2:
+        return [loop]
+    alone = _loads_in(loop)
+    fresh = _loads_in(_by(loop, 2, context)) - alone
+    if fresh >= alone:
+        return [loop]
+    # Each further row needs `fresh` loads of its own, and shares the rest.
+    greedy = 1 if alone - fresh < 2 or 4 * fresh > 3 * alone else 4 if 2 * fresh <= alone else 2
+    greedy = max(each for each in factors if each <= min(greedy, loop.usual or greedy))
+    factor = context.choices.pick(loop, "jam", factors, greedy)
+    if factor == 1:
+        return [loop]
+    main, whole = _by(loop, factor, context), maximum(loop.count, 0) // factor * factor
+    rest = part_of(loop, whole, loop.count - whole, usual=1)
+    return [_with_vectors(main, factor, context), _with_vectors(rest, 0, context)]
+
+
+def _with_vectors(loop: Loop, factor: int, context: Context) -> Loop:
+    """The rows are in flight already. What is left over, with a factor of 0, is too little to deserve much code."""
+    statements = []
+    for each in loop.body.statements:
+        if isinstance(each, Loop) and not lane_obstacle(each) and each.usual != 1:
+            width = Lanes(each, context.machine, set()).width
+            vectors = context.choices.pick(each, "vectors", (1, 2, 4), 1 if factor > 2 else 2) if factor else 1
+            each = replace(each, lanes=width, vectors=vectors, masked=not factor)
+        statements.append(each)
+    return replace(loop, body=Block(tuple(statements)))

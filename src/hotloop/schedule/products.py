@@ -1,0 +1,169 @@
+"""Computing a contraction a register tile at a time: a few rows by a few vectors of columns.
+
+pack the operand that varies along the columns into panels
+each block of rows:
+    for each panel, for each few rows:
+        sum a tile in registers, finish its elements, and store them
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from hotloop.ir.contractions import Contraction
+from hotloop.ir.expr import ONE, ZERO, Expr, Var, constant, maximum, minimum, product, select
+from hotloop.ir.lanes import lane_stride
+from hotloop.ir.program import Allocate, Block, Load, Loop, Statement, Store, counter, fresh_buffer
+from hotloop.ir.rewriter import Rewriter
+from hotloop.ir.stages import accesses_in
+from hotloop.ir.summary import summarize, work_of
+from hotloop.schedule.context import Context, parts_for, share_of
+from hotloop.schedule.cost import Lanes
+from hotloop.schedule.jam import jammed, share_loads
+
+_BLOCK_ROWS = (24, 48, 96, 192, 384)
+
+
+def tile_contraction(stage: Loop, contraction: Contraction, context: Context) -> list[Statement]:
+    return _Tiler(stage, contraction, context).statements()
+
+
+def _unflattened(loops: Sequence[Loop], number: Expr) -> dict[Any, Expr]:
+    """Return each loop's counter in iteration `number` of them all."""
+    counters = {}
+    for loop in reversed(loops[1:]):
+        number, counters[loop.counter] = number // maximum(loop.count, 1), number % maximum(loop.count, 1)
+    return counters | {loop.counter: number for loop in loops[:1]}
+
+
+def _following(loops: Sequence[Loop], counters: dict[Any, Expr], moves: Expr) -> dict[Any, Expr]:
+    """Return the counters of the next iteration where `moves` holds, and the same ones elsewhere."""
+    result = {}
+    for loop in reversed(loops):
+        value = counters[loop.counter] + select(moves, ONE, 0)
+        moves = value.equals(loop.count)
+        result[loop.counter] = value if loop is loops[0] else select(moves, ZERO, value)
+    return result
+
+
+def _total(loops: Sequence[Loop]) -> Expr:
+    return product(maximum(loop.count, 0) for loop in loops)
+
+
+class _Tiler:
+    def __init__(self, stage: Loop, contraction: Contraction, context: Context) -> None:
+        self.stage, self.context, self.at = stage, context, stage.at
+        self.batches, self.rows, columns, body, sums = contraction
+        self.columns = replace(columns, body=body)
+        self.lanes, pick = Lanes(self.columns, context.machine, set()).width, context.choices.pick
+        found = accesses_in(body)
+        self.operands = [(x, loops) for x, loops in found if loops and columns.counter in summarize(x).uses]
+        room = context.machine.registers * 3 // 4 // sums
+        wide = pick(stage, "panel", (1, 2, 3, 4), 4 if room >= 24 else 2 if room >= 4 else 1)
+        self.wide = wide, pick(stage, "rows", (1, 2, 3, 4, 6, 8, 12), max(min(room // wide, 8), 1))
+        self.narrow = 1, pick(stage, "last_rows", (1, 2, 4, 6, 8, 12), max(8 // sums, 1))
+        self.packs = bool(pick(stage, "pack", (0, 1), int(self._needs_packing())))
+
+    def _needs_packing(self) -> bool:
+        """An operand that is contiguous along the columns, and fits the cache, does well enough where it is."""
+        position, size = self.columns.counter, ZERO
+        for load, loops in self.operands:
+            if lane_stride(load, position, {position}) is not constant(load.buffer.type.size):
+                return True
+            size += product(self._extents(loops)) * self.columns.count * load.buffer.type.size
+        assumptions, small = self.context.assumptions, size <= self.context.machine.cache_bytes // 8
+        return not (assumptions.knows(small) and assumptions.decide(small))
+
+    def _extents(self, loops: Sequence[Loop]) -> list[Expr]:
+        """The last block of a long sum is shorter than the others."""
+        return [loop.count.operands[1] if loop.role == "block" else maximum(loop.count, 0) for loop in loops]
+
+    def statements(self) -> list[Statement]:
+        batches, rows, count = _total(self.batches), _total(self.rows), maximum(self.columns.count, 0)
+        row_work = minimum(minimum(count, 2**24) * work_of(self.columns, summarize(self.stage).inner) // 4, 2**24)
+        height = self.context.choices.pick(self.stage, "block", _BLOCK_ROWS, 96)
+        blocks = (maximum(rows, 1) - 1) // height + 1
+        if self.context.threads and not self.batches:
+            parts = parts_for(minimum(rows, 2**30) * row_work, ZERO, ONE)
+            blocks = (blocks + parts - 1) // parts * parts
+        block, batch = counter("block", blocks), counter("batch", batches)
+        first, last = share_of(block, blocks, rows, self.wide[1]) if self.context.threads else (ZERO, rows)
+        if self.batches and not self.packs:
+            blocks, first, last = ONE, ZERO, rows
+        width = self.wide[0] * self.lanes
+        whole = count // width * width if self.wide[0] > 1 else ZERO
+        packing, tiles = list[Statement](), list[Statement]()
+        for (vectors, height), start, stop in ((self.wide, ZERO, whole), (self.narrow, whole, count)):
+            if start is not stop:
+                packed, panels = self._panels(vectors, start, stop, _unflattened(self.batches, batch), packing)
+                tiles.append(self._tiles(panels, packed, height, first, last))
+        work = minimum(minimum(rows, 2**30) * row_work, 2**50)
+        if first is not ZERO:
+            each_work = minimum(work // blocks, 2**24)
+            tiles = [Loop(self.at, block, blocks, Block(tuple(tiles)), independent=True, work=each_work, role="rows")]
+        if not self.batches:
+            return [*packing, *tiles]
+        body, work = Block((*packing, *tiles)), minimum(work, 2**24)
+        return [Loop(self.at, batch, batches, body, independent=True, work=work, role="batches")]
+
+    def _panels(
+        self, vectors: int, start: Expr, stop: Expr, batch: dict[Any, Expr], packing: list[Statement]
+    ) -> tuple[Loop, Loop]:
+        """Return the loop over one panel's columns, and a loop over the panels that still lacks its body."""
+        width = vectors * self.lanes
+        count = (stop - start + (width - 1)) // width
+
+        def begin() -> tuple[Var, Var, Expr, Rewriter]:
+            panel = counter("panel", count)
+            length = constant(width) if vectors > 1 else minimum(stop - start - panel * width, width)
+            column = counter(self.columns.counter.name, length)
+            return panel, column, length, Rewriter({**batch, self.columns.counter: start + panel * width + column})
+
+        def on_lanes(column: Var, length: Expr, body: Block) -> Loop:
+            plan: dict[str, Any] = {"lanes": self.lanes, "vectors": vectors, "masked": vectors == 1}
+            return replace(self.columns, counter=column, count=length, body=body, **plan)
+
+        buffers: dict[Load, tuple[Expr, list[Var]]] = {}
+        for load, loops in self.operands if self.packs else ():
+            assert isinstance(load, Load)
+            shape = [count, *self._extents(loops), constant(width)]
+            buffer = fresh_buffer("packed", load.buffer.type, shape, range(len(shape)))
+            buffers[load] = buffer, [loop.counter for loop in loops]
+            panel, column, length, rewriter = begin()
+            value = Var("element", load.buffer.type)
+            store = Store(self.at, buffer, (panel, *buffers[load][1], column), value)
+            copy: Statement = on_lanes(column, length, rewriter.block(Block((replace(load, result=value), store))))
+            for loop in reversed(loops):
+                copy = Loop(self.at, loop.counter, loop.count, Block((copy,)), role="packing")
+            work = minimum(product(self._extents(loops)), 2**18) * width
+            copies = Loop(self.at, panel, count, Block((copy,)), independent=True, role="packing")
+            packing += [Allocate(self.at, buffer, tuple(range(len(shape)))), replace(copies, work=work)]
+        panel, column, length, rewriter = begin()
+        body = _Unpacker(rewriter.memo, buffers, panel, column).block(self.columns.body)
+        return on_lanes(column, length, body), Loop(self.at, panel, count, Block(), role="panels")
+
+    def _tiles(self, panels: Loop, columns: Loop, height: int, first: Expr, last: Expr) -> Loop:
+        """A tile past the last row computes that row again."""
+        count = (last - first + (height - 1)) // height
+        tile = counter("tile", count)
+        row = first + tile * height
+        positions = [_unflattened(self.rows, row)]
+        for k in range(1, height):
+            if len(self.rows) == 1:
+                positions.append(_unflattened(self.rows, minimum(row + k, last - 1)))
+            else:
+                positions.append(_following(self.rows, positions[-1], row + k < last))
+        tiles = Loop(self.at, tile, count, jammed(Block((columns,)), positions), jam=height, role="register tiles")
+        return replace(panels, body=Block((share_loads(tiles, self.context.aliases),)))
+
+
+class _Unpacker(Rewriter):
+    def __init__(self, memo: dict[Expr, Expr], buffers: dict[Load, tuple[Expr, list[Var]]], panel: Var, column: Var):
+        super().__init__(memo)
+        self.buffers, self.panel, self.column = buffers, panel, column
+
+    def cell(self, access: Load | Store) -> tuple[Expr, tuple[Expr, ...]]:
+        if access not in self.buffers:
+            return super().cell(access)
+        buffer, counters = self.buffers[access]
+        return buffer, (self.panel, *self.exprs(counters), self.column)

@@ -1,0 +1,257 @@
+"""Tiling an iterated stencil in time: several steps pass over each few rows while those are in cache.
+
+Only the order of the iterations changes. Each step trails the one before by as far as the stencil
+reaches. Each thread takes a band of rows and does the steps that need no other band, which is a
+trapezoid in rows and time. The wedges between the bands are filled in afterwards.
+
+    for each group of steps:
+        for the bands, and then for the wedges:
+            each band:
+                for each tile of columns, for each position of the front:
+                    for each step of the group: the rows at front - step * lag
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, maximum, minimum, select
+from hotloop.ir.program import (
+    Allocate,
+    Block,
+    Branch,
+    Load,
+    Loop,
+    Statement,
+    Store,
+    bind,
+    counter,
+)
+from hotloop.ir.stages import Unsuitable, is_free, nest_of, only_reads
+from hotloop.ir.summary import Access, summarize, work_of
+from hotloop.ir.types import MEMORY
+from hotloop.schedule.bounds import hull
+from hotloop.schedule.context import Context, parts_for, share_of
+from hotloop.schedule.pipelines import Mover, distribute
+from hotloop.schedule.swapping import as_swapping, in_step
+
+_STEPS = (1, 2, 4, 8, 16, 32)
+_MOST_STAGES, _LONGEST_LAG = 24, 16
+# A band is this many times as high as the steps of a group trail, so that the wedges are a small part.
+_STEEPNESS = 8
+
+
+class _Place(NamedTuple):
+    """Along one axis, a stage covers `length` positions from `origin`, by `loop` or by having a fixed index."""
+
+    loop: Loop | None
+    origin: Expr
+    length: Expr
+    # For each memory, the distances from its position at which it reads (False) or writes (True).
+    distances: dict[Expr, set[tuple[int, bool]]]
+
+
+class _Axis:
+    """In step t, stage s trails by t * lag + offsets[s]."""
+
+    def __init__(self, stages: Sequence[Statement], changing: Sequence[dict[Access, Expr]], axis: int) -> None:
+        self.places = [_place(stage, accesses, axis) for stage, accesses in zip(stages, changing, strict=True)]
+        self.offsets: list[int] = []
+        for place in self.places:
+            self.offsets.append(max(self._trailing(place), default=0))
+        self.lag = max(max(self._trailing(place)) - own for place, own in zip(self.places, self.offsets, strict=True))
+        if self.lag > _LONGEST_LAG:
+            raise Unsuitable
+        self.lag = max(self.lag, 1)
+        self.start = hull((place.origin for place in self.places), upper=False)
+        self.stop = maximum(hull((place.origin + place.length for place in self.places), upper=True), self.start)
+
+    def _trailing(self, place: _Place) -> list[int]:
+        return [offset + _distance(other, place) for other, offset in zip(self.places, self.offsets, strict=False)]
+
+
+def _distance(a: _Place, b: _Place) -> int:
+    """Return how far apart two iterations can be and still touch one element, which one of them writes."""
+    pairs = ((x, y) for memory, own in a.distances.items() for x in own for y in b.distances.get(memory, ()))
+    return max((abs(x[0] - y[0]) for x, y in pairs if x[1] or y[1]), default=0)
+
+
+def _place(stage: Statement, accesses: dict[Access, Expr], axis: int) -> _Place:
+    model, inner = max(accesses, key=lambda access: access.writes).index[axis], summarize(stage).inner
+    loops = [x for x in nest_of(stage) if x.counter in model.variables] if isinstance(stage, Loop) else []
+    origin = model - loops[0].counter if loops else model
+    distances: dict[Expr, set[tuple[int, bool]]] = {}
+    for access, memory in accesses.items():
+        distance = access.index[axis] - model
+        if not distance.is_constant or not inner.isdisjoint(origin.variables):
+            raise Unsuitable
+        distances.setdefault(memory, set()).add((distance.value, access.writes))
+    return _Place(loops[0] if loops else None, origin, loops[0].count if loops else ONE, distances)
+
+
+def tile_in_time(loop: Loop, context: Context) -> list[Statement] | None:
+    if loop.independent or loop.proceed is not TRUE or summarize(loop).raises:
+        return None
+    try:
+        before, swapping, after = as_swapping(loop, context)
+        return [*before, *_Skewer(swapping, context).statements(), *after]
+    except Unsuitable:
+        return None
+
+
+class _Skewer:
+    def __init__(self, loop: Loop, context: Context) -> None:
+        self.loop, self.context, self.at = loop, context, loop.at
+        self.allocations, self.prelude, self.stages = list[Statement](), list[Statement](), list[Statement]()
+        self.swapped = [carry.variable for carry in loop.carries]
+        if sorted(loop.body.yields, key=id) != sorted(self.swapped, key=id) or any(
+            x.type is not MEMORY for x in self.swapped
+        ):
+            raise Unsuitable
+        self._sort([x for each in loop.body.statements for x in self._apart(each)])
+        deepest = max((nest_of(x) for x in self.stages if isinstance(x, Loop)), key=len, default=[])
+        if not deepest or len(self.stages) > _MOST_STAGES:
+            raise Unsuitable
+        self.depth, changing = len(deepest), self._changing()
+        model = max(changing[self.stages.index(deepest[0])], key=lambda access: access.writes).index
+        axes = [[k for k, i in enumerate(model) if each.counter in i.variables] for each in deepest[:2]]
+        if len(axes[0]) != 1 or any(len(access.index) != len(model) for each in changing for access in each):
+            raise Unsuitable
+        self.rows, self.columns = _Axis(self.stages, changing, axes[0][0]), None
+        try:
+            if len(axes[-1]) == 1 and axes[-1] != axes[0]:
+                self.columns = _Axis(self.stages, changing, axes[1][0])
+        except Unsuitable:
+            return
+
+    def _apart(self, statement: Statement) -> list[Statement]:
+        return (
+            distribute(statement, self.context) if is_free(statement) and isinstance(statement, Loop) else [statement]
+        )
+
+    def _sort(self, statements: list[Statement]) -> None:
+        """A run of loads that ends in a store is a stage of one element."""
+        written = {memory for each in statements for memory in summarize(each).written} | set(self.swapped)
+        inner, pending = summarize(self.loop).inner, list[Statement]()
+        for statement in statements:
+            touched = summarize(statement).accesses
+            if isinstance(statement, Allocate) and statement.memory not in self.context.escaping:
+                if any(not inner.isdisjoint(extent.variables) for extent in statement.operands):
+                    raise Unsuitable
+                self.allocations.append(statement)
+            elif is_free(statement) and not pending:
+                self.stages.append(statement)
+            elif only_reads(statement) and not pending and not any(self._meets(x, written) for x in touched):
+                self.prelude.append(statement)
+            elif isinstance(statement, Load):
+                pending.append(statement)
+            elif isinstance(statement, Store) and not statement.combine:
+                self.stages.append(Branch(statement.at, TRUE, Block((*pending, statement)), Block()))
+                pending = []
+            else:
+                raise Unsuitable
+        known = {x for each in (*self.allocations, *self.prelude) for x in each.defines} | {self.loop.counter}
+        needed = {x for each in (*self.prelude, *self.stages) for x in summarize(each).uses}
+        if pending or not (needed & inner) <= known.union(self.swapped):
+            raise Unsuitable
+
+    def _meets(self, memory: Expr, others: set[Expr]) -> bool:
+        return any(self.context.aliases.may_overlap(memory, other) for other in others)
+
+    def _changing(self) -> list[dict[Access, Expr]]:
+        """Return each stage's accesses to what the loop changes, each with a name that all swapped memories share."""
+        summaries, inner = [summarize(each) for each in self.stages], summarize(self.loop).inner
+        changed = {memory for each in summaries for memory in each.written} | set(self.swapped)
+        grids: dict[Expr, tuple[object, ...]] = {}
+        found: list[dict[Access, Expr]] = []
+        for summary in summaries:
+            found.append({})
+            for memory, accesses in summary.accesses.items():
+                alike = set(self.swapped) if memory in self.swapped else {memory}
+                if self._meets(memory, changed - alike) or (
+                    memory in changed and getattr(memory, "role", "") == "shared"
+                ):
+                    raise Unsuitable
+                name = self.swapped[0] if memory in self.swapped else memory
+                for access in accesses if memory in changed else ():
+                    grid = access.buffer.type, *access.buffer.operands[1:]
+                    places = *access.buffer.operands[1:], *access.index
+                    moves = any(not inner.isdisjoint(x.variables - summary.inner) for x in places)
+                    if grids.setdefault(name, grid) != grid or moves:
+                        raise Unsuitable
+                    found[-1][access] = name
+        counts = [each.count for x in self.stages if isinstance(x, Loop) for each in nest_of(x)]
+        if not all(found) or any(not inner.isdisjoint(count.variables) for count in counts):
+            raise Unsuitable
+        return found
+
+    def statements(self) -> list[Statement]:
+        loop, rows, pick, at = self.loop, self.rows, self.context.choices.pick, self.at
+        most = pick(loop, "steps", _STEPS, 8 if self.depth > 2 else 16)
+        if most == 1:
+            raise Unsuitable
+        loops = [each for each in self.stages if isinstance(each, Loop)]
+        work = sum((minimum(maximum(x.count, 0), 2**30) * work_of(x, summarize(x).inner) for x in loops), ZERO)
+        height, steep = rows.stop - rows.start, _STEEPNESS * rows.lag
+        bands = ONE
+        if self.context.threads:
+            bands = parts_for(minimum(work, 2**50) * most, height // (steep * most), ONE)
+            bands = maximum(minimum(bands, height // (4 * rows.lag)), 1)
+        # Wedges must not meet. With one band there are none.
+        room = maximum(height // bands // steep, 1)
+        levels = select(bands > 1, minimum(room, most), most)
+        groups = (maximum(loop.count, 0) + levels - 1) // levels
+        group, phase = counter("group", groups), counter("phase", ONE + 1)
+        parts = bands - phase
+        band, steps = counter("band", parts), minimum(loop.count - group * levels, levels)
+        first, last = (rows.start + each for each in share_of(band, bands, height, 1))
+        trail = steps * rows.lag + max(rows.offsets)
+        # The outer edges do not slope.
+        low = select(phase > 0, last, select(band > 0, first, first - trail))
+        high = select(phase > 0, last, select(band < bands - 1, last, last + trail))
+        body = self._sweep(group * levels, steps, low, high, phase > 0)
+        each_work = minimum(minimum(work, 2**50) * levels // bands, 2**24)
+        sweeps = Loop(at, band, parts, Block((body,)), independent=True, work=each_work, role="bands")
+        phases = Loop(at, phase, select(trail > rows.lag, ONE + 1, 1), Block((sweeps,)), role="phases")
+        whole = Loop(at, group, groups, Block((phases,)), role="groups of steps", label=loop.label)
+        ends = in_step(loop, maximum(loop.count, 0))
+        return [*self.allocations, whole, *[bind(at, loop.defines, ends)] * bool(ends)]
+
+    def _sweep(self, done: Expr, steps: Expr, low: Expr, high: Expr, widens: Expr) -> Loop:
+        loop, rows, columns, pick, at = self.loop, self.rows, self.columns, self.context.choices.pick, self.at
+        thick = pick(loop, "step", (1, 2, 4, 8), 4 if self.depth == 2 else 1) * (1024 if self.depth == 1 else 1)
+        trail = steps * rows.lag + max(rows.offsets)
+        start = maximum(select(widens, low - trail, low), rows.start)
+        fronts = (minimum(select(widens, high + trail, high), rows.stop) + trail - start + (thick - 1)) // thick
+        front, level = counter("front", fronts), counter("step", steps)
+        windows = []
+        for offset in rows.offsets:
+            lag = level * rows.lag + offset
+            slope, position = select(widens, -lag, lag), start + front * thick - lag
+            windows.append([(rows, maximum(position, low + slope), minimum(position + thick, high - slope), thick)])
+        if columns:
+            legal = (256, 512, 1024, 2048, 4096, 2**20) if self.depth == 2 else (8, 16, 32, 64, 128, 2**20)
+            width = pick(loop, "width", legal, 1024 if self.depth == 2 else 32)
+            span = columns.stop - columns.start
+            tiles = (span + (width - 1)) // width
+            tile = counter("tile", tiles)
+            left, right = (columns.start + each for each in share_of(tile, tiles, span, 4 if self.depth > 2 else 64))
+            for window, offset in zip(windows, columns.offsets, strict=True):
+                lag = level * columns.lag + offset
+                window.append((columns, left - lag, select(tile < tiles - 1, right - lag, right), min(width, 256)))
+        body = self._stages(done + level, windows)
+        nest = Loop(at, front, fronts, Block((Loop(at, level, steps, body, role="steps"),)), role="fronts")
+        return Loop(at, tile, tiles, Block((nest,)), role="tiles") if columns else nest
+
+    def _stages(self, step: Expr, windows: list[list[tuple[_Axis, Expr, Expr, int]]]) -> Block:
+        mover, statements = Mover(), list(self.prelude)
+        mover.memo.update(zip([self.loop.counter, *self.swapped], [step, *in_step(self.loop, step)], strict=True))
+        for number, stage in enumerate(self.stages):
+            condition = TRUE
+            for axis, start, stop, usual in windows[number]:
+                place = axis.places[number]
+                start, stop = maximum(start - place.origin, 0), minimum(stop - place.origin, place.length)
+                condition &= start < stop
+                if place.loop:
+                    mover.ranges[place.loop] = start, stop, usual
+            statements.append(Branch(stage.at, condition, Block((stage,)), Block()))
+        return mover.block(Block(tuple(statements)))

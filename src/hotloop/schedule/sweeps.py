@@ -1,0 +1,109 @@
+"""Running sweeps down the columns of a grid one tile of columns at a time, with a single fork for them all.
+
+for i: each j: a[i, j] = f(a[i - 1, j])             each tile:
+for i: each j: b[n - i, j] = g(a[n - i, j])    ->       for i: each j in the tile: ...
+                                                        for i: each j in the tile: ...
+"""
+
+from collections.abc import Iterator
+
+from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, constant, maximum, minimum, product
+from hotloop.ir.program import Allocate, Block, Loop, Statement, counter, shape_of
+from hotloop.ir.stages import inner_stage, is_free, only_reads
+from hotloop.ir.summary import summarize, work_of
+from hotloop.schedule.context import Context, parts_for, share_of
+from hotloop.schedule.pipelines import Mover, runs_of
+
+
+def _stages_of(statement: Statement) -> list[Loop]:
+    """Return the stages that a statement repeats, or the stage that it is."""
+    if not isinstance(statement, Loop) or is_free(statement):
+        return [statement] if isinstance(statement, Loop) else []
+    summary, inside = summarize(statement), statement.body.statements
+    stages = [each for each in inside if isinstance(each, Loop) and is_free(each)]
+    loads = [each for each in inside if only_reads(each) and summary.written.isdisjoint(summarize(each).accesses)]
+    plain = statement.proceed is TRUE and not statement.carries and not statement.independent
+    fixed = all(each.count is stages[0].count and summary.inner.isdisjoint(each.count.variables) for each in stages)
+    return stages if plain and fixed and len(stages) + len(loads) == len(inside) else []
+
+
+class _Group:
+    """Statements in which each iteration of a stage keeps to its own column of whatever any of them writes."""
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.statements, self.stages = context, list[Statement](), list[Loop]()
+        self.written: set[Expr] = set()
+        # For each memory, its buffers, and the axes whose index is the counter in every access.
+        self.columns: dict[Expr, tuple[set[Expr], set[int]]] = {}
+
+    def add(self, statement: Statement) -> bool:
+        stages, columns, summary = _stages_of(statement), dict(self.columns), summarize(statement)
+        if self.stages and stages[0].count is not self.stages[0].count:
+            return False
+        for each in statement.body.statements if isinstance(statement, Loop) and statement not in stages else stages:
+            for memory, accesses in summarize(each).accesses.items():
+                for access in accesses:
+                    own = {axis for axis, i in enumerate(access.index) if i is getattr(each, "counter", None)}
+                    buffers, axes = columns.get(memory, (set(), own))
+                    fixed = summary.inner.isdisjoint(access.buffer.variables)
+                    columns[memory] = buffers | {access.buffer}, axes & own if fixed else set()
+        written, overlap = self.written | summary.written, self.context.aliases.may_overlap
+        for memory in written:
+            if len(columns[memory][0]) > 1 or not columns[memory][1] or getattr(memory, "role", "") == "shared":
+                return False
+            if any(overlap(memory, other) for other in columns if other is not memory):
+                return False
+        self.written, self.columns = written, columns
+        self.statements.append(statement)
+        self.stages += stages
+        return True
+
+
+def tile_sweeps(block: Block, context: Context) -> Iterator[tuple[Statement, bool]]:
+    """Yield the block's statements, each with whether it is a new loop over tiles."""
+    if not any(isinstance(each, Loop) and not each.independent for each in block.statements):
+        yield from ((each, False) for each in block.statements)
+        return
+    temporaries = context.temporaries(block)
+    for run in runs_of(block, context, lambda each: bool(_stages_of(each))):
+        group = _Group(context)
+        for statement in run:
+            if not (_stages_of(statement) and group.add(statement)):
+                yield from _finish(group, temporaries, context)
+                group = _Group(context)
+                if not (_stages_of(statement) and group.add(statement)):
+                    yield statement, False
+        yield from _finish(group, temporaries, context)
+
+
+def _finish(
+    group: _Group, temporaries: dict[Expr, tuple[Allocate, int]], context: Context
+) -> list[tuple[Statement, bool]]:
+    sweeps = [each for each in group.statements if isinstance(each, Loop) and not each.independent]
+    if not sweeps or not context.choices.pick(sweeps[0], "tiled", (0, 1), 1):
+        return [(each, False) for each in group.statements]
+    extent, column, work = maximum(group.stages[0].count, 0), ONE, ZERO
+    for memory in sorted(group.written, key=lambda each: each.serial):
+        [buffer], axis = group.columns[memory][0], min(group.columns[memory][1])
+        column += product(maximum(n, 0) for k, n in enumerate(shape_of(buffer)) if k != axis) * buffer.type.size
+    for each in group.statements:
+        assert isinstance(each, Loop)
+        work += minimum(maximum(each.count, 0), 2**30) * work_of(each, summarize(each).inner)
+    unit = 1 if all(map(inner_stage, group.stages)) else 16
+    room = context.machine.cache_bytes * context.choices.pick(sweeps[0], "room", (1, 2, 4, 8, 16), 2) // 4
+    tiles = extent // maximum(constant(room) // column, 1 if unit == 1 else 256) + 1
+    if context.threads:
+        parts = parts_for(work, ZERO, ONE)
+        tiles = maximum(minimum((tiles + parts - 1) // parts * parts, extent // unit), 1)
+    tile, mover, head = counter("tile", tiles), Mover(), list[Statement]()
+    start, stop = share_of(tile, tiles, extent, unit)
+    mover.ranges.update(dict.fromkeys(group.stages, (start, stop, 256)))
+    for memory, (allocation, users) in temporaries.items():
+        inside = sum(memory in summarize(each).accesses for each in group.statements) if memory in group.written else 0
+        if inside == users > 0 and group.columns[memory][0] == {allocation.buffer}:
+            axis = min(group.columns[memory][1])
+            mover.shifts[memory, axis] = lambda index: index - start
+            mover.shrink(allocation, {axis: stop - start}, head)
+    body = Block((*head, *mover.block(Block(tuple(group.statements))).statements))
+    work = minimum(work // tiles, 2**24)
+    return [(Loop(sweeps[0].at, tile, tiles, body, independent=True, work=work, role="tiles"), True)]
