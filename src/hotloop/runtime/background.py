@@ -51,25 +51,23 @@ _state = _State()
 def submit(job: Callable[[], None]) -> None:
     """Have the waiting thread call `job`, which should leave its hard work to `run`."""
     state = _state
-    with state.changed:
-        # Python starts no thread while it shuts down.
-        with suppress(RuntimeError):
+    # Python starts no thread while it shuts down.
+    with state.changed, suppress(RuntimeError):
+        if not state.closed:
             if not state.jobs:
                 threading.Thread(target=_work, args=(state,), name="hotloop-background", daemon=True).start()
             state.jobs.append(job)
 
 
-def wait() -> None:
+def wait(seconds: float | None = None) -> None:
     state = _state
     with state.changed:
-        state.changed.wait_for(lambda: not state.jobs)
+        state.changed.wait_for(lambda: not state.jobs, seconds)
 
 
 def _work(state: _State) -> None:
     while True:
         with state.changed:
-            if not state.jobs:
-                return
             job = state.jobs[0]
         try:
             job()
@@ -78,6 +76,8 @@ def _work(state: _State) -> None:
                 note(f"a background job failed: {error}")
         with state.changed:
             state.jobs.popleft()
+            if state.closed:
+                state.jobs.clear()
             state.changed.notify_all()
             if not state.jobs:
                 return
@@ -120,6 +120,8 @@ def run(function: str, *arguments: Any) -> bytes:
         process = _state.process = subprocess.Popen(command(), 0, stdin=pipe, stdout=pipe, stderr=pipe, **options)
     with process:
         try:
+            if _state.closed:
+                raise Failed("the process is exiting")
             output, errors = process.communicate(request, LONGEST_JOB)
         finally:
             process.kill()
@@ -144,11 +146,10 @@ def serve() -> None:
 @atexit.register
 def _close() -> None:
     _state.closed = True
-    # The waiting thread holds the lock for a few milliseconds. Another thread's compile is not waited for.
-    if compiler_lock.acquire(timeout=0.1):
-        compiler_lock.release()
     if _state.process:
         _state.process.kill()
+    # The thread may be linking or storing a result, which takes a few milliseconds.
+    wait(0.1)
 
 
 def _after_fork() -> None:
