@@ -53,6 +53,20 @@ print(round(swing(np.linspace(0, 3, 1000), np.zeros(1000), 0.01, 10)[-1], 6))
 print(round(energy(np.arange(90.0).reshape(30, 3)), 6))
 """
 )
+SCRIPTS["a named tuple, which needs tracing"] = """
+import collections
+
+Spring = collections.namedtuple("Spring", "stiffness damping")
+
+@jit
+def oscillate(x, v, spring, dt, steps):
+    for _ in range(steps):
+        v = v - dt * (spring.stiffness * x + spring.damping * v)
+        x = x + dt * v
+    return x.sum()
+
+print(round(oscillate(np.ones(1000), np.zeros(1000), Spring(2.0, 0.1), 0.01, 10), 6))
+"""
 HEADS = {
     "hotloop": "import numpy as np\nfrom hotloop import jit\n",
     "numba": "import numpy as np\nimport numba\njit = numba.njit(cache=True)\n",
@@ -71,7 +85,7 @@ def warm():
             times, outputs = {name: [] for name in HEADS}, set()
             for name, head in HEADS.items():
                 Path(folder, f"with_{name}.py").write_text(head + body)
-            for _ in range(10):
+            for _ in range(8):
                 for name in HEADS:
                     start = time.perf_counter()
                     outputs.add(subprocess.check_output([sys.executable, f"{folder}/with_{name}.py"], env=variables))

@@ -7,7 +7,7 @@ import pytest
 
 import hotloop
 from hotloop.ir.verifier import verify
-from hotloop.runtime import codes, compiler
+from hotloop.runtime import codes, compiler, recall
 
 for name in ("HOTLOOP_SHARED_CACHE_DIR", "HOTLOOP_CACHE_SIZE"):
     os.environ.pop(name, None)
@@ -20,6 +20,6 @@ compiler.observers.append(lambda name, program: verify(program))
 @pytest.fixture(autouse=True)
 def surroundings():
     """Three threads split work unevenly, on any machine."""
-    codes.kernels.invalidate()
-    codes.specializations.invalidate()
+    for each in (codes.kernels, codes.specializations, recall.recipes):
+        each.invalidate()
     hotloop.set_threads(3)

@@ -259,6 +259,14 @@ def test_kernels_that_share_code_keep_their_own_objects_and_lines():
         assert f'"<cell {shift}>", line {shift + 2}' in caught.value.__notes__[0]
 
 
+def test_recipe_keeps_apart_namespaces_that_were_one():
+    text = "def program(x, other):\n    return other(x, None) if other else x * GAIN, GAIN\n"
+    first, second = load(text, "<gain>"), load(text, "<gain>")
+    first.__globals__["GAIN"], second.__globals__["GAIN"] = 2, 3
+    results = [hotloop.jit(a)(10, b) for a, b in [(first, first), (first, second), (second, second)]]
+    assert results == [((20, 2), 2), ((30, 3), 2), ((30, 3), 3)]
+
+
 def test_one_program_has_a_code_for_each_set_of_assumptions(folder):
     def shifted(x, k):
         out = np.empty(len(x) // 2)
@@ -291,7 +299,7 @@ def test_evicted_code_is_freed_but_not_under_a_running_call(monkeypatch):
     monkeypatch.setattr(variants, "MOST_VARIANTS", 1)
     kernel, flag = hotloop.jit(wait_for), np.zeros(4, int)
     kernel.precompile(flag, "a")
-    library = weakref.ref(kernel._variants[0].variant.library)
+    library = weakref.ref(kernel._variants[0].library)
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(kernel, flag, "a")
         while not flag[2]:

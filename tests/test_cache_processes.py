@@ -78,14 +78,49 @@ def project(tmp_path):
     return Project(tmp_path)
 
 
-def test_warm_start_in_another_folder_loads_no_optimizer(project):
+def test_warm_start_loads_no_front_end_and_in_another_folder_no_optimizer(project):
     assert project.run(SQUARES) == "328350 1"
     heavy = """
         import sys
         unwanted = "hotloop.optimize", "hotloop.lower", "hotloop.schedule", "hotloop.runtime.compiler", "subprocess"
         print([name for name in sys.modules if name.startswith(unwanted)], squares.stats().disk_hits)
     """
+    assert project.run(SQUARES, heavy.replace("hotloop.lower", "hotloop.frontend")) == "328350 0\n[] 1"
     assert project.run("# Lines have moved.\n", SQUARES, heavy, name="moved/other.py") == "328350 0\n[] 1"
+
+
+def test_recipe_runs_no_old_code_whatever_changes_around_the_same_function(project):
+    source = """
+        import math, os, sys, types, numpy as np, hotloop
+
+        def helper(x, shift=1):
+            return x + shift
+
+        def kernel(x, then):
+            return then(helper(WAVE(x)) * settings.GAIN) + abs(x[0]) + math.pi + TABLE[1]
+
+        settings, then = types.ModuleType("settings"), lambda x: x * 2
+        settings.GAIN, WAVE, TABLE, x = 2.0, np.sqrt, np.arange(3), np.array([4.0, 9.0])
+        exec(os.environ["CHANGE"])
+        compiled = hotloop.jit(kernel)
+        print(np.array_equal(compiled(x, then), kernel(x, then)), "hotloop.frontend" in sys.modules)
+    """
+    needs_tracing = {
+        "first = True": True,
+        "settings.GAIN, TABLE, helper.__defaults__, x = 3.0, np.arange(5, 9), (7,), np.ones(9)": False,
+        "WAVE = np.square": True,
+        "np.sqrt = WAVE = np.negative": True,
+        "math.pi = 3.0": True,
+        "abs = np.negative": True,
+        "helper = lambda x: x - 1": True,
+        "helper.__code__ = (lambda x, shift: x * shift).__code__": True,
+        "then = np.negative": True,
+        "settings = types.SimpleNamespace(GAIN=5.0)": True,
+        "TABLE = TABLE / 2": True,
+        "WAVE = np.sqrt": False,
+    }
+    outputs = {change: project.run(source, CHANGE=change) for change in needs_tracing}
+    assert outputs == {change: f"True {traced}" for change, traced in needs_tracing.items()}
 
 
 def test_functions_objects_and_notebook_cells_hit(project):
@@ -179,7 +214,7 @@ def test_disk_that_fills_up(project, room):
     limit = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room}))\n"
     assert project.run(limit, SQUARES, HOTLOOP_TRACE="1", PYTHONDONTWRITEBYTECODE="1") == "328350 1"
     assert "cannot write to the cache" in project.errors
-    assert not [*project.cache.glob("*/*.entry"), *project.cache.glob("*/*.partial")]
+    assert not [*project.cache.glob("kernels/*.entry"), *project.cache.glob("*/*.partial")]
 
 
 def test_other_cpu_features_or_other_source_get_other_code(project):

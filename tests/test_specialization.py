@@ -259,7 +259,7 @@ def test_switch_turns_it_off(eager, monkeypatch):
 def test_trial_rejects_only_a_variant_that_is_always_slower(times, is_rejected):
     rejections = []
     general = [watcher.Sample(each, (5,), b"") for each in (0.5, 1.0, 9.0)]
-    trial = watcher.Trial([("w", "count", "q")], general, lambda: rejections.append(True))
+    trial = watcher.Trial([("w", "count", "q")], general, rejections.append)
     # A call of another size says nothing.
     gaps = [trial.consider(watcher.Sample(x, (w,), b"")) for x, w in [(0.1, 6), *((each, 5) for each in times)]]
     assert gaps == [1] * 16 + [watcher.NEVER]
@@ -267,7 +267,7 @@ def test_trial_rejects_only_a_variant_that_is_always_slower(times, is_rejected):
 
 
 def test_rejected_variant_is_dropped_and_forgotten(eager, monkeypatch):
-    monkeypatch.setattr(watcher.Trial, "consider", lambda self, sample: self.reject() or watcher.NEVER)
+    monkeypatch.setattr(watcher.Trial, "consider", lambda self, sample: self.reject(self.meter) or watcher.NEVER)
     for _ in range(2):
         kernel = hotloop.jit(moving_median)
         kernel(random(200), 3)

@@ -17,6 +17,11 @@ def tracing() -> bool:
     return switch("HOTLOOP_TRACE")
 
 
+def dump_folder() -> str | None:
+    """While there is one, the caches are passed by, so that there is something to dump."""
+    return os.environ.get("HOTLOOP_DUMP") or None
+
+
 def note(*lines: str) -> None:
     if tracing() and sys.stderr:
         rank = next((f" rank {os.environ[name]}" for name in _RANKS if name in os.environ), "")

@@ -58,6 +58,14 @@ class Cache(Generic[V]):
         self._count(origin)
         return value
 
+    def probe(self, key: Key, suffices: Callable[[V], bool]) -> Origin | None:
+        """Return where a value that suffices is. A miss is not counted, as `obtain` is expected to follow."""
+        _, origin = self._find(key, suffices)
+        if origin == "built":
+            return None
+        self._count(origin)
+        return origin
+
     def obtain(
         self, key: Key, build: Callable[[V | None], V], suffices: Callable[[V], bool] = lambda value: True
     ) -> tuple[V, Origin]:
@@ -75,10 +83,11 @@ class Cache(Generic[V]):
         assert value is not None
         return value, origin
 
-    def update(self, key: Key, change: Callable[[V], V]) -> None:
-        """Replace the value, if there is one, without losing another thread's or process's update."""
+    def update(self, key: Key, change: Callable[[V], V], missing: V | None = None) -> None:
+        """Replace the value, or else `missing` if given, without losing another thread's or process's update."""
         with self._turn(key):
             value, _ = self._find(key, lambda value: False)
+            value = missing if value is None else value
             if value is not None:
                 self.store(key, change(value))
 

@@ -46,7 +46,7 @@ class Table:
         self.inputs: dict[Expr, int] = {}
 
     @classmethod
-    def of_stand_ins(cls, descriptions: Sequence[Any], examples: Sequence[Any]) -> "Table":
+    def of_stand_ins(cls, descriptions: Sequence[Any], examples: Sequence[Any] = ()) -> "Table":
         objects: list[Any] = []
         for position, (kind, *details) in enumerate(descriptions):
             if kind == "class":
@@ -313,5 +313,6 @@ class _Reader:
         thing = self.instances[number] = object.__new__(_named(name))
         vars(thing).update({name: self.value(each) for name, each in state.items()})
         if isinstance(thing, Assumptions):
-            thing.examples = {each: self.table.examples[self.table.inputs[each]] for each in thing.inputs}
+            known = self.table.values() if self.table.examples else {}
+            thing.examples = {each: known[each] for each in thing.inputs if each in known}
         return thing

@@ -171,14 +171,12 @@ def _struct_code(value: Expr) -> str:
     return {"i8": "q", "u8": "Q", "i4": "i", "u4": "I"}.get(value.type.dtype.str[1:], value.type.dtype.char)
 
 
-def build_variant(
-    frozen: str, descriptions: list[Any], examples: list[Any], words: str, values: list[Any], target: Sequence[Any]
-) -> bytes:
+def build_variant(frozen: str, descriptions: list[Any], words: str, values: list[Any], target: Sequence[Any]) -> bytes:
     """The background compiler's job: return the packed code, if any, that folds `values`.
 
     `words` are the parameters of a call that had those values. What else is assumed, is assumed of that call.
     """
-    table, machine = Table.of_stand_ins(descriptions, examples), Machine(*target)
+    table, machine = Table.of_stand_ins(descriptions), Machine(*target)
     with compiling(), keeping_elementary_functions():
         program, interface, watched = serialize.load(frozen, table)
         dump, data = Dump(program.name), bytes.fromhex(words)

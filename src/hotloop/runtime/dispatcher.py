@@ -6,17 +6,21 @@ from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from hotloop.runtime import layouts
 
 # What an entry returns in place of an object: its guards failed, or its attempt did.
 MISS, RERUN = 1, 2
 FUNCTION_OFFSET = object.__basicsize__
 TABLE_OFFSET = FUNCTION_OFFSET + 8
+_ENTRY = ctypes.PYFUNCTYPE(*[ctypes.c_int64] * 5)
 
 
 class Meter(IntEnum):
     """The words in which an entry counts its calls. It changes them only while it holds the GIL."""
 
+    # From -1, the entry only tests its guards.
     LAUNCHES = 0
     # Once there have been more launches than this, each is timed and shown to the observer.
     NEXT_SAMPLE = 1
@@ -31,6 +35,17 @@ class Variant(NamedTuple):
     entry: int
     constants: tuple[Any, ...]
     library: object
+
+    @property
+    def meter(self) -> Any:
+        return self.constants[0]
+
+    def accepts(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+        """Whether the guards hold for a call. Nothing is run or counted."""
+        constants = (np.full(len(Meter), -1, np.int64), *self.constants[1:])
+        values, names = (*arguments, *keywords.values()), tuple(keywords)
+        tables = (id(each) + layouts.TUPLE_ITEMS for each in (constants, values))
+        return bool(_ENTRY(self.entry)(*tables, len(arguments), id(names) if names else 0) == RERUN)
 
 
 class _Member(ctypes.Structure):

@@ -7,6 +7,7 @@ import warnings
 from pathlib import Path
 
 from hotloop.backends.llvm.target import assembly_of
+from hotloop.diagnostics import dump_folder
 from hotloop.ir.printer import format_program
 from hotloop.ir.program import Program
 from hotloop.ir.schedule import Machine
@@ -16,7 +17,7 @@ class Dump:
     """One compile's files, in a new folder under the one that the variable names."""
 
     def __init__(self, name: str) -> None:
-        self.root, self.stem = os.environ.get("HOTLOOP_DUMP"), re.sub(r"\W", "", name)[:64]
+        self.root, self.stem = dump_folder(), re.sub(r"\W", "", name)[:64]
         self.folder: Path | None = None
         self.steps = 0
 

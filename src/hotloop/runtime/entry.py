@@ -181,6 +181,9 @@ class _Entry(Boxing):
             store_word(code, value.type, self.values.scalar(value), sample.pointer(), position)
         inputs, meter = sample + 8 * (1 + len(watched)), self.table[0].field(layouts.ARRAY_DATA)
         launches = meter[Meter.LAUNCHES] = meter[Meter.LAUNCHES] + 1
+        with code.given(launches.equals(0), UNLIKELY):
+            self.result.set(dispatcher.RERUN)
+            code.leave("br label %leave")
         if watched:
             sample[0] = 0
             with code.given(launches > meter[Meter.NEXT_SAMPLE], UNLIKELY):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 from hotloop.diagnostics import switch
 from hotloop.options import DEFAULTS, MATH_MODES, Options
 from hotloop.runtime.dispatcher import enable_native_calls
-from hotloop.runtime.locks import compiler_lock
+from hotloop.runtime.locks import compiler_lock, compiling
 from hotloop.runtime.records import Record, Stats
 from hotloop.runtime.variants import Variants
 
@@ -60,8 +60,9 @@ class Kernel(Variants, Generic[P, R]):
 
     def precompile(self, /, *arguments: P.args, **keywords: P.kwargs) -> None:
         """Compile for a call with these arguments, or load its code. Nothing is run."""
-        if not self._disabled:
-            self._prepare(arguments, keywords)
+        with compiling():
+            if not (self._disabled or any(each.accepts(arguments, keywords) for each in self._variants)):
+                self._prepare(arguments, keywords)
 
     def stats(self) -> Stats:
         return self._record.stats()

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import functools
-import os
 import sys
 import weakref
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
-from hotloop.diagnostics import note, switch
+from hotloop.diagnostics import dump_folder, note, switch
 from hotloop.ir import serialize
 from hotloop.ir.serialize import Table
 from hotloop.runtime import codes
 from hotloop.runtime.codes import Code, Codes
+from hotloop.runtime.dispatcher import Variant
 from hotloop.runtime.locks import compiler_lock
 from hotloop.runtime.records import describe_folded
-from hotloop.runtime.watcher import Sample, Trial, Values, Watcher
+from hotloop.runtime.watcher import Sample, Sampler, Trial, Values, Watcher
 
 if TYPE_CHECKING:
-    from hotloop.runtime.traced import Traced
     from hotloop.runtime.variants import Variants
 
 MOST_AUTOMATIC = 4
@@ -28,20 +27,20 @@ MOST_AUTOMATIC = 4
 class Specializer:
     """It does not keep its kernel alive. `key` is the general code's in `codes.kernels`."""
 
-    def __init__(self, owner: Variants, key: tuple[str, str], general: Code, table: Table, signature: str) -> None:
+    def __init__(self, owner: Variants, key: tuple[str, ...], general: Code, table: Table, signature: str) -> None:
         self.owner, self.key, self.general, self.signature = weakref.ref(owner), key, general, signature
-        self.table = Table(table.objects, table.descriptions, table.examples)
+        self.table = Table(table.objects, table.descriptions)
         self.enabled = switch("HOTLOOP_AUTO_SPECIALIZE", default=True)
 
     def watcher(self) -> Watcher | None:
         return Watcher(self.general.watched, self.request) if self.general.watched and self.enabled else None
 
-    def load_best(self, traced: Traced) -> None:
+    def load_best(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         """Add the variant that an earlier process found for a call like this one."""
         for values in self.general.best if self.enabled else ():
             found = codes.specializations.get(self.key_of(values))
-            if found and traced.satisfies(found[0].guards):
-                self.add(found[0], values, None)
+            if found and (variant := self.link(found[0], None)).accepts(arguments, keywords):
+                self.add(variant, values)
                 return
 
     def key_of(self, values: Values) -> tuple[str, ...]:
@@ -52,10 +51,12 @@ class Specializer:
             name: value for (name, _, _), value in zip(self.general.watched, values, strict=True) if value is not None
         }
 
-    def add(self, code: Code, values: Values, trial: Trial | None) -> None:
+    def link(self, code: Code, observer: Sampler | None) -> Variant:
+        return codes.link(code.image, serialize.load(code.constants, self.table), observer)
+
+    def add(self, variant: Variant, values: Values) -> None:
         if owner := self.owner():
-            variant = codes.link(code.image, serialize.load(code.constants, self.table), trial)
-            owner._add(variant, (self.key_of(values), id(self)), self.signature, self.folded(values))
+            owner._add(variant, self.signature, self.folded(values))
 
     def request(self, values: Values, samples: list[Sample]) -> bool:
         # A child that was forked in the middle of an import could never finish it.
@@ -74,33 +75,36 @@ class Specializer:
         from hotloop.runtime import background
 
         def build(_: Codes | None) -> Codes:
-            table = self.table.descriptions, self.table.examples
-            arguments = self.general.frozen, *table, samples[-1].parameters.hex(), values, host_machine()
+            words = samples[-1].parameters.hex()
+            arguments = self.general.frozen, self.table.descriptions, words, values, host_machine()
             return codes.unpack(background.run("hotloop.runtime.compiler:build_variant", *arguments))
 
         record = getattr(self.owner(), "_record", None)
         if record is None:
             return
-        dumping = os.environ.get("HOTLOOP_DUMP")
-        found, origin = (build(None), "built") if dumping else codes.specializations.obtain(self.key_of(values), build)
+        found, origin = (
+            (build(None), "built") if dump_folder() else codes.specializations.obtain(self.key_of(values), build)
+        )
         what = f"{record.name}{self.signature}{describe_folded(self.folded(values))}"
         if not found:
             note(f"{what}: not specialized, as that would change the order of a sum or make too much code")
             return
         with background.unless_exiting():
             record.count(origin)
-            reject = functools.partial(background.submit, functools.partial(self.reject, values, what))
-            self.add(found[0], values, Trial(self.general.watched, samples, reject))
+            trial = Trial(
+                self.general.watched, samples, lambda x: background.submit(lambda: self.reject(x, values, what))
+            )
+            self.add(self.link(found[0], trial), values)
         how = "compiled in the background" if origin == "built" else f"loaded from {origin}"
         note(f"{what}: {how}, as the kernel is hot and these stay the same")
         self.remember(values, is_good=True)
 
-    def reject(self, values: Values, what: str) -> None:
+    def reject(self, meter: Any, values: Values, what: str) -> None:
         from hotloop.runtime import background
 
         with background.unless_exiting():
             if owner := self.owner():
-                owner._remove((self.key_of(values), id(self)))
+                owner._remove(meter)
         note(f"{what}: dropped, as it is slower than the general code")
         self.remember(values, is_good=False)
 

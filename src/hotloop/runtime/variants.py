@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
-import os
 import reprlib
 import time
 from collections.abc import Callable
@@ -13,16 +13,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from hotloop.cache import keys
-from hotloop.diagnostics import note, tracing
+from hotloop.diagnostics import dump_folder, note, tracing
 from hotloop.errors import CompileError
 from hotloop.options import Options
 from hotloop.runtime import codes
 from hotloop.runtime.codes import Code, Codes
 from hotloop.runtime.dispatcher import Dispatcher, Variant, enable_native_calls
-from hotloop.runtime.locks import compiler_lock, compiling
+from hotloop.runtime.locks import compiling
 from hotloop.runtime.records import Record, Tally
 
 if TYPE_CHECKING:
+    from hotloop.ir.serialize import Table
+    from hotloop.runtime.specializer import Specializer
     from hotloop.runtime.traced import Traced
 
 MOST_VARIANTS = 64
@@ -32,10 +34,11 @@ _MOST_MISSES = 8
 _missed = ContextVar[tuple[Any, ...]]("missed", default=())
 
 
-class _Slot(NamedTuple):
+class _Found(NamedTuple):
+    code: Code
+    origin: str
+    specializer: Specializer
     variant: Variant
-    # Equal for variants that take the same calls.
-    identity: tuple[Any, ...]
 
 
 class Variants(Dispatcher):
@@ -43,7 +46,7 @@ class Variants(Dispatcher):
 
     def __init__(self, function: Callable[..., Any], options: Options, record: Record, caution: int = 0) -> None:
         self.__wrapped__, self._options, self._record, self._caution = function, options, record, caution
-        self._variants: tuple[_Slot, ...] = ()
+        self._variants: tuple[Variant, ...] = ()
         # The call and the guards of the newest variant, kept only to tell what a later call does otherwise.
         self._newest: tuple[Traced, str] | None = None
         # Takes the calls whose attempt failed here. The most cautious code makes no attempts.
@@ -57,7 +60,7 @@ class Variants(Dispatcher):
         with compiling():
             # If another thread has compiled meanwhile, its variant is tried first.
             if self._variants is seen:
-                self._prepare(arguments, keywords, missed=True)
+                self._prepare(arguments, keywords)
         call = self, tuple(map(id, (*arguments, *keywords.values())))
         if _missed.get().count(call) > _MOST_MISSES:
             problem = "something that this function reads is another object each time that it is read"
@@ -68,34 +71,64 @@ class Variants(Dispatcher):
         finally:
             _missed.reset(token)
 
-    def _prepare(self, arguments: tuple[Any, ...], keywords: dict[str, Any], *, missed: bool = False) -> None:
-        """See that some variant takes this call. `missed` says that none is known to."""
-        from hotloop.backends.llvm.target import host_machine
-        from hotloop.ir import serialize
-        from hotloop.runtime.specializer import Specializer
-        from hotloop.runtime.traced import trace_call
-
+    def _prepare(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        """Add a variant that takes this call. Call this while `compiling`."""
         start = time.perf_counter()
-        traced = trace_call(self.__wrapped__, arguments, keywords, self._options)
-        with compiling():
-            machine = host_machine()
-            key = str(traced.name), keys.digest(traced.text, traced.table.descriptions, self._caution, machine)
-            code, origin = self._find_code(key, traced)
-            identity = key, code.tag, traced.anchors()
-            if not missed and any(each.identity == identity for each in self._variants):
-                return
-            signature = _signature(self.__wrapped__, arguments, keywords, self._options)
-            signature += f" at caution {self._caution}" * bool(self._caution)
-            specializer = Specializer(self, key, code, traced.table, signature)
-            variant = codes.link(code.image, serialize.load(code.constants, traced.table), specializer.watcher())
-            self._record.count(origin)
-            self._add(variant, identity, signature, {})
-            specializer.load_best(traced)
-            if tracing():
-                how = "compiled" if origin == "built" else f"loaded from {origin}"
-                milliseconds = (time.perf_counter() - start) * 1e3
-                note(f"{self._record.name}{signature}: {how} in {milliseconds:.0f} ms, as {self._reason(traced)}")
-                self._newest = traced, code.guards
+        from hotloop.backends.llvm.target import host_machine
+        from hotloop.runtime import recall
+
+        signature = _signature(self.__wrapped__, arguments, keywords, self._options)
+        signature += f" at caution {self._caution}" * bool(self._caution)
+        key = recall.key_of(self.__wrapped__, self._options, signature, host_machine())
+        found = self._recall(key, signature, arguments, keywords) if key and not dump_folder() else None
+        traced = None
+        if found is None or tracing():
+            from hotloop.runtime.traced import trace_call
+
+            traced = trace_call(self.__wrapped__, arguments, keywords, self._options)
+            found = found or self._obtain(traced, key, signature, (*arguments, *keywords.values()))
+        self._record.count(found.origin)
+        self._add(found.variant, signature, {})
+        found.specializer.load_best(arguments, keywords)
+        if traced and tracing():
+            how = "compiled" if found.origin == "built" else f"loaded from {found.origin}"
+            milliseconds = (time.perf_counter() - start) * 1e3
+            note(f"{self._record.name}{signature}: {how} in {milliseconds:.0f} ms, as {self._reason(traced)}")
+            self._newest = traced, found.code.guards
+
+    def _linked(self, key: tuple[str, ...], code: Code, origin: str, table: Table, signature: str) -> _Found:
+        from hotloop.runtime.specializer import Specializer
+
+        specializer = Specializer(self, key, code, table, signature)
+        return _Found(code, origin, specializer, specializer.link(code, specializer.watcher()))
+
+    def _recall(
+        self, key: tuple[str, str], signature: str, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> _Found | None:
+        from hotloop.runtime import recall
+
+        found: list[_Found] = []
+
+        def serves(recipe: recall.Recipe, table: Table, known: Codes) -> bool:
+            named = (each for each in known if each.tag == recipe.tag)
+            found[:] = (self._linked(tuple(recipe.key), each, "", table, signature) for each in named)
+            return bool(found) and found[0].variant.accepts(arguments, keywords)
+
+        for recipe in recall.known_recipes(key):
+            table = recall.table_of(recipe, self.__wrapped__, (*arguments, *keywords.values()))
+            if table and (origin := codes.kernels.probe(tuple(recipe.key), functools.partial(serves, recipe, table))):
+                return found[0]._replace(origin=origin)
+        return None
+
+    def _obtain(self, traced: Traced, call: tuple[str, str] | None, signature: str, values: tuple[Any, ...]) -> _Found:
+        from hotloop.backends.llvm.target import host_machine
+        from hotloop.runtime import recall
+
+        key = str(traced.name), keys.digest(traced.text, traced.table.descriptions, self._caution, host_machine())
+        code, origin = self._find_code(key, traced)
+        if call and (recipe := recall.recipe_for(traced, key, code.tag, self.__wrapped__, values)):
+            recall.remember(call, recipe)
+        return self._linked(key, code, origin, traced.table, signature)
 
     def _find_code(self, key: tuple[str, str], traced: Traced) -> tuple[Code, str]:
         from hotloop.backends.llvm.target import host_machine
@@ -112,7 +145,7 @@ class Variants(Dispatcher):
             found[:] = [compiler.build(traced, self._caution, host_machine())]
             return (found[0], *(known or ())[: MOST_CODES - 1])
 
-        if os.environ.get("HOTLOOP_DUMP"):
+        if dump_folder():
             return extend(None)[0], "built"
         origin = codes.kernels.obtain(key, extend, suffices)[1]
         return found[0], origin
@@ -124,25 +157,23 @@ class Variants(Dispatcher):
             return failed_guard(*self._newest, traced)
         return "a call met an error or a negative index" if self._caution else "this is its first call"
 
-    def _add(self, variant: Variant, identity: tuple[Any, ...], signature: str, folded: dict[str, Any]) -> None:
-        with compiler_lock:
-            self._record.add(Tally(signature, folded, variant.constants[0], careful=bool(self._caution)))
-            self._keep((_Slot(variant, identity), *self._variants[: MOST_VARIANTS - 1]))
+    def _add(self, variant: Variant, signature: str, folded: dict[str, Any]) -> None:
+        """Call this, and the two below, with the compiler's lock held."""
+        self._record.add(Tally(signature, folded, variant.meter, careful=bool(self._caution)))
+        self._keep((variant, *self._variants[: MOST_VARIANTS - 1]))
 
-    def _remove(self, identity: tuple[Any, ...]) -> None:
-        with compiler_lock:
-            self._keep(tuple(each for each in self._variants if each.identity != identity))
+    def _remove(self, meter: Any) -> None:
+        self._keep(tuple(each for each in self._variants if each.meter is not meter))
 
-    def _keep(self, slots: tuple[_Slot, ...]) -> None:
-        """Call this with the compiler's lock held. Code that is dropped lives on until its running calls end."""
+    def _keep(self, variants: tuple[Variant, ...]) -> None:
+        """Code that is dropped lives on until its running calls end."""
         from hotloop.runtime.native import runtime
 
-        kept = {id(each) for each in slots}
         for each in self._variants:
-            if id(each) not in kept:
-                self._record.drop(each.variant.constants[0])
-        self._install(runtime().dispatch, [x.variant for x in slots], self._compile, self._careful or self._compile)
-        self._variants = slots
+            if not any(each is other for other in variants):
+                self._record.drop(each.meter)
+        self._install(runtime().dispatch, variants, self._compile, self._careful or self._compile)
+        self._variants = variants
 
 
 enable_native_calls(Variants)

@@ -119,10 +119,10 @@ class Watcher(Sampler):
 
 
 class Trial(Sampler):
-    """It calls `reject` if a new variant's best time is worse than the general code's usual one, on like calls."""
+    """It calls `reject` with the meter if, on like calls, a variant's best time is over the general code's median."""
 
     def __init__(
-        self, watched: Sequence[tuple[str, str, str]], general: Sequence[Sample], reject: Callable[[], None]
+        self, watched: Sequence[tuple[str, str, str]], general: Sequence[Sample], reject: Callable[[Any], None]
     ) -> None:
         super().__init__(watched)
         self.general, self.reject = general, reject
@@ -135,7 +135,7 @@ class Trial(Sampler):
         self.calls += 1
         has_passed = min(self.ratios, default=1) < 1
         if len(self.ratios) == TRIAL_SAMPLES and not has_passed:
-            self.reject()
+            self.reject(self.meter)
         elif not has_passed and self.calls < 4 * TRIAL_SAMPLES:
             # Spread out, since the first calls meet cold caches and a busy background thread.
             return math.ceil(_SECONDS_BETWEEN_SAMPLES / sample.seconds)
