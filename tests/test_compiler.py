@@ -7,7 +7,7 @@ import pytest
 import test_loops
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from oracle import assert_same, random
+from oracle import agree, assert_same, random
 from targets import MACHINES
 
 import hotloop
@@ -20,6 +20,7 @@ from hotloop.ir.schedule import THREADS
 from hotloop.ir.symbolic import Assumptions, Prover, interval
 from hotloop.ir.types import BOOL, INDEX, MEMORY
 from hotloop.ir.verifier import verify
+from hotloop.lower import outline
 from hotloop.runtime import compiler, native
 
 
@@ -131,3 +132,26 @@ def test_explain_tells_by_line_what_fused_and_what_held_a_loop_back():
     )
     assert "exp(" in report.ir
     assert "entry:" in report.assembly
+
+
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_long_function_is_cut_into_routines(monkeypatch, in_a_loop):
+    monkeypatch.setattr(outline, "_PART", 8)
+
+    def steps(a, b, k):
+        total = a.sum()
+        c = np.sort(a) - a.mean()
+        b[1:] += c[:-1]
+        total += b[k] * c.max()
+        return c[::-1].cumsum() + total, total
+
+    def repeated(a, b, k):
+        while b[0] < 9:
+            b[0] += 3
+            a, total = steps(a, b, k)
+        return a, total
+
+    function = repeated if in_a_loop else steps
+    assert "@routine1" in hotloop.jit(function).explain(np.arange(9.0), np.ones(9), 2).source
+    for k in (2, 9):
+        agree(function, np.arange(9.0), np.ones(9), k, ulps=16)

@@ -16,6 +16,7 @@ from hotloop.ir.program import Program
 from hotloop.ir.schedule import Machine, Schedule
 from hotloop.ir.serialize import Table
 from hotloop.lower.lowering import lower
+from hotloop.lower.outline import outline
 from hotloop.optimize.candidates import find_candidates
 from hotloop.optimize.contents import fold_contents
 from hotloop.optimize.pipeline import Pass, passes_for
@@ -108,7 +109,8 @@ def _emit(
     lowered: Program, interface: Interface, machine: Machine, watched: Sequence[Expr] = ()
 ) -> tuple[str, tuple[Any, ...]]:
     module = Module()
-    constants = emit_entry(module, lowered, interface, emit_program(module, lowered, machine), machine, watched)
+    links = emit_program(module, outline(lowered), machine)
+    constants = emit_entry(module, lowered, interface, links, machine, watched)
     return module.text(), constants
 
 
