@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from hotloop.ir.expr import Var
 from hotloop.ir.program import Block, Call, Loop, Program, Routine, Statement
+from hotloop.ir.schedule import THREADS
 from hotloop.ir.summary import summarize
-from hotloop.lower.tasks import THREADS
 
 _PART = 600
 

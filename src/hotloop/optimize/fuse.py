@@ -25,8 +25,8 @@ from hotloop.optimize.dependence import may_collide
 from hotloop.optimize.forwarding import plainly_distinct
 from hotloop.optimize.promote import escaping_memory
 
-# How far back a loop looks for one to join. It keeps compile time linear.
-_REACH = 48
+# How far back a loop looks for one to join, and with how many it is compared there. They keep compile time linear.
+_REACH, _MOST_OWNERS = 48, 64
 
 
 def fuse(program: Program) -> Program:
@@ -104,6 +104,8 @@ def _can_join(group: _Group, loop: Loop, aliases: Aliases) -> bool:
         )
         if len(combines) == 1 and None not in combines:
             continue
+        if len(owners) > _MOST_OWNERS:
+            return False
         for owner in owners:
             for a in summarize(owner).accesses[memory]:
                 if any((a.writes or b.writes) and may_collide(a, owner, b, loop) for b in accesses):

@@ -11,6 +11,8 @@ from hotloop.ir.schedule import Machine
 
 _NEEDS = {"avx512": {"avx512f", "avx512dq", "avx512vl", "avx512bw"}, "avx2": {"avx2", "fma"}}
 
+_LONGEST_FUNCTION = 1 << 20
+
 
 @functools.cache
 def host_machine() -> Machine:
@@ -46,33 +48,34 @@ def _prepared(text: str, machine: Machine, target: Any) -> Any:
     return module
 
 
-def _switch_schedulers(*, on: bool) -> None:
-    for option in (f"-enable-misched={on}", f"-disable-post-ra={not on}"):
-        llvm.set_option("hotloop", option)
-
-
 @contextmanager
-def _in_emitted_order() -> Iterator[None]:
+def _options_for(text: str) -> Iterator[None]:
     """LLVM's instruction schedulers undo the interleaving of our vectors, and then spill.
 
     The options are the process's, so they are set back for other users of LLVM, such as Numba.
     """
-    _switch_schedulers(on=False)
+    options = {"enable-misched": False, "disable-post-ra": True}
+    if max(map(len, text.split("\ndefine "))) > _LONGEST_FUNCTION:
+        # These take quadratic time, and find next to nothing in expressions that are shared and placed already.
+        options.update({f"disable-{name}": True for name in ("machine-cse", "machine-sink", "peephole")})
+    for name, value in options.items():
+        llvm.set_option("hotloop", f"-{name}={value}")
     try:
         yield
     finally:
-        _switch_schedulers(on=True)
+        for name, value in options.items():
+            llvm.set_option("hotloop", f"-{name}={not value}")
 
 
 def compile_object(text: str, machine: Machine, level: int = 2) -> bytes:
     target = _target_machine(machine, level)
-    with _in_emitted_order():
+    with _options_for(text):
         return bytes(target.emit_object(_prepared(text, machine, target)))
 
 
 def assembly_of(text: str, machine: Machine) -> str:
     target = _target_machine(machine, 2)
-    with _in_emitted_order():
+    with _options_for(text):
         return str(target.emit_assembly(_prepared(text, machine, target)))
 
 
