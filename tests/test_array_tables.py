@@ -1,5 +1,7 @@
 """Tables of NumPy's functions. Each line runs on floats in C's order, and on one more kind of input in turn."""
 
+import operator
+
 import numpy as np
 import pytest
 import scipy.special
@@ -135,7 +137,14 @@ def set_overlapping(a, x, k):
     a[:3, :3] = a[:3, :3].T
 
 
-WRITING = [set_through_flat, set_diagonals, set_where, set_through_arrays, set_overlapping]
+def set_attributes(a, x):
+    z = a + 1j
+    z.real, z.imag, a.flat = x, 2, x[:4]
+    z **= 2
+    return z
+
+
+WRITING = [set_attributes, set_through_flat, set_diagonals, set_where, set_through_arrays, set_overlapping]
 SIGNALS = [
     lambda a, x, s: (np.diff(a, prepend=0), np.diff(a, 2, 0, append=a[:1]), np.diff(x, 0), np.diff(x, append=s)),
     lambda a, x, s: (*np.gradient(a), np.gradient(x, s, edge_order=2), *np.gradient(a, s, 2, axis=(1, 0))),
@@ -167,7 +176,24 @@ ELEMENTWISE = [
     lambda a, b, s: (*np.modf(a * 1, a, b), a**s, a ** (s - 0.25), a**-1.0, np.add(1, 2, dtype=a.dtype), a.imag),
     lambda n, s, k: (n.bit_length(), (-n).bit_count(), s.is_integer(), np.gcd.reduce(k * 6), np.lcm.outer(k, k)),
 ]
+CORNERS = [
+    lambda a: (a.flags.c_contiguous, a.T.flags["F"], a[:, 1:].flags.contiguous, a.diagonal().flags.writeable),
+    lambda a: (len(a.flat), a.flat[[]], a.flat[...]),
+    lambda k, n: (np.clip(k.astype("u1"), -300, 2**70), k.clip(-n, 300), k < 2**70),
+    lambda n, s: (np.arange(np.uint8(n + 7), 5), np.arange(0, s, np.inf), np.arange(-0.0 * s, 2), np.arange(n > 1)),
+    lambda a, k: (a.reshape(k[0] * 0 - 1, 7), a[[[]]], a[:, []], np.array(np.broadcast_to(a[0], a.shape))),
+    lambda z, s: (np.pad(z, 1), np.flip(z), np.roll(z, 1), z.reshape(()), np.linspace(z, s, 1, retstep=True)),
+]
 MISTAKES = [
+    lambda x, n: np.pad(x, n * 2**61 - 1 + 2**62, "edge"),
+    lambda x, n: np.broadcast_to(x[0], (n * 2**31, 2**32)).flatten(),
+    lambda x, n: x[:0].reshape(n * 2**31, 2**32),
+    lambda n: np.zeros((n * 2**40, 2**40)),
+    lambda n: np.arange(-n, n, dtype=np.uint8),
+    lambda s: np.arange(s * np.inf),
+    lambda a, n: a.diagonal(n * -(2**62)),
+    lambda a: a.flat[0, 1],
+    lambda a: operator.setitem(a, 0, [[1]]),
     lambda a: np.rot90(a[0]),
     lambda a: a.transpose(0),
     lambda a: np.moveaxis(a, (0, 1), 0),
@@ -218,7 +244,18 @@ MISTAKES = [
     lambda a: np.average(a, weights=a * 0),
     lambda a, x: np.average(a, 0, x),
 ]
-TABLE = [*CONTRACTIONS, *PADDING, *REDUCTIONS, *SHAPES, *CREATION, *INDEXING, *WRITING, *SIGNALS, *ELEMENTWISE]
+TABLE = [
+    *CONTRACTIONS,
+    *PADDING,
+    *REDUCTIONS,
+    *SHAPES,
+    *CREATION,
+    *INDEXING,
+    *WRITING,
+    *SIGNALS,
+    *ELEMENTWISE,
+    *CORNERS,
+]
 OTHER_INPUTS = [
     {"layout": "Fortran"},
     {"layout": "strided", "dtype": "f4"},
@@ -298,3 +335,10 @@ def test_masks_longer_than_a_word_and_a_first_part(shape):
         mask = np.zeros(shape, bool)
         mask.flat[places] = True
         agree(search, mask, random(*shape) * ~mask, kernel=kernel)
+
+
+@pytest.mark.parametrize("function", [np.repeat, np.tile])
+def test_a_size_that_would_wrap_is_an_error(function):
+    """NumPy is no oracle here: it crashes."""
+    with pytest.raises(ValueError, match="too big"):
+        hotloop.jit(lambda x, n: function(x, n))(np.ones(4), 2**62)

@@ -13,7 +13,7 @@ from hotloop.frontend import control, iteration, numbers
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch, distribute
 from hotloop.frontend.iteration import Iterable, Series, Step, Stream, items_of, iterable_of, run_over, series_of
-from hotloop.frontend.numpy import table
+from hotloop.frontend.numpy import selecting, table
 from hotloop.frontend.objects import containers, hosts, instances, library, protocols, text
 from hotloop.frontend.objects.forms import BOOLEAN, NOTHING, TEXT, live_form
 from hotloop.frontend.operators import either, operate, run_static, truth
@@ -64,7 +64,7 @@ def _of_values(function: Callable[..., Any], definition: Definition) -> Definiti
 def _length(value: Value, /) -> Value:
     if isinstance(value, Array) and value.ndim:
         return number(int, value.shape[0])
-    return run_static(len, value)
+    return number(int, value.array.size) if isinstance(value, selecting.Flat) else run_static(len, value)
 
 
 def _one_number(value: Value) -> Scalar:

@@ -19,7 +19,7 @@ from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch, distribute
 from hotloop.frontend.functions import Function, Loaded
 from hotloop.frontend.inputs import Bound
-from hotloop.frontend.numpy import creation, stages, table, ufuncs
+from hotloop.frontend.numpy import creation, shapes, stages, table, ufuncs
 from hotloop.frontend.objects import callbacks, containers, draws, hosts, instances, library, protocols, records
 from hotloop.frontend.objects.forms import Live, is_from_library, live_form
 from hotloop.frontend.objects.records import Records
@@ -206,6 +206,8 @@ class Caller:
             if not (isinstance(owner, tuple) and name in ("count", "index")):
                 return usable(instances.attribute(owner, name))
         member = inspect.getattr_static(kind, name, None)
+        if isinstance(owner, shapes.Flags):
+            return owner.get(name)
         if isinstance(owner, Records) and kind is not np.void:
             if member is None and name in (owner.array.dtype.names or ()):
                 return owner.item(name)

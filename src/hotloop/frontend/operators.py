@@ -11,7 +11,17 @@ from hotloop.frontend import numbers
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch, distribute
 from hotloop.frontend.lessons import Level
-from hotloop.frontend.numpy import contractions, formulas, grids, indexing, reductions, selecting, stages, ufuncs
+from hotloop.frontend.numpy import (
+    contractions,
+    formulas,
+    grids,
+    indexing,
+    reductions,
+    selecting,
+    shapes,
+    stages,
+    ufuncs,
+)
 from hotloop.frontend.objects import hosts, library, records
 from hotloop.frontend.objects.forms import BOOLEAN, Live
 from hotloop.frontend.values import (
@@ -241,7 +251,7 @@ def _subscript(base: Value, key: Value) -> Value:
     if is_numpy(base):
         _require_numeric(*(key if isinstance(key, list) else ()))
         return _plain_key(key, lambda each: records.get(stages.as_array(base), each))
-    if isinstance(base, selecting.Flat):
+    if isinstance(base, selecting.Flat | shapes.Flags):
         return _plain_key(key, base.get)
     for maker, make_array in grids.SUBSCRIPTS.items():
         if base is maker:

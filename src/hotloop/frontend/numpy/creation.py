@@ -26,12 +26,16 @@ from hotloop.frontend.values import (
 )
 from hotloop.ir import ops
 from hotloop.ir.expr import FALSE, ONE, TRUE, Expr, cast, make, maximum, select
+from hotloop.ir.symbolic import LARGEST_EXTENT, interval
 from hotloop.ir.types import FLOAT64, INDEX
 
 
 def empty(shape: Value, dtype: Value = None, order: Value = "C") -> Array:
-    extents = as_shape(shape)
-    return allocate(as_dtype(dtype, float), extents, order_of(order, len(extents)))
+    extents, kind = as_shape(shape), as_dtype(dtype, float)
+    # The extents of other arrays only ever run out of memory.
+    if any(interval(extent)[1] > 2 * LARGEST_EXTENT for extent in extents):
+        stages.require_countable(extents, kind.itemsize)
+    return allocate(kind, extents, order_of(order, len(extents)))
 
 
 def empty_like(prototype: Value, dtype: Value = None, order: Value = "K", *, shape: Value = None) -> Array:

@@ -127,6 +127,7 @@ def unstack(x: Value, /, *, axis: Value = 0) -> tuple[Value, ...]:
 
 def _repeated(array: Array, counts: Sequence[Expr], *, whole: bool) -> Array:
     """Repeat along each axis: the `whole` axis, or each element."""
+    stages.require_countable([*array.shape, *counts], array.dtype.itemsize)
     result = allocate(array.dtype, [extent * count for extent, count in zip(array.shape, counts, strict=True)])
     pairs = [(count, extent) if whole else (extent, count) for extent, count in zip(array.shape, counts, strict=True)]
     with box([extent for pair in pairs for extent in pair]) as index:

@@ -58,11 +58,10 @@ def pad(array: Value, pad_width: Value, mode: Value = "constant", **options: Val
     known = isinstance(mode, str) and (mode in _SOURCES or mode == "constant")
     if not known or options.keys() - {"constant_values"} or (options and mode != "constant"):
         refuse("this mode or option of `pad` is not compiled", "use constant, edge, reflect, symmetric or wrap")
+    if isinstance(pad_width, dict):
+        refuse("`pad` is not compiled for a dict of widths", "give a pair for each axis")
     if not source.ndim:
         return stages.copy(source)
-    if isinstance(pad_width, dict):
-        pad_width = [pad_width.get(axis, pad_width.get(axis - source.ndim, 0)) for axis in range(source.ndim)]
-        pad_width = [each if isinstance(each, tuple) else (each, each) for each in pad_width]
     pairs = _pairs(pad_width, source.ndim)
     given = [width for pair in pairs for width in pair]
     if not all(map(is_integer, given)) or np.result_type(*(as_scalar(each).dtype for each in given)).kind != "i":
@@ -70,6 +69,8 @@ def pad(array: Value, pad_width: Value, mode: Value = "constant", **options: Val
     widths = [(as_index(before), as_index(after)) for before, after in pairs]
     valid = all_of(width >= 0 for pair in widths for width in pair if not builder.assumes(width >= 0))
     builder.check(valid, ValueError, "index can't contain negative values")
+    for width in (width for pair in widths for width in pair):
+        stages.require_countable([width], max(source.dtype.itemsize, 4))
     shape = [before + extent + after for (before, after), extent in zip(widths, source.shape, strict=True)]
     if mode == "constant":
         element = _with_constants(source, widths, options.get("constant_values", 0))

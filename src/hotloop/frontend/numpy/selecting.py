@@ -143,11 +143,12 @@ class Flat(Staged):
         if isinstance(key, slice) or key is Ellipsis:
             start, step, length = indexing.slice_of(slice(None) if key is Ellipsis else key, self.array.size)
             return tabulate(_INTP, [length], lambda index: (cast(start + index[0] * step, INT64),))
-        if isinstance(key, tuple) or key is None or as_operand(key).dtype.kind in "fc":
-            current().fail(IndexError("a flat iterator takes one integer, slice, or array of integers or Booleans"))
-        if as_operand(key).dtype.kind == "b":
+        key = None if isinstance(key, tuple) or key is None else indexing.as_indices(key)
+        if key is None or key.dtype.kind not in "iub" or (key.dtype.kind == "b" and not key.ndim):
+            refuse("this index of a flat iterator is not compiled", "use an integer, a slice or an array")
+        if key.dtype.kind == "b":
             message = "boolean index did not match indexed flat iterator"
-            stages.require_same_shape(as_array(key).shape, [self.array.size], message, IndexError)
+            stages.require_same_shape(key.shape, [self.array.size], message, IndexError)
             return indexing.nonzero(key)[0]
         return _positions(key, self.array.size, 0, "raise")
 

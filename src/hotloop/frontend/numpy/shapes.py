@@ -1,8 +1,8 @@
 """Functions that rearrange an array's axes."""
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from hotloop.frontend.values import (
     Array,
     Axis,
     Scalar,
+    Staged,
     Value,
     as_index,
     as_scalar,
@@ -39,7 +40,6 @@ from hotloop.ir.expr import (
     Expr,
     all_of,
     any_of,
-    cast,
     constant,
     maximum,
     minimum,
@@ -47,7 +47,7 @@ from hotloop.ir.expr import (
     select,
 )
 from hotloop.ir.program import dense_strides
-from hotloop.ir.types import FLOAT64
+from hotloop.ir.types import INT32
 
 
 def items_of(value: Value) -> list[Value]:
@@ -202,6 +202,7 @@ def broadcast_to(array: Value, shape: Value) -> Array:
     source, extents = as_array(array), as_shape(shape)
     if source.ndim > len(extents):
         current().fail(ValueError("input operand has more dimensions than allowed by the axis remapping"))
+    stages.require_countable(extents, source.dtype.itemsize)
     view = stages.broadcast_to(source, extents)
     view.writeable = FALSE
     return view
@@ -222,6 +223,27 @@ def is_contiguous(array: Array, order: Sequence[int]) -> Expr:
     dense = dense_strides(array.dtype.itemsize, array.shape, order)
     steps = all_of(n.equals(1) | s.equals(d) for n, s, d in zip(array.shape, array.strides, dense, strict=True))
     return TRUE if steps is TRUE else current().settle(steps | array.size.equals(0))
+
+
+@dataclass(slots=True, eq=False)
+class Flags(Staged):
+    """An array's `flags`."""
+
+    array: Array
+    stands_for = type(np.empty(0).flags)
+
+    def recipe(self) -> tuple[Callable[..., Value], tuple[Value, ...]]:
+        return getattr, (self.array, "flags")
+
+    def get(self, name: Value) -> Value:
+        axes = range(self.array.ndim)
+        if name in ("c_contiguous", "contiguous", "C_CONTIGUOUS", "CONTIGUOUS", "C"):
+            return number(bool, is_contiguous(self.array, axes))
+        if name in ("f_contiguous", "fortran", "F_CONTIGUOUS", "FORTRAN", "F"):
+            return number(bool, is_contiguous(self.array, axes[::-1]))
+        if name not in ("writeable", "WRITEABLE", "W"):
+            refuse("this flag of an array is not supported", "ask only whether it is contiguous or writeable")
+        return number(bool, self.array.writeable)
 
 
 def _reads_by_columns(array: Array, order: Value) -> bool:
@@ -270,8 +292,7 @@ def _filled_in(extents: list[Expr], old: Sequence[Expr]) -> list[Expr]:
         filled.append(select(negative, _quotient(old, others), extents[k]))
     # A product of huge extents could wrap around to the right size.
     if len(extents) > 1 and any(n not in old and not n.is_constant for n in extents):
-        size = math.prod((abs(cast(n, FLOAT64)) for n in extents), start=constant(1, FLOAT64))
-        builder.check(builder.settle(size < 2.0**62), ValueError, "cannot reshape the array into a shape so large")
+        stages.require_countable(extents)
     return filled
 
 
@@ -383,6 +404,7 @@ def sliding_window_view(x: Value, window_shape: Value, axis: Value = None, *, wr
         current().check(fits, ValueError, "window shape cannot be larger than input array shape")
         axes.append(axes[place]._replace(extent=window))
         axes[place] = axes[place]._replace(extent=axes[place].extent - window + 1)
+    stages.require_countable([each.extent for each in axes], array.dtype.itemsize)
     if static(writeable, "`writeable`"):
         refuse("writeable windows are not compiled", "write through slices")
     view = array.view(axes)
@@ -392,6 +414,8 @@ def sliding_window_view(x: Value, window_shape: Value, axis: Value = None, *, wr
 
 def diagonal(a: Value, offset: Value = 0, axis1: Value = 0, axis2: Value = 1) -> Array:
     array, shift = moveaxis(with_dimensions(a, 2), (axis1, axis2), (-2, -1)), as_index(offset)
+    if not current().assumes(fits := (shift >= INT32.low) & (shift <= INT32.high)):
+        current().check(fits, OverflowError, "the offset of a diagonal must fit 32 bits")
     corner = array[..., number(int, maximum(-shift, 0)) :, number(int, maximum(shift, 0)) :]
     (*others, rows, columns), strides = corner.shape, corner.strides
     length = rows if current().assumes(rows <= columns) else minimum(rows, columns)

@@ -1,6 +1,7 @@
 """What every whole-array operation is made of: fresh arrays, broadcasting, conversion and loops over a box."""
 
 import inspect
+import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -34,6 +35,7 @@ from hotloop.frontend.values import (
 )
 from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, Var, all_of, any_of, cast, constant, maximum, select
 from hotloop.ir.program import Allocate, Block, Loop, counter, dense_strides, memory_of, surely_apart
+from hotloop.ir.symbolic import interval
 from hotloop.ir.types import BOOL, FLOAT64, INDEX, MEMORY
 
 Operand = Array | Scalar
@@ -183,6 +185,13 @@ def call_with(definition: Callable[..., Value], /, *arguments: Value, **keywords
     except TypeError as error:
         refuse(f"this call is not supported: it {error}", "leave out that argument")
     return definition(*arguments, **keywords)
+
+
+def require_countable(factors: Sequence[Expr], itemsize: int = 1) -> None:
+    """Fail as NumPy does where the bytes of an array would not fit an index, and so before their number wraps."""
+    if math.prod(max(map(abs, interval(each))) for each in factors) * itemsize > INDEX.high:
+        size = math.prod((maximum(abs(cast(n, FLOAT64)), 1) for n in factors), start=constant(itemsize, FLOAT64))
+        current().check(current().settle(size < 2.0**63), ValueError, "array is too big")
 
 
 def require_same_shape(
@@ -341,7 +350,7 @@ def assign(target: Array, value: Value) -> None:
     require_writeable(target)
     source = stored_form(value, target.dtype)
     if isinstance(source, Array):
-        if not target.ndim and source.ndim:
+        if source.ndim > target.ndim and not (target.ndim and isinstance(value, Array)):
             current().fail(ValueError("setting an array element with a sequence."))
         if (source.buffer, source.origin, source.axes) == (target.buffer, target.origin, target.axes):
             return

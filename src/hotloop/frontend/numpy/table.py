@@ -82,6 +82,8 @@ def _item(a: Value, *index: Value) -> Value:
     if not index and isinstance(a, Array):
         current().check(a.size.equals(1), ValueError, "can only convert an array of size 1 to a Python scalar")
     flat = isinstance(a, Array) and len(index) <= 1
+    if len(index) > 1 and len(index) != composite.ndim(a):
+        current().fail(ValueError("incorrect number of indices for array"))
     scalar = as_scalar(selecting.Flat(a).get(index or 0) if flat else a[index] if index else a)
     kind = type(scalar.dtype.type(0).item())
     if scalar.dtype == np.uint64:
@@ -126,6 +128,7 @@ ATTRIBUTES: dict[str, Definition] = {
     "nbytes": lambda a: composite.size(a) * a.dtype.itemsize,
     "T": lambda a: shapes.transpose(a) if isinstance(a, Array) else a,
     "mT": shapes.matrix_transpose,
+    "flags": lambda a: shapes.Flags(stages.as_array(a)),
     "flat": lambda a: selecting.Flat(stages.as_array(a)),
     "strides": lambda a: shapes.as_numbers(a.strides if isinstance(a, Array) else ()),
 }

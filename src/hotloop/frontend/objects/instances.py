@@ -33,6 +33,7 @@ from hotloop.frontend.objects.forms import (
 from hotloop.frontend.objects.records import Records
 from hotloop.frontend.operators import operate, run_static
 from hotloop.frontend.values import (
+    Array,
     Mixed,
     Mutable,
     Object,
@@ -180,6 +181,10 @@ def assign(owner: Value, name: str, value: Value) -> None:
         operate(operator.setitem, owner, name, value)
     elif isinstance(owner, Outside) and kind is FunctionType:
         current().inputs.write_attribute(owner, name, value)
+    elif isinstance(owner, Array) and name in ("real", "imag", "flat"):
+        if name == "imag" and owner.dtype.kind != "c":
+            current().fail(TypeError("array does not have imaginary part to set"))
+        operate(operator.setitem, current().caller.attribute(owner, name), ..., value)
     elif not is_users(owner) or isinstance(owner, enum.Enum):
         refuse(f"assigning to an attribute of this {type_name(owner)} is not supported", "return the value instead")
     elif dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]
