@@ -1,5 +1,6 @@
 """Tables of NumPy's functions. Each line runs on floats in C's order, and on one more kind of input in turn."""
 
+import itertools
 import operator
 
 import numpy as np
@@ -10,6 +11,7 @@ from oracle import agree, random
 from samples import arguments_for, by_line, matches
 
 import hotloop
+from hotloop.frontend.numpy import sorting
 
 CONTRACTIONS = [
     lambda a, b, x: (a @ b.T, a.T @ b, a @ x, x @ a.T, x @ x, np.dot(a, b.T), a.dot(x)),
@@ -159,6 +161,9 @@ SIGNALS = [
     lambda a, s: np.interp(a.round(), [-1, 0, 0, 1], [np.inf, 1, 2, 3], left=s, right=-1),
     lambda a, b: (*np.histogram(a), *np.histogram(a.round(1), 20, (-1, 1), weights=b.real.astype(float))),
     lambda a, s: (*np.histogram(a, [-1, 0, s, 3], density=True), *np.histogram(a * 0, 3), np.histogram(a, [1])[0]),
+    lambda a, t: (np.sort(a[:, :5]), np.sort(t[:3], 0), np.sort(a[:2, :3], None), np.median(a[:3, :3])),
+    lambda t: (np.median(t[:4], 0), np.median(t[..., :3], -1, keepdims=True), np.median(t[:2, :, :3], (0, 2))),
+    lambda a: np.median(sliding_window_view(a, (3, 3)), axis=(2, 3)),
     lambda k, s: (np.bincount(abs(k)), np.bincount(abs(k), k * s, 40), np.bincount(k > 0), np.bincount(k[:0])),
 ]
 ELEMENTWISE = [
@@ -342,3 +347,12 @@ def test_a_size_that_would_wrap_is_an_error(function):
     """NumPy is no oracle here: it crashes."""
     with pytest.raises(ValueError, match="too big"):
         hotloop.jit(lambda x, n: function(x, n))(np.ones(4), 2**62)
+
+
+def test_sorting_networks_of_every_length():
+    rows = random(50, sorting.LONGEST_SORT, dtype=int).tolist()
+    for count, row in itertools.product(range(1, sorting.LONGEST_SORT + 1), rows):
+        values = row[:count]
+        for i, j in sorting.network(count):
+            values[i], values[j] = sorted((values[i], values[j]))
+        assert values == sorted(row[:count])

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from hotloop.frontend import builtins, mathematics
-from hotloop.frontend.numpy import contractions, formulas, grids, table
+from hotloop.frontend.numpy import contractions, formulas, grids, sorting, table
 from hotloop.frontend.objects import containers
 
 OUTPUT = Path(__file__).parent.parent / "docs/functions.md"
@@ -26,6 +26,7 @@ FAMILIES = {
     "contractions": "Products",
     "calculus": "Differences, integrals and convolutions",
     "searching": "Searching and binning",
+    "sorting": "Sorting a few numbers",
     "composite": "Elementwise functions and properties",
     "ufuncs": "Elementwise functions and properties",
 }
@@ -68,6 +69,7 @@ multiplications or more. Real ones also need more than {depth:,} terms in each s
 | `einsum` | `optimize`, or subscripts as lists |
 | `pad` | Modes other than `constant`, `edge`, `reflect`, `symmetric` and `wrap` |
 | `linalg.norm` | Matrix norms other than Frobenius' |
+| `sort`, `median` | More than {longest_sort} numbers, or a count that is not fixed as in `a[i - 1 : i + 2]` |
 | `gradient` | Arrays of coordinates |
 | `histogram` | Bins chosen by a rule's name, or weights that are not float64 |
 | `linspace`, `interp`, `searchsorted`, `argmin`, `argmax`, `clip` | Complex numbers |
@@ -125,6 +127,7 @@ def page():
         ),
         python=listed(map(name_of, [*builtins.FUNCTIONS, *containers.FUNCTIONS])),
         depth=contractions.BLAS_DEPTH,
+        longest_sort=sorting.LONGEST_SORT,
         side=contractions.BLAS_SIDE,
         volume=contractions.BLAS_VOLUME,
     )

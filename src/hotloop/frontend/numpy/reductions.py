@@ -119,7 +119,7 @@ def fold(op: ops.Op, start: Element, axes: Sequence[int], shape: Index, index: l
     return tuple(carry.result for carry in carries)
 
 
-def _collapse(kind: DType, shape: Index, order: Sequence[int], axes: Sequence[int], keep: bool, total: Reader) -> Value:
+def collapse(kind: DType, shape: Index, order: Sequence[int], axes: Sequence[int], keep: bool, total: Reader) -> Value:
     """Return `total` at each index that is zero along `axes`."""
     shown = [k for k in range(len(shape)) if keep or k not in axes]
 
@@ -146,9 +146,9 @@ def reduce_box(
     inner = [axis for axis in order if axis in axes]
     after = order[order.index(inner[-1]) + 1 :] if inner else ()
     if builtins.all(shape[each].is_constant and shape[each].value <= _SHORT for each in after):
-        return _collapse(kind, shape, order, axes, keep, lambda index: fold(op, start, inner, shape, [*index], read))
+        return collapse(kind, shape, order, axes, keep, lambda index: fold(op, start, inner, shape, [*index], read))
     # The innermost axis is kept, so whole rows are combined, in the order that they lie in memory.
-    result = _collapse(kind, shape, order, axes, keep, lambda _: start)
+    result = collapse(kind, shape, order, axes, keep, lambda _: start)
     kept = iter(axis for k, axis in enumerate(result.axes) if not keep or k not in axes)
     target = result.view([Axis(extent) if k in axes else next(kept) for k, extent in enumerate(shape)])
     with box(shape, order) as index:
@@ -192,7 +192,7 @@ def reduce(
     ordered = ufunc in (np.add, np.multiply) and keeps_order(kind)
     if ordered or ufunc not in _OPS or (kind.kind == "c" and ufunc is not np.add):
         total = _in_order(ufunc, kind, start, [each for each in order if each in axes], shape, read, counts)
-        return deliver(_collapse(kind, shape, order, axes, keep, total), out)
+        return deliver(collapse(kind, shape, order, axes, keep, total), out)
     op = combining_op(ufunc, kind)
     neutral = (identity(op, element_type(kind)),) * (1 + (kind.kind == "c"))
 

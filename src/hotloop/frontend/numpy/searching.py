@@ -53,13 +53,13 @@ def _last_passing(count: Expr, passes: Callable[[Expr], Expr]) -> Expr:
     return as_index(loop(UNBOUNDED, (0, number(int, count)), step)[0])
 
 
-def _sorts_before(a: Expr, b: Expr) -> Expr:
+def sorts_before(a: Expr, b: Expr) -> Expr:
     return ~(a >= b) & ~is_nan(a) if a.type.is_float else a < b
 
 
 def _insertion_point(count: Expr, get: Callable[[Expr], Expr], key: Expr, *, right: bool) -> Expr:
     def passes(position: Expr) -> Expr:
-        return ~_sorts_before(key, get(position)) if right else _sorts_before(get(position), key)
+        return ~sorts_before(key, get(position)) if right else sorts_before(get(position), key)
 
     def search() -> Value:
         last = _last_passing(count, passes)

@@ -21,6 +21,7 @@ from hotloop.frontend.numpy import (
     searching,
     selecting,
     shapes,
+    sorting,
     special,
     stages,
     statistics,
@@ -51,6 +52,7 @@ NAMES = {
     contractions: "cross dot einsum inner kron matmul matvec outer tensordot vdot vecdot vecmat",
     calculus: "convolve correlate diff gradient polyval trapezoid",
     searching: "bincount digitize histogram interp searchsorted",
+    sorting: "median sort",
     composite: "allclose angle around array_equal fix imag isclose iscomplexobj isneginf isposinf isrealobj nan_to_num "
     "ndim real result_type round shape sinc size trace",
     ufuncs: "clip",
