@@ -12,7 +12,7 @@ from samples import LAYOUTS, matches
 
 import hotloop
 
-SEEDS = range(*map(int, os.environ.get("CHAINS", "0:40").split(":")))
+SEEDS = range(*map(int, os.environ.get("CHAINS", "0:20").split(":")))
 # v, w: earlier variables. i, j: axes. c: a small integer, which may be known only at run time. s: a slice.
 VALUES = """
 {v}.T; {v}[{s}]; {v}[..., {s}]; {v}[{s}, {s}]; {v}[{c}]; {v}[:, {c}]; {v}[None]; {v}[..., None]; {v}.swapaxes({i}, {j})

@@ -25,7 +25,6 @@ from hotloop.frontend.numpy.stages import (
     broadcast_to,
     convert,
     copy,
-    is_range,
     may_overlap_itself,
     reader,
     require_writeable,
@@ -109,12 +108,12 @@ class Selection(NamedTuple):
 
 def as_indices(value: Value) -> Array:
     """A list with no items holds integers here, rather than floats."""
-    array = as_array(value, _INTP if is_range(value) else None)
+    array = as_array(value)
     return array if isinstance(value, Array) or array.size is not ZERO else as_array(array, _INTP)
 
 
 def _as_key(item: Value) -> Value:
-    if isinstance(item, list | tuple | range) or is_range(item):
+    if isinstance(item, list | tuple | range):
         item = as_indices(item)
     if item is None or item is Ellipsis or isinstance(item, slice):
         return item

@@ -35,7 +35,7 @@ def _sorter(array: Array, axes: list[int]) -> Callable[[Index], list[Expr]]:
         refuse(f"only a fixed count of real numbers, up to {LONGEST_SORT}, is sorted in place", "leave it to NumPy")
 
     def in_order(index: Index) -> list[Expr]:
-        values = []
+        values: list[Expr] = []
         for place in itertools.product(*(range(extent.value) for extent in extents)):
             along = dict(zip(axes, map(constant, place), strict=True))
             values += array.read([along.get(k, i) for k, i in enumerate(index)])

@@ -18,7 +18,6 @@ from hotloop.frontend.values import (
     DType,
     Element,
     Scalar,
-    Staged,
     Value,
     array_buffer,
     as_index,
@@ -90,20 +89,10 @@ def as_operand(value: Value) -> Operand:
     return as_scalar(value) if is_number(value) else as_array(value)
 
 
-def is_range(value: Value) -> bool:
-    return isinstance(value, Staged) and python_type(value) is range
-
-
 def as_array(value: Value, dtype: DType | None = None) -> Array:
     """Return what `np.asarray` would."""
     if isinstance(usable(value), Array):
         return value if dtype is None or dtype == value.dtype else copy(value, dtype)
-    if is_range(value):
-        value, kind = value.series(), np.dtype(int) if dtype is None else dtype
-        count = value.count if current().assumes(value.count >= 0) else maximum(value.count, 0)
-        if dtype is None and not current().assumes(value.count > 0):
-            refuse("an array made from an empty range has another dtype", "use `np.arange`, or give a `dtype`")
-        return tabulate(kind, [count], lambda index: adopt(as_scalar(value.item(index[0])), kind))
     leaves: dict[tuple[int, ...], Operand] = {}
     shape = _gather_leaves(value, (), leaves)
     if dtype is None:

@@ -141,6 +141,8 @@ def as_arrays(values: tuple[Value, ...]) -> tuple[Value, ...] | None:
     """Return `values` as NumPy's definitions can take them, or None if some object is more than a list of numbers."""
     converted = []
     for value in values:
+        if type(value) is tuple and any(isinstance(each, Range) for each in value):
+            value = as_arrays(value) or value
         if isinstance(value, Range):
             value = table.FUNCTIONS[np.arange](*value.parts) if current().assumes(value.series().count > 0) else value
         if isinstance(value, Packed):
