@@ -296,13 +296,15 @@ def test_mistake_raises_what_numpy_raises(function):
     assert matches(function, arguments_for(function)) is not None
 
 
-@pytest.mark.parametrize(("side", "by_blas"), [(15, False), (63, False), (64, True)])
-@pytest.mark.parametrize("dtype", ["f4", "c16"])
-def test_only_large_matrix_products_go_to_blas(side, by_blas, dtype):
+@pytest.mark.parametrize(
+    ("side", "depth", "dtype", "by_blas"),
+    [(63, 64, "c16", False), (64, 64, "c16", True), (16, 2048, "f4", False), (16, 2049, "f4", True), (7, 6000, "f8", False)],
+)
+def test_only_large_matrix_products_go_to_blas(side, depth, dtype, by_blas):
     def products(a, t):
-        return np.maximum(a @ a.T, 0), t.T.swapaxes(0, 2) @ a, np.inner(a, a), np.tensordot(a, a, 1), a[0] @ a
+        return np.maximum(a @ a.T, 0), t @ a.T, np.inner(a, a), np.tensordot(a, a.T, 1), a @ a[0]
 
-    kernel, arguments = hotloop.jit(products), [random(side, side, dtype=dtype), random(2, side, side)]
+    kernel, arguments = hotloop.jit(products), [random(side, depth, dtype=dtype), random(2, side, depth, dtype=dtype)]
     assert matches(products, arguments, kernel) is None
     assert calls_library(kernel, arguments) == by_blas
 

@@ -116,7 +116,8 @@ def _default(function: Callable[..., Any], *operands: Value) -> Value:
             return operators.on_values(function, *map(_plain, operands))
         arrays = as_arrays(operands) if isinstance(first, Array) or isinstance(operands[-1], Array) else None
         # As an index, an empty list is one of integers, and as an array it is one of floats.
-        if arrays is not None and function.__name__ not in _ONE_SIDED:
+        has_no_list = isinstance(first, Array) and not isinstance(operands[:2][-1], Packed)
+        if arrays is not None and (function.__name__ not in _ONE_SIDED or has_no_list):
             return operators.operate(function, *arrays)
         return library.call(function, operands)
     if function is operator.ne:
@@ -141,7 +142,7 @@ def as_arrays(values: tuple[Value, ...]) -> tuple[Value, ...] | None:
     """Return `values` as NumPy's definitions can take them, or None if some object is more than a list of numbers."""
     converted = []
     for value in values:
-        if type(value) is tuple and any(isinstance(each, Range) for each in value):
+        if type(value) is tuple and not any(isinstance(each, Packed) for each in value):
             value = as_arrays(value) or value
         if isinstance(value, Range):
             value = table.FUNCTIONS[np.arange](*value.parts) if current().assumes(value.series().count > 0) else value
