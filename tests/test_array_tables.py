@@ -298,7 +298,13 @@ def test_mistake_raises_what_numpy_raises(function):
 
 @pytest.mark.parametrize(
     ("side", "depth", "dtype", "by_blas"),
-    [(63, 64, "c16", False), (64, 64, "c16", True), (16, 2048, "f4", False), (16, 2049, "f4", True), (7, 6000, "f8", False)],
+    [
+        (63, 64, "c16", False),
+        (64, 64, "c16", True),
+        (16, 2048, "f4", False),
+        (16, 2049, "f4", True),
+        (7, 6000, "f8", False),
+    ],
 )
 def test_only_large_matrix_products_go_to_blas(side, depth, dtype, by_blas):
     def products(a, t):

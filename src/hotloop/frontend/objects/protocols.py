@@ -116,8 +116,9 @@ def _default(function: Callable[..., Any], *operands: Value) -> Value:
             return operators.on_values(function, *map(_plain, operands))
         arrays = as_arrays(operands) if isinstance(first, Array) or isinstance(operands[-1], Array) else None
         # As an index, an empty list is one of integers, and as an array it is one of floats.
-        has_no_list = isinstance(first, Array) and not isinstance(operands[:2][-1], Packed)
-        if arrays is not None and (function.__name__ not in _ONE_SIDED or has_no_list):
+        by_ranges = isinstance(first, Array) and not holds_objects(operands[2:])
+        by_ranges &= not any(isinstance(each, Packed) for each in operands)
+        if arrays is not None and (function.__name__ not in _ONE_SIDED or by_ranges):
             return operators.operate(function, *arrays)
         return library.call(function, operands)
     if function is operator.ne:
