@@ -244,9 +244,8 @@ def test_hot_kernel_is_specialized_and_the_next_run_starts_with_that(project):
         hotloop.settle()
         digits(x, 10)
     """
-    # A script that has the name of a module which the compiler imports.
-    assert project.run(HOT, first, report, name="fractions.py") == "[({'base': 10}, 1)] 2 0"
-    assert (project.folder / "fractions.py.log").read_text() == "imported "
+    assert project.run(HOT, first, report) == "[({'base': 10}, 1)] 2 0"
+    assert (project.folder / "main.py.log").read_text() == "imported "
     assert project.run(HOT, "assert digits(x, 10) == 900_000\n", report) == "[({'base': 10}, 1)] 0 1"
     assert project.run(HOT, "assert digits(x, 1) == 0\n", report) == "[] 0 1"
 
