@@ -156,8 +156,8 @@ def test_loop(function, dtype, target):
 @pytest.mark.parametrize("function", [each for each in FUNCTIONS if each not in (coupled, recurrence)])
 def test_loop_is_found_to_be_parallel(function):
     report = hotloop.jit(function).explain(random(99), random(99, seed=1), 0.01, 5)
-    assert any(plan.threads for plan in report.schedule), report
-    assert function is histogram or any(plan.lanes > 1 for plan in report.schedule), report
+    assert any(plan.threads for plan in report.plans), report
+    assert function is histogram or any(plan.lanes > 1 for plan in report.plans), report
 
 
 @pytest.mark.parametrize("function", [push, push_in_place, push_by_element, verlet, stacked, recorded, small_arrays])

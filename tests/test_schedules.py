@@ -1,5 +1,6 @@
 """Every legal schedule gives NumPy's answer, and the same bits. Set PIPELINES=first:last to run others, or more."""
 
+import itertools
 import os
 import random as randomness
 
@@ -10,7 +11,9 @@ from pipelines import source_of
 from targets import TARGETS, kernel_for
 from test_generated_programs import load
 
+import hotloop
 from hotloop.schedule.choices import Choices
+from hotloop.tuning import search
 
 SEEDS = range(*map(int, os.environ.get("PIPELINES", "0:32").split(":")))
 # Several bands, several tiles of columns, and ragged ends. Then sizes at which stages are nearly or quite empty.
@@ -42,3 +45,67 @@ def test_any_schedule_gives_the_same_floats(seed):
         a, b = (random(203, 311, dtype=np.float32, seed=k) / 4 for k in (0, 1))
         results.append((kernel_for(function, choices=choices)(a, b, 9), a))
     assert_same(results[1:], [results[0]] * 2, 0)
+
+
+def smooth(u):
+    across = u[:, :-2] + u[:, 1:-1] * 0.3 + u[:, 2:]
+    return across[:-2] + across[1:-1] * 0.3 + across[2:]
+
+
+def relax(u, steps):
+    for _ in range(steps):
+        u[1:-1, 1:-1] = (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]) / 4
+
+
+def sweep(u):
+    for i in range(1, len(u)):
+        u[i] -= u[i - 1] / 2
+
+
+@pytest.mark.parametrize(
+    ("function", "more", "loop"),
+    [(smooth, (), "steps"), (relax, (5,), "bands"), (sweep, (), "tiles"), (lambda u: u @ u.T, (), "register tiles")],
+)
+def test_explain_shows_the_loops_that_scheduling_made(function, more, loop):
+    assert f"loop over {loop}" in str(hotloop.jit(function).explain(random(40, 50), *more))
+
+
+def test_a_schedule_can_be_read_edited_and_pinned():
+    kernel, u = hotloop.jit(smooth), random(90, 700)
+    report = kernel.explain(u)
+    [step] = [name for name in report.schedule if name.endswith(".step")]
+    assert f"'{step}': 4,  # test_schedules.py:" in str(report)
+    pinned = kernel.with_schedule(report.schedule | {step: 8})
+    assert pinned.explain(u).schedule[step] == 8
+    assert pinned.explain(u).source != report.source
+    assert_same(pinned(u), kernel(u), 0)
+    with pytest.raises(ValueError, match=r"legal choices are \(1, 2, 4, 8, 16\)"):
+        kernel.with_schedule({step: 3})(u)
+    with pytest.raises(ValueError, match=f"'loop99.jam', which this call does not have.*{step} in"):
+        kernel.with_schedule({"loop99.jam": 2})(u)
+    with pytest.raises(TypeError, match="dict from names to ints"):
+        kernel.with_schedule([step])
+
+
+def test_tuning_keeps_its_winner_and_leaves_the_arguments_alone(monkeypatch):
+    verdicts = iter([0.5])
+    timed = search._Trial.ratio
+    monkeypatch.setattr(search._Trial, "ratio", lambda *each: timed(*each) and next(verdicts, 2))
+    monkeypatch.setattr(search, "_neighbours", lambda x, every=search._neighbours: itertools.islice(every(x), 4))
+    kernel, u = hotloop.jit(relax), random(60, 70)
+    greedy = kernel.explain(u, 5).schedule
+    assert kernel.tune(u, 5, seconds=60) != greedy
+    assert_same(u, random(60, 70), 0)
+    assert len(kernel._variants) == 2
+    agree(relax, u, 5, kernel=kernel, ulps=0)
+
+
+def test_tuning_does_not_repeat_an_effect():
+    total = np.zeros((20, 30))
+
+    def accumulate(u):
+        total[...] += smooth(u)
+
+    kernel, u = hotloop.jit(accumulate), random(22, 32)
+    assert kernel.tune(u, seconds=60) == kernel.explain(u).schedule
+    assert not total.any()

@@ -11,6 +11,8 @@ class Options(NamedTuple):
     math: str = "default"
     nan_to_zero: bool = False
     specialize: tuple[str, ...] = ()
+    # The pinned decisions, if there is a pinned schedule.
+    schedule: tuple[tuple[str, int], ...] | None = None
 
 
 DEFAULTS = Options()

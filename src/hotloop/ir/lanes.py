@@ -2,9 +2,16 @@
 
 from collections.abc import Iterable
 
-from hotloop.ir.expr import Expr, Var, from_terms, terms_of
-from hotloop.ir.program import Block, Branch, Load, Loop, Store, address_of
+from hotloop.ir.expr import Expr, Var, from_terms, product, terms_of
+from hotloop.ir.program import Block, Branch, Load, Loop, Store, address_of, shape_of
 from hotloop.ir.symbolic import slope
+
+_STREAMED_BYTES = 32 << 20
+
+
+def is_streamed(buffer: Expr) -> Expr:
+    """Return whether a buffer is so large that writing it through the caches would gain nothing."""
+    return product(shape_of(buffer)) * buffer.type.size >= _STREAMED_BYTES
 
 
 def varying_variables(loop: Loop) -> set[Var]:

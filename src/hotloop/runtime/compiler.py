@@ -29,7 +29,7 @@ from hotloop.runtime.entry import emit_entry
 from hotloop.runtime.locks import compiling
 from hotloop.runtime.traced import Traced, trace_call
 from hotloop.schedule.arrange import arrange
-from hotloop.schedule.choices import Choices
+from hotloop.schedule.choices import Choices, Decision
 from hotloop.schedule.frozen import NoVariant, pin, specialize
 from hotloop.schedule.greedy import fix_orders, greedy_schedule
 
@@ -46,6 +46,7 @@ class Translation(NamedTuple):
     machine: Machine
     text: str
     constants: tuple[Any, ...]
+    decisions: tuple[Decision, ...]
 
 
 def _keep(program: Program, schedule: Schedule) -> Schedule:
@@ -102,7 +103,9 @@ def _optimize_all(
         frozen = _freeze(routine.program, passes_for(machine, caution, can_rerun=False), machine, show)
         routine.program = _schedule(frozen, machine, show, Choices(), reschedule).lowered
     frozen = _freeze(fold_contents(program, interface), passes_for(machine, caution), machine, show)
-    return _schedule(frozen, machine, show, choices, reschedule)
+    steps = _schedule(frozen, machine, show, choices, reschedule)
+    choices.require_legal()
+    return steps
 
 
 def _emit(
@@ -130,25 +133,30 @@ def translate(
     machine, traced = machine or host_machine(), trace_call(function, arguments, keywords, options)
     with compiling():
         program, interface = serialize.load(traced.text, traced.table)
-        steps = _optimize_all(program, interface, caution, machine, observe, choices or Choices(), reschedule)
-        return Translation(steps.arranged, steps.schedule, machine, *_emit(steps.lowered, interface, machine))
+        choices = choices or Choices(dict(options.schedule or ()))
+        steps = _optimize_all(program, interface, caution, machine, observe, choices, reschedule)
+        text, constants = _emit(steps.lowered, interface, machine)
+        return Translation(steps.arranged, steps.schedule, machine, text, constants, tuple(choices.made.values()))
 
 
 def load(translation: Translation) -> Variant:
     return codes.link(compile_object(translation.text, translation.machine), translation.constants)
 
 
-def build(traced: Traced, caution: int, machine: Machine) -> Code:
-    """Return the general code of a call. It depends only on the traced text, and on what its guards say."""
+def build(traced: Traced, caution: int, machine: Machine, choices: Choices | None = None) -> Code:
+    """Return the general code of a call. It depends only on the traced text, on what its guards say, and on `choices`.
+
+    Code with `choices` is never specialized, since a variant would have a schedule of its own.
+    """
     table = Table.of_stand_ins(traced.table.descriptions, traced.table.examples)
     # Locations shape no code, and a dump is of more use with the real ones.
     table.objects = [a if type(a) is Location else b for a, b in zip(traced.table.objects, table.objects, strict=True)]
     dump = Dump(traced.name)
     with compiling():
         program, interface = serialize.load(traced.text, table)
-        program, _, _, lowered = _optimize_all(program, interface, caution, machine, dump.program, Choices())
+        program, _, _, lowered = _optimize_all(program, interface, caution, machine, dump.program, choices or Choices())
         # The most cautious code runs only to raise an error.
-        candidates = find_candidates(program) if caution < 2 else {}
+        candidates = find_candidates(program) if caution < 2 and not choices else {}
         code = _finish(lowered, interface, machine, list(candidates), table, dump)
         if not candidates:
             return code

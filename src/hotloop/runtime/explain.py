@@ -15,13 +15,17 @@ from hotloop.runtime.locks import compiler_lock
 
 
 class Explanation:
-    """Print it for the report. `ir` is the optimized program, `source` LLVM text and `assembly` machine code."""
+    """Print it for the report. `ir` is the optimized program, `source` LLVM text and `assembly` machine code.
+
+    `schedule` is a dict of the decisions, which can be edited and given to `Kernel.with_schedule`.
+    """
 
     def __init__(self, translation: Translation) -> None:
         self._translation = translation
         self.ir = format_program(translation.program)
         self.source = translation.text
-        self.schedule = translation.schedule
+        self.plans = translation.schedule
+        self.schedule = {each.name: each.value for each in translation.decisions}
 
     @functools.cached_property
     def assembly(self) -> str:
@@ -30,12 +34,28 @@ class Explanation:
 
     def __repr__(self) -> str:
         program, machine = self._translation.program, self._translation.machine
-        plans = dict(zip(loops_of(program.body), self.schedule, strict=True))
+        plans = dict(zip(loops_of(program.body), self.plans, strict=True))
         lines = _describe(program.body, plans, "") or ["No loops: straight-line scalar code."]
         kept = escaping_memory(program.body)
         temporaries = {each.at for each in walk(program.body) if isinstance(each, Allocate) and each.memory not in kept}
         summary = f"Temporary arrays are made on {_lines(temporaries)}." if temporaries else "No temporary arrays."
-        return "\n".join([f"{program.name}, compiled for {machine.cpu} ({machine.family})", "", *lines, "", summary])
+        return "\n".join(
+            [
+                f"{program.name}, compiled for {machine.cpu} ({machine.family})",
+                "",
+                *lines,
+                *self._decisions(),
+                "",
+                summary,
+            ]
+        )
+
+    def _decisions(self) -> list[str]:
+        lines = [
+            f"  {each.name!r}: {each.value},  # {_lines({each.at})}, one of {', '.join(map(str, each.legal))}"
+            for each in self._translation.decisions
+        ]
+        return ["", "schedule = {", *lines, "}"] if lines else []
 
 
 def _lines(places: set[Location]) -> str:
@@ -48,7 +68,13 @@ def _lines(places: set[Location]) -> str:
 def _describe(block: Block, plans: dict[Loop, LoopPlan], indent: str) -> list[str]:
     lines: list[str] = []
     for statement in block.statements:
-        if isinstance(statement, Loop):
+        if isinstance(statement, Loop) and statement.role in ("call", "measure"):
+            lines += _describe(statement.body, plans, indent)
+        elif isinstance(statement, Loop) and statement.role:
+            threads = ", split over threads" * plans[statement].threads
+            lines.append(f"{indent}{_lines({statement.at})}: loop over {statement.role}{threads}")
+            lines += _describe(statement.body, plans, indent + "    ")
+        elif isinstance(statement, Loop):
             lines.append(f"{indent}{_lines({statement.at})}: {statement.at.text.strip()}")
             lines += [f"{indent}  - {fact}" for fact in _facts(statement, plans[statement])]
             lines += _describe(statement.body, plans, indent + "    ")
@@ -68,6 +94,8 @@ def _facts(loop: Loop, plan: LoopPlan) -> list[str]:
     facts = []
     if others := {at for at in loop.fused if at[:2] != loop.at[:2]}:
         facts.append(f"fused with {_lines(others)}")
+    if loop.jam > 1:
+        facts.append(f"{loop.jam} iterations at a time, which share their loads")
     if plan.threads:
         facts.append("split over threads when there is enough work")
     facts.append(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
@@ -63,6 +63,23 @@ class Kernel(Variants, Generic[P, R]):
         with compiling():
             if not (self._disabled or any(each.accepts(arguments, keywords) for each in self._variants)):
                 self._prepare(arguments, keywords)
+
+    def with_schedule(self, schedule: Mapping[str, int]) -> Kernel[P, R]:
+        """Return a kernel that keeps to these decisions, as `explain(...).schedule` gives them. The rest are greedy."""
+        if not isinstance(schedule, Mapping) or any(
+            type(k) is not str or type(v) is not int for k, v in schedule.items()
+        ):
+            raise TypeError(f"a schedule is a dict from names to ints, as `explain(...).schedule` is, not {schedule!r}")
+        return Kernel(self.__wrapped__, self._options._replace(schedule=tuple(sorted(schedule.items()))))
+
+    def tune(self, /, *arguments: Any, seconds: float = 5.0, **keywords: Any) -> dict[str, int]:
+        """Time schedules for about `seconds`, leaving the arguments alone. Keep the best, and return it."""
+        from hotloop.tuning.search import tune
+
+        if not isinstance(seconds, int | float) or not seconds >= 0:
+            raise ValueError(f"seconds must be a number that is not negative, not {seconds!r}")
+        self.precompile(*arguments, **keywords)
+        return {} if self._disabled else tune(self, arguments, keywords, seconds)
 
     def stats(self) -> Stats:
         return self._record.stats()

@@ -121,14 +121,19 @@ class Variants(Dispatcher):
         return None
 
     def _obtain(self, traced: Traced, call: tuple[str, str] | None, signature: str, values: tuple[Any, ...]) -> _Found:
-        from hotloop.backends.llvm.target import host_machine
         from hotloop.runtime import recall
 
-        key = str(traced.name), keys.digest(traced.text, traced.table.descriptions, self._caution, host_machine())
+        key = self._key_of(traced)
         code, origin = self._find_code(key, traced)
         if call and (recipe := recall.recipe_for(traced, key, code.tag, self.__wrapped__, values)):
             recall.remember(call, recipe)
         return self._linked(key, code, origin, traced.table, signature)
+
+    def _key_of(self, traced: Traced) -> tuple[str, str]:
+        from hotloop.backends.llvm.target import host_machine
+
+        settings = self._caution, host_machine(), self._options.schedule
+        return str(traced.name), keys.digest(traced.text, traced.table.descriptions, *settings)
 
     def _find_code(self, key: tuple[str, str], traced: Traced) -> tuple[Code, str]:
         from hotloop.backends.llvm.target import host_machine
@@ -141,8 +146,12 @@ class Variants(Dispatcher):
 
         def extend(known: Codes | None) -> Codes:
             from hotloop.runtime import compiler
+            from hotloop.schedule.choices import Choices
 
-            found[:] = [compiler.build(traced, self._caution, host_machine())]
+            # More cautious code has other loops than those that a schedule names.
+            pinned = None if self._caution else self._options.schedule
+            choices = None if pinned is None else Choices(dict(pinned))
+            found[:] = [compiler.build(traced, self._caution, host_machine(), choices)]
             return (found[0], *(known or ())[: MOST_CODES - 1])
 
         if dump_folder():

@@ -1,5 +1,6 @@
 """Reshaping a program's stages for the caches and registers. No choice that is made here changes a bit."""
 
+import functools
 import itertools
 from dataclasses import replace
 
@@ -79,7 +80,8 @@ def _for_registers(block: Block, context: Context) -> Block:
             edges, statement = split_edges(statement, context)
             statements += edges
         if _is_open(statement):
-            statement = with_blocks(statement, lambda inner: _for_registers(inner, context))
+            inside = replace(context, streams=False) if getattr(statement, "role", "") == "bands" else context
+            statement = with_blocks(statement, functools.partial(_for_registers, context=inside))
         inner = [each for side in statement.blocks for each in side.statements if isinstance(each, Loop)]
         is_rows = inner and not any(isinstance(x, Loop) for each in inner for x in walk(each.body))
         if free and is_rows and all(map(is_free, inner)) and isinstance(statement, Loop):

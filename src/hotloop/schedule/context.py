@@ -21,6 +21,8 @@ class Context:
     choices: Choices
     # False inside a loop that has the threads already.
     threads: bool = True
+    # False where what is written is soon read again.
+    streams: bool = True
     # What `typical` has guessed so far.
     guesses: dict[Expr, Any] = field(default_factory=dict)
     failed: set[Loop] = field(default_factory=set)

@@ -11,8 +11,9 @@ from dataclasses import replace
 from typing import Any
 
 from hotloop.ir.aliases import Aliases
-from hotloop.ir.expr import TRUE, Expr, maximum
-from hotloop.ir.program import Block, Carry, Load, Loop, Statement, counter, memory_of, walk
+from hotloop.ir.expr import TRUE, ZERO, Expr, maximum, select
+from hotloop.ir.lanes import is_streamed
+from hotloop.ir.program import Block, Carry, Load, Loop, Statement, Store, counter, memory_of, walk
 from hotloop.ir.rewriter import Rewriter, with_blocks
 from hotloop.ir.stages import disturbs, part_of
 from hotloop.ir.summary import level, summarize
@@ -20,7 +21,7 @@ from hotloop.schedule.context import Context
 from hotloop.schedule.cost import Lanes, lane_obstacle
 
 _FACTORS = (1, 2, 3, 4, 6, 8)
-_MOST_STATEMENTS = 400
+_MOST_STATEMENTS, _MOST_STREAMED_LOADS = 400, 9
 
 
 class _Sharer(Rewriter):
@@ -99,8 +100,7 @@ def _merged(loop: Loop, count: Expr, copies: list[Rewriter]) -> Loop:
     return replace(loop, counter=position, count=count, body=body, carries=carries)
 
 
-def _by(loop: Loop, factor: int, context: Context) -> Loop:
-    count = maximum(loop.count, 0) // factor
+def _by(loop: Loop, factor: int, count: Expr, context: Context) -> Loop:
     position = counter(loop.counter.name, count)
     body = jammed(loop.body, [{loop.counter: position * factor + k} for k in range(factor)])
     new = share_loads(replace(loop, counter=position, count=count, body=body, jam=factor), context.aliases)
@@ -118,18 +118,24 @@ def jam_rows(loop: Loop, context: Context) -> list[Statement]:
     if len(factors) < 2:
         return [loop]
     alone = _loads_in(loop)
-    fresh = _loads_in(_by(loop, 2, context)) - alone
+    fresh = _loads_in(_by(loop, 2, loop.count, context)) - alone
     if fresh >= alone:
         return [loop]
     # Each further row needs `fresh` loads of its own, and shares the rest.
-    greedy = 1 if alone - fresh < 2 or 4 * fresh > 3 * alone else 4 if 2 * fresh <= alone else 2
+    greedy = 1 if alone - fresh < 2 or 4 * fresh > 3 * alone else 4
     greedy = max(each for each in factors if each <= min(greedy, loop.usual or greedy))
     factor = context.choices.pick(loop, "jam", factors, greedy)
     if factor == 1:
         return [loop]
-    main, whole = _by(loop, factor, context), maximum(loop.count, 0) // factor * factor
-    rest = part_of(loop, whole, loop.count - whole, usual=1)
-    return [_with_vectors(main, factor, context), _with_vectors(rest, 0, context)]
+    # Only one row at a time can be aligned for streaming stores, and a light stage needs those more.
+    stores = [each for each in walk(loop.body) if isinstance(each, Store)]
+    results = [each.buffer for each in stores if memory_of(each.buffer) in context.escaping]
+    streams = len(stores) == len(results) == 1 and alone <= _MOST_STREAMED_LOADS and context.streams
+    groups = maximum(loop.count, 0) // factor
+    groups = select(is_streamed(results[0]), ZERO, groups) if streams else groups
+    rest = part_of(loop, groups * factor, loop.count - groups * factor, usual=1)
+    main = _with_vectors(_by(loop, factor, groups, context), factor, context)
+    return [main, rest if streams else _with_vectors(rest, 0, context)]
 
 
 def _with_vectors(loop: Loop, factor: int, context: Context) -> Loop:
@@ -138,7 +144,7 @@ def _with_vectors(loop: Loop, factor: int, context: Context) -> Loop:
     for each in loop.body.statements:
         if isinstance(each, Loop) and not lane_obstacle(each) and each.usual != 1:
             width = Lanes(each, context.machine, set()).width
-            vectors = context.choices.pick(each, "vectors", (1, 2, 4), 1 if factor > 2 else 2) if factor else 1
+            vectors = context.choices.pick(each, "vectors", (1, 2, 4), 1) if factor else 1
             each = replace(each, lanes=width, vectors=vectors, masked=not factor)
         statements.append(each)
     return replace(loop, body=Block(tuple(statements)))

@@ -250,7 +250,7 @@ class _Pipeline:
             * each.buffer.type.size
             for memory, each in self.private.items()
         )
-        room = self.context.machine.cache_bytes // 4 if rows else 16 << 10
+        room = self.context.machine.cache_bytes // 2 if rows else 16 << 10
         fitting = (width for width in _WIDTHS if width * column <= room or width < 2 * _HALOS * columns.halo)
         return step, pick(self.last, "width", _WIDTHS, max(512, max(fitting, default=0)))
 

@@ -11,12 +11,25 @@ from dataclasses import replace
 from typing import Any
 
 from hotloop.ir.contractions import Contraction
-from hotloop.ir.expr import ONE, ZERO, Expr, Var, constant, maximum, minimum, product, select
+from hotloop.ir.expr import ONE, ZERO, Expr, Var, constant, maximum, minimum, product, select, substitute
 from hotloop.ir.lanes import lane_stride
-from hotloop.ir.program import Allocate, Block, Load, Loop, Statement, Store, counter, fresh_buffer
-from hotloop.ir.rewriter import Rewriter
+from hotloop.ir.program import (
+    Allocate,
+    Block,
+    Load,
+    Loop,
+    Statement,
+    Store,
+    address_of,
+    counter,
+    fresh_buffer,
+    make_buffer,
+    memory_of,
+)
+from hotloop.ir.rewriter import Rewriter, transform
 from hotloop.ir.stages import accesses_in
 from hotloop.ir.summary import summarize, work_of
+from hotloop.ir.symbolic import slope
 from hotloop.schedule.context import Context, parts_for, share_of
 from hotloop.schedule.cost import Lanes
 from hotloop.schedule.jam import jammed, share_loads
@@ -46,6 +59,31 @@ def _following(loops: Sequence[Loop], counters: dict[Any, Expr], moves: Expr) ->
     return result
 
 
+def _collapsed(outer: Statement) -> list[Statement]:
+    """Make one loop of two that walk evenly through every operand, as a row of taps and their channels do."""
+    if not isinstance(outer, Loop) or len(outer.body.statements) != 1:
+        return [outer]
+    [inner], variables = outer.body.statements, tuple(carry.variable for carry in outer.carries)
+    if not isinstance(inner, Loop) or (inner.operands[1:], inner.defines) != (variables, outer.body.yields):
+        return [outer]
+    counters, count = {outer.counter, inner.counter}, maximum(outer.count, 0) * maximum(inner.count, 0)
+    position, loads = counter(inner.counter.name, count), list[Statement]()
+    for load in inner.body.statements:
+        if not isinstance(load, Load):
+            return [outer]
+        address = address_of(load.buffer, load.index)
+        step = slope(address, inner.counter, {inner.counter})
+        if step is None or slope(address, outer.counter, {outer.counter}) is not step * inner.count:
+            return [outer]
+        start = substitute(address, dict.fromkeys(counters, ZERO))
+        run = make_buffer(load.buffer.type, memory_of(load.buffer), start, [count], [step])
+        loads.append(replace(load, buffer=run, index=(position,)))
+    if any(not counters.isdisjoint(each.variables) for each in (*inner.body.yields, count)):
+        return [outer]
+    carries = tuple(a._replace(variable=b.variable) for a, b in zip(outer.carries, inner.carries, strict=True))
+    return [replace(outer, counter=position, count=count, body=Block(tuple(loads), inner.body.yields), carries=carries)]
+
+
 def _total(loops: Sequence[Loop]) -> Expr:
     return product(maximum(loop.count, 0) for loop in loops)
 
@@ -54,13 +92,16 @@ class _Tiler:
     def __init__(self, stage: Loop, contraction: Contraction, context: Context) -> None:
         self.stage, self.context, self.at = stage, context, stage.at
         self.batches, self.rows, columns, body, sums = contraction
+        body = transform(body, _collapsed)
         self.columns = replace(columns, body=body)
         self.lanes, pick = Lanes(self.columns, context.machine, set()).width, context.choices.pick
         found = accesses_in(body)
         self.operands = [(x, loops) for x, loops in found if loops and columns.counter in summarize(x).uses]
+        # Each row of each sum also takes a register for its address.
         room = context.machine.registers * 3 // 4 // sums
         wide = pick(stage, "panel", (1, 2, 3, 4), 4 if room >= 24 else 2 if room >= 4 else 1)
-        self.wide = wide, pick(stage, "rows", (1, 2, 3, 4, 6, 8, 12), max(min(room // wide, 8), 1))
+        self.wide = wide, pick(stage, "rows", (1, 2, 3, 4, 6, 8, 12), max(min(room // wide, 8 // sums), 1))
+        self.middle = 2, max(min(room // 2, 8 // sums), 1)
         self.narrow = 1, pick(stage, "last_rows", (1, 2, 4, 6, 8, 12), max(8 // sums, 1))
         self.packs = bool(pick(stage, "pack", (0, 1), int(self._needs_packing())))
 
@@ -91,11 +132,20 @@ class _Tiler:
         if self.batches and not self.packs:
             blocks, first, last = ONE, ZERO, rows
         width = self.wide[0] * self.lanes
-        whole = count // width * width if self.wide[0] > 1 else ZERO
+        whole = count // width * width if self.wide[0] > 2 or not self.context.machine.has_masks else ZERO
+        # The rest goes two vectors at a time, but for a last vector or less.
+        pairs = minimum(whole + (count - whole + (self.lanes - 1)) // (2 * self.lanes) * (2 * self.lanes), count)
+        pairs = pairs if self.context.machine.has_masks else whole
         packing, tiles = list[Statement](), list[Statement]()
-        for (vectors, height), start, stop in ((self.wide, ZERO, whole), (self.narrow, whole, count)):
+        shapes = (
+            (self.wide, ZERO, whole),
+            (self.wide if whole is ZERO else self.middle, whole, pairs),
+            (self.narrow, pairs, count),
+        )
+        for (vectors, height), start, stop in shapes:
             if start is not stop:
-                packed, panels = self._panels(vectors, start, stop, _unflattened(self.batches, batch), packing)
+                batch_counters = _unflattened(self.batches, batch)
+                packed, panels = self._panels(vectors, stop is not whole, start, stop, batch_counters, packing)
                 tiles.append(self._tiles(panels, packed, height, first, last))
         work = minimum(minimum(rows, 2**30) * row_work, 2**50)
         if first is not ZERO:
@@ -107,7 +157,7 @@ class _Tiler:
         return [Loop(self.at, batch, batches, body, independent=True, work=work, role="batches")]
 
     def _panels(
-        self, vectors: int, start: Expr, stop: Expr, batch: dict[Any, Expr], packing: list[Statement]
+        self, vectors: int, masked: bool, start: Expr, stop: Expr, batch: dict[Any, Expr], packing: list[Statement]
     ) -> tuple[Loop, Loop]:
         """Return the loop over one panel's columns, and a loop over the panels that still lacks its body."""
         width = vectors * self.lanes
@@ -115,12 +165,12 @@ class _Tiler:
 
         def begin() -> tuple[Var, Var, Expr, Rewriter]:
             panel = counter("panel", count)
-            length = constant(width) if vectors > 1 else minimum(stop - start - panel * width, width)
+            length = minimum(stop - start - panel * width, width) if masked else constant(width)
             column = counter(self.columns.counter.name, length)
             return panel, column, length, Rewriter({**batch, self.columns.counter: start + panel * width + column})
 
         def on_lanes(column: Var, length: Expr, body: Block) -> Loop:
-            plan: dict[str, Any] = {"lanes": self.lanes, "vectors": vectors, "masked": vectors == 1}
+            plan: dict[str, Any] = {"lanes": self.lanes, "vectors": vectors, "masked": masked}
             return replace(self.columns, counter=column, count=length, body=body, **plan)
 
         buffers: dict[Load, tuple[Expr, list[Var]]] = {}

@@ -230,7 +230,7 @@ class _Skewer:
             windows.append([(rows, maximum(position, low + slope), minimum(position + thick, high - slope), thick)])
         if columns:
             legal = (256, 512, 1024, 2048, 4096, 2**20) if self.depth == 2 else (8, 16, 32, 64, 128, 2**20)
-            width = pick(loop, "width", legal, 1024 if self.depth == 2 else 32)
+            width = pick(loop, "width", legal, 2048 if self.depth == 2 else 32)
             span = columns.stop - columns.start
             tiles = (span + (width - 1)) // width
             tile = counter("tile", tiles)

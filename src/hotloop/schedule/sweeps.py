@@ -90,7 +90,7 @@ def _finish(
         assert isinstance(each, Loop)
         work += minimum(maximum(each.count, 0), 2**30) * work_of(each, summarize(each).inner)
     unit = 1 if all(map(inner_stage, group.stages)) else 16
-    room = context.machine.cache_bytes * context.choices.pick(sweeps[0], "room", (1, 2, 4, 8, 16), 2) // 4
+    room = context.machine.cache_bytes * context.choices.pick(sweeps[0], "room", (1, 2, 4, 8, 16), 4) // 4
     tiles = extent // maximum(constant(room) // column, 1 if unit == 1 else 256) + 1
     if context.threads:
         parts = parts_for(work, ZERO, ONE)

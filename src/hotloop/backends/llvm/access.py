@@ -9,16 +9,15 @@ from hotloop.backends.llvm.text import LIKELY, suffix, type_text
 from hotloop.backends.llvm.values import Slot, Value, Values, Vectors
 from hotloop.ir import ops
 from hotloop.ir.aliases import role
-from hotloop.ir.expr import TRUE, Expr, from_terms, postorder, product, select, substitute, terms_of
-from hotloop.ir.lanes import split_address
-from hotloop.ir.program import Load, Store, address_of, memory_of, shape_of
+from hotloop.ir.expr import TRUE, ZERO, Expr, from_terms, postorder, select, substitute, terms_of
+from hotloop.ir.lanes import is_streamed, split_address
+from hotloop.ir.program import Load, Store, address_of, memory_of
 from hotloop.ir.symbolic import slope
 from hotloop.ir.types import BOOL, INT64, UNSIGNED, Type
 
 # Up to this stride, in elements, whole vectors are loaded and shuffled.
 _DENSE_STRIDE = 4
 _PREFETCH_BYTES = 4096
-_STREAMED_BYTES = 32 << 20
 
 
 def _stored(type: Type) -> Type:
@@ -26,6 +25,8 @@ def _stored(type: Type) -> Type:
 
 
 class Access(Values):
+    aligned: set[Expr]
+
     def pointer(self, memory: Expr, address: Expr) -> str:
         """Return a pointer, adding first the terms that change least often, so that those leave the loops."""
         terms, offset = terms_of(address)
@@ -107,33 +108,59 @@ class Access(Values):
     def _prefetch(self, memory: Expr, address: Expr, start: str, stride: int) -> None:
         """The hardware follows one long loop well, but falls behind short runs and mispredicted exits."""
         assert self.lanes
-        key = memory, from_terms(terms_of(address)[0], 0), "prefetched"
-        if self.lanes.prefetches and role(memory) != "fresh" and not self.find(key):
-            self.bind(key, True)
-            self.prefetch_lines(start, self.width * self.lanes.vectors * stride)
+        lanes, row = self.lanes, from_terms(terms_of(address)[0], 0)
+        if not lanes.prefetches or role(memory) == "none" or self.find(key := (memory, row, "prefetched")):
+            return
+        self.bind(key, True)
+        span = self.width * lanes.vectors * stride
+        down = None if lanes.rows is None else slope(row, lanes.rows.counter, {lanes.rows.counter})
+        if lanes.rows is None or down is None or self.varies(down):
+            if role(memory) != "fresh":
+                self.prefetch_lines(start, span)
+        elif down is not ZERO and memory not in self.aligned and (memory, row + down) not in lanes.loaded:
+            # What follows a tile's row in memory is another tile's. Its own next rows go to the second cache.
+            self.prefetch_lines(start, span, self.scalar(down * (1 if lanes.rows.jam > 1 else 2)))
 
-    def prefetch_lines(self, start: str, span: int) -> None:
+    def prefetch_lines(self, start: str, span: int, distance: str | None = None) -> None:
         """Fetch `span` bytes from well ahead of `start`, or from behind it if `span` is negative."""
+        sign = 1 if span > 0 else -1
+        start, locality = self.code.at(start, distance or _PREFETCH_BYTES * sign), f"i32 {2 if distance else 3}"
         for line in range(0, abs(span), 64):
-            pointer = self.code.at(start, (_PREFETCH_BYTES + line) * (1 if span > 0 else -1))
-            self.code.call("void", "llvm.prefetch.p0", f"ptr {pointer}", "i32 0", "i32 3", "i32 1")
+            pointer = f"ptr {self.code.at(start, line * sign)}"
+            self.code.call("void", "llvm.prefetch.p0", pointer, "i32 0", locality, "i32 1")
 
-    def _maybe_streamed(self, store: Store, start: str, type: Type, pieces: Sequence[str]) -> None:
-        """Write whole vectors from `start`. Past the caches if the array is too large for them, which saves a read."""
+    def _maybe_streamed(
+        self, store: Store, start: str, type: Type, pieces: Sequence[str], masks: Sequence[str | None]
+    ) -> None:
+        """Write vectors from `start`. Past the caches if the array is too large for them, which saves a read."""
         assert self.lanes
         code, size, vector = self.code, self.width * type.size, type_text(type, self.width)
 
-        def write(how: str) -> None:
-            for number, value in enumerate(pieces):
-                code.do(f"store {vector} {value}, ptr {code.at(start, number * size)}, {how}")
+        def cached() -> None:
+            for number, (value, mask) in enumerate(zip(pieces, masks, strict=True)):
+                self._write(type, value, code.at(start, number * size), mask)
 
-        if memory_of(store.buffer) not in self.lanes.streams or size < 32:
-            write("align 1")
+        def streamed() -> None:
+            for number, value in enumerate(pieces):
+                pointer = code.at(start, number * size)
+                code.do(f"store {vector} {value}, ptr {pointer}, align {size}, !nontemporal !{{i32 1}}")
+
+        if (
+            memory_of(store.buffer) not in self.lanes.streams
+            or size < 32
+            or (masks[0] and not self.lanes.always_masked)
+        ):
+            cached()
             return
         offset = code.value(f"and i64 {code.value(f'ptrtoint ptr {start} to i64')}, {size - 1}")
-        large = self.scalar(product(shape_of(store.buffer)) * type.size >= _STREAMED_BYTES)
-        wanted = code.value(f"and i1 {large}, {code.value(f'icmp eq i64 {offset}, 0')}")
-        code.either(wanted, lambda: write(f"align {size}, !nontemporal !{{i32 1}}"), lambda: write("align 1"))
+        wanted = code.value(
+            f"and i1 {self.scalar(is_streamed(store.buffer))}, {code.value(f'icmp eq i64 {offset}, 0')}"
+        )
+        if self.mask:
+            running = self.vectors.apply(ops.AND, BOOL, *self.mask)
+            bits = code.value(f"bitcast {type_text(BOOL, self.width)} {running} to i{self.width}")
+            wanted = code.value(f"and i1 {wanted}, {code.value(f'icmp eq i{self.width} {bits}, -1')}")
+        code.either(wanted, streamed, cached)
 
     def _read(self, type: Type, pointer: str, mask: str | None) -> str:
         vector = type_text(type, self.width)
@@ -315,7 +342,9 @@ class Access(Values):
         offsets = [split_address(each)[1] for each in stores]
         columns = {(offset - min(offsets)) // size: each for offset, each in zip(offsets, values, strict=True)}
         whole = step == size * len(columns) and not self.mask
-        if len(stores) == 1 and step in (size, -size) and (first.combine or not whole):
+        if len(stores) == 1 and step == size and not first.combine:
+            self._maybe_streamed(first, self._starts(memory, address, size)[0], type, values[0], self._masks())
+        elif len(stores) == 1 and step in (size, -size):
             contiguous(address, step)
         elif (
             step and not first.combine and self._is_dense(type, step, masked=not whole) and max(columns) < step // size
@@ -323,7 +352,7 @@ class Access(Values):
             starts, count = self._starts(memory, split_address(first)[0] + min(offsets), step), step // size
             pieces = self._interleaved(type, [columns.get(column, values[0]) for column in range(count)])
             if whole:
-                self._maybe_streamed(first, starts[0], type, pieces)
+                self._maybe_streamed(first, starts[0], type, pieces, [None] * len(pieces))
             for number, piece in enumerate(() if whole else pieces):
                 mask = self._row_mask(self._masks()[number // count], number % count * self.width, count, list(columns))
                 self._write(type, piece, self.code.at(starts[0], number * self.width * size), mask)

@@ -14,7 +14,7 @@ from hotloop.ir.expr import FALSE, ZERO, Expr, Var, all_of, constant, maximum, s
 from hotloop.ir.lanes import lane_stride, split_address, varying_variables
 from hotloop.ir.program import Block, Call, HostFunction, Load, Loop, Store, identity, memory_of, surely_apart
 from hotloop.ir.schedule import Machine
-from hotloop.ir.summary import USUAL_COUNT, WORLD, Summary, level, summarize
+from hotloop.ir.summary import USUAL_COUNT, WORLD, level, summarize
 from hotloop.ir.symbolic import slope
 from hotloop.ir.types import BOOL, INDEX, INT64, Type
 
@@ -30,8 +30,8 @@ class Loops(Access):
         # Every variable that the program reads.
         self.used = used
         self.fuel, self.status = code.slot("i64"), code.slot("i64")
-        # Of the outermost loop around this point.
-        self.outermost = Summary()
+        # The loops around this point, but for that on lanes.
+        self.around: list[Loop] = []
         # The memories that are allocated inside a loop. They are scratch, and their rows mostly start at a line.
         self.aligned: set[Expr] = set()
         self.take_fuel()
@@ -88,7 +88,6 @@ class Loops(Access):
 
     def ordered_loop(self, loop: Loop) -> None:
         code = self.code
-        self.outermost = self.outermost if self.loop_depths else summarize(loop)
         ragged, diverges = self.varies(loop.count), self.varies(loop.count) or self.varies(loop.proceed)
         plain_exit = not ragged and all(map(self.varies, _conjuncts(loop.proceed)))
         carried = [self.slot_for(carry.variable) for carry in loop.carries]
@@ -130,8 +129,10 @@ class Loops(Access):
             self.bind(loop.counter, code.load("i64", counter))
             for carry, slot in zip(loop.carries, carried, strict=True):
                 self.bind(carry.variable, slot.get())
+            self.around.append(loop)
             with self.under(tuple(running.get()) if diverges else self.mask):
                 self.block(loop.body, carried, [carry.variable for carry in loop.carries], finish_iteration)
+            self.around.pop()
             code.store("i64", code.value(f"add nuw nsw i64 {self.scalar(loop.counter)}, 1"), counter)
             self.burn_fuel(loop)
             with code.when(code.load("i1", going), LIKELY):
@@ -171,13 +172,17 @@ class Loops(Access):
     def lane_loop(self, loop: Loop) -> None:
         code, width, step = self.code, loop.lanes, loop.lanes * loop.vectors
         first = Var("first", INDEX, loop.counter.low, loop.counter.high)
-        nested, around = bool(self.loop_depths), self.outermost if self.loop_depths else summarize(loop)
+        nested, around = bool(self.loop_depths), summarize(self.around[0] if self.around else loop)
         read = [memory for memory, group in around.accesses.items() if any(not x.writes or x.combine for x in group)]
         streams = {each for each in around.written if all(surely_apart(each, other) for other in read)}
         streams |= set() if nested else around.written.difference(read)
         varying, stores = varying_variables(loop), (each for each in level(loop.body) if isinstance(each, Store))
+        loaded = {(memory_of(x.buffer), split_address(x)[0]) for x in loop.body.statements if isinstance(x, Load)}
+        rows = self.around[-1] if self.around and loop.usual else None
         bursts = nested or loop.masked or any(lane_stride(each, loop.counter, varying) is None for each in stores)
-        self.lanes = Lanes(width, loop.vectors, loop.counter, first, varying, bursts, streams)
+        self.lanes = Lanes(
+            width, loop.vectors, loop.counter, first, varying, bursts, streams, loop.masked, rows, loaded
+        )
         self.vectors = Speller(code, self.machine, width)
         totals = [self.slot_for(carry.variable) for carry in loop.carries]
         for carry, total in zip(loop.carries, totals, strict=True):

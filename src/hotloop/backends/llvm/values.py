@@ -11,6 +11,7 @@ from hotloop.backends.llvm.text import UNLIKELY, Code, literal, type_text
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr, Var, postorder
 from hotloop.ir.lanes import thrifty_order
+from hotloop.ir.program import Loop
 from hotloop.ir.schedule import Machine
 from hotloop.ir.types import BOOL, INT32, MEMORY, SIGNED, Type
 
@@ -30,6 +31,10 @@ class Lanes(NamedTuple):
     prefetches: bool
     # The memories that the loop only writes, if it runs once over all of them.
     streams: set[Expr]
+    always_masked: bool
+    # The loop over a tile's rows, if the lanes are inside one. Then the memories and addresses of the loaded rows.
+    rows: Loop | None
+    loaded: set[tuple[Expr, Expr]]
 
 
 class _Scope:

@@ -1,0 +1,1 @@
+"""Measuring schedules on a call's own inputs."""
