@@ -241,7 +241,10 @@ class _Pipeline:
     def _sizes(self) -> tuple[int, int]:
         """Return the rows of a step and the columns of a tile."""
         rows, columns, pick = self.rows, self.columns, self.context.choices.pick
-        step = pick(self.last, "step", _STEPS, 4) if rows else 1
+        # Coarse stages need long steps and wide tiles to have enough to do.
+        resamples = rows is not None and any(span.rate != 1 for span in rows.spans)
+        usual = 16 if resamples else 8 if len(self.stages) > _MOST_IN_ONE_FUNCTION else 4
+        step = pick(self.last, "step", _STEPS, usual) if rows else 1
         if not columns:
             return step, 0
         column = sum(
@@ -252,7 +255,9 @@ class _Pipeline:
         )
         room = self.context.machine.cache_bytes // 2 if rows else 16 << 10
         fitting = (width for width in _WIDTHS if width * column <= room or width < 2 * _HALOS * columns.halo)
-        return step, pick(self.last, "width", _WIDTHS, max(512, max(fitting, default=0)))
+        # Memory is slow to start on each row of a tile, which costs more than a ring that overflows its cache.
+        least = 4096 if resamples else 2048 if rows else 512
+        return step, pick(self.last, "width", _WIDTHS, max((least, *fitting)))
 
     def tiles(self) -> Loop:
         rows, columns, mover, (step, width) = self.rows, self.columns, Mover(), self._sizes()

@@ -218,7 +218,7 @@ class _Skewer:
 
     def _sweep(self, done: Expr, steps: Expr, low: Expr, high: Expr, widens: Expr) -> Loop:
         loop, rows, columns, pick, at = self.loop, self.rows, self.columns, self.context.choices.pick, self.at
-        thick = pick(loop, "step", (1, 2, 4, 8), 4 if self.depth == 2 else 1) * (1024 if self.depth == 1 else 1)
+        thick = pick(loop, "step", (1, 2, 4, 8), 8 if self.depth == 2 else 1) * (1024 if self.depth == 1 else 1)
         trail = steps * rows.lag + max(rows.offsets)
         start = maximum(select(widens, low - trail, low), rows.start)
         fronts = (minimum(select(widens, high + trail, high), rows.stop) + trail - start + (thick - 1)) // thick

@@ -12,7 +12,7 @@ from hotloop.backends.llvm.values import Lanes, Slot, Vectors
 from hotloop.ir import ops
 from hotloop.ir.expr import FALSE, ZERO, Expr, Var, all_of, constant, maximum, select, substitute
 from hotloop.ir.lanes import lane_stride, split_address, varying_variables
-from hotloop.ir.program import Block, Call, HostFunction, Load, Loop, Store, identity, memory_of, surely_apart
+from hotloop.ir.program import Block, Call, HostFunction, Load, Loop, Store, identity, memory_of, surely_apart, walk
 from hotloop.ir.schedule import Machine
 from hotloop.ir.summary import USUAL_COUNT, WORLD, level, summarize
 from hotloop.ir.symbolic import slope
@@ -176,6 +176,8 @@ class Loops(Access):
         read = [memory for memory, group in around.accesses.items() if any(not x.writes or x.combine for x in group)]
         streams = {each for each in around.written if all(surely_apart(each, other) for other in read)}
         streams |= set() if nested else around.written.difference(read)
+        # Several rows cannot all be aligned, and scratch is soon read again.
+        streams = {x for x in streams - self.aligned if len(_rows_written(loop, x)) == 1}
         varying, stores = varying_variables(loop), (each for each in level(loop.body) if isinstance(each, Store))
         loaded = {(memory_of(x.buffer), split_address(x)[0]) for x in loop.body.statements if isinstance(x, Load)}
         rows = self.around[-1] if self.around and loop.usual else None
@@ -266,7 +268,9 @@ class Loops(Access):
                     new = tuple(speller.choose(total.type, *each) for each in zip(self.mask, new, old, strict=False))
                 total.put((*old[lanes.vectors :], *new))
 
-        with self.scope(loop=True), code.repeat(start, stop, lanes.width * lanes.vectors) as first:
+        # The ragged end of a loop with one vector is no loop, and LLVM then sets up no pointers for it.
+        once = masked and not loop.masked and loop.vectors == 1
+        with self.scope(loop=True), code.repeat(start, stop, lanes.width * lanes.vectors, once=once) as first:
             self.bind(lanes.first, first)
             everywhere = self.spread(lanes.first)[0]
             self.bind(
@@ -324,6 +328,11 @@ def _is_brief(loop: Loop, size: int) -> bool:
     accesses = (each for each in loop.body.statements if isinstance(each, Load | Store))
     steps = (slope(i, loop.counter, summarize(loop).inner) for access in accesses for i in access.index)
     return size <= _SHORT * loop.vectors and any(step is not None and step.is_constant and step.value for step in steps)
+
+
+def _rows_written(loop: Loop, memory: Expr) -> set[Expr]:
+    stores = (each for each in walk(loop.body) if isinstance(each, Store))
+    return {split_address(each)[0] for each in stores if memory_of(each.buffer) is memory}
 
 
 def _conjuncts(condition: Expr) -> list[Expr]:

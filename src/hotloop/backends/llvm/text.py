@@ -149,8 +149,8 @@ class Code:
         self.start(after)
 
     @contextmanager
-    def repeat(self, start: str | int, stop: str | int, step: int = 1) -> Iterator[str]:
-        """Run the code inside for each i64 in range(start, stop, step)."""
+    def repeat(self, start: str | int, stop: str | int, step: int = 1, *, once: bool = False) -> Iterator[str]:
+        """Run the code inside for each i64 in range(start, stop, step). With `once`, that has one at the most."""
         slot, top = self.slot("i64"), self.new_label()
         self.store("i64", start, slot)
         with self.when(self.value(f"icmp slt i64 {start}, {stop}")):
@@ -159,7 +159,7 @@ class Code:
             yield position
             following = self.value(f"add nsw i64 {position}, {step}")
             self.store("i64", following, slot)
-            self.branch(self.value(f"icmp slt i64 {following}, {stop}"), top)
+            self.branch("false" if once else self.value(f"icmp slt i64 {following}, {stop}"), top)
 
 
 def _type_of(argument: str) -> str:
