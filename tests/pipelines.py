@@ -69,6 +69,8 @@ PRODUCTS = [
     "np.einsum('nij,njk->nik', windows(a, (6, 5))[:9, 0], windows(b, (5, 7))[:9, 1])",
     "np.einsum('yxij,ijf->yxf', windows(a, (3, 6)), windows(b, (3, 6))[0].transpose(1, 2, 0))",
     "np.einsum('fij,yxij->fyx', windows(b, (5, 6))[0, :11], windows(a, (5, 6)))",
+    "np.maximum(a @ b.T, 0) @ b",
+    "((s := a @ b.T) - s.max(axis=1, keepdims=True)) @ b + s[:, :1]",
     "a[:, :5] @ b[:5] + a[:, 1:7] @ b[1:7]",
 ]
 KINDS = ["pipeline", "pipeline", "pipeline", "steps", "steps", "line", "sweeps", "product"]

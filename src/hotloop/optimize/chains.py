@@ -6,11 +6,13 @@ That leaves the lanes for the elements of the result, whichever schedule compute
 from dataclasses import replace
 
 from hotloop.ir import ops
+from hotloop.ir.aliases import Aliases
 from hotloop.ir.contractions import contraction_of
 from hotloop.ir.expr import Expr, make, minimum
 from hotloop.ir.program import Block, Carry, Loop, Program, Statement, counter, identity, walk
 from hotloop.ir.rewriter import Rewriter, transform, twin, with_blocks
 from hotloop.ir.symbolic import Assumptions, Prover
+from hotloop.optimize.distribute import around_contractions
 
 _BLOCK = 256
 _MOST_TAPS = 8
@@ -18,13 +20,15 @@ _MOST_TAPS = 8
 
 def order_contractions(program: Program) -> Program:
     def search(block: Block) -> Block:
-        return Block(tuple(map(ordered, block.statements)), block.yields)
+        apart = (around_contractions(x, aliases) if isinstance(x, Loop) else [x] for x in block.statements)
+        return Block(tuple(ordered(each) for statements in apart for each in statements), block.yields)
 
     def ordered(stage: Statement) -> Statement:
         if contraction_of(stage) is None or not isinstance(stage, Loop):
             return with_blocks(stage, search)
         return replace(stage, body=transform(stage.body, lambda each: [_chained(each, program.assumptions)]))
 
+    aliases = Aliases(program.body)
     return program._replace(body=search(program.body))
 
 

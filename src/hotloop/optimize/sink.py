@@ -8,6 +8,7 @@ for t:                              each i:
 from dataclasses import replace
 
 from hotloop.ir.aliases import Aliases
+from hotloop.ir.contractions import contraction_of
 from hotloop.ir.expr import TRUE, Expr, Var, substitute
 from hotloop.ir.program import (
     Allocate,
@@ -29,6 +30,7 @@ from hotloop.ir.summary import iteration_cost, summarize
 from hotloop.ir.symbolic import Prover
 from hotloop.ir.types import MEMORY
 from hotloop.optimize.dependence import analyse
+from hotloop.optimize.distribute import around_contractions
 from hotloop.optimize.fuse import fuse_block
 from hotloop.optimize.promote import escaping_memory
 
@@ -156,6 +158,9 @@ class _Sinker:
         if len(stages) != 1 or not isinstance(stage := stages[0], Loop) or not stage.independent or stage.carries:
             return None
         if not summary.inner.isdisjoint(stage.count.variables) or not _pays(loop, stage):
+            return None
+        if any(map(contraction_of, around_contractions(stage, self.aliases))):
+            # Its rows gain more from sharing an operand in registers than from keeping their state there.
             return None
         if summary.raises and (len(summary.raises) > 1 or self.aliases.writes_visible(summary)):
             return None

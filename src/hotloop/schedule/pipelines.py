@@ -12,7 +12,6 @@ its rows go to a ring that is just large enough. Tiles share nothing: each recom
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 
 from hotloop.ir import ops
 from hotloop.ir.contractions import contraction_of
@@ -41,12 +40,12 @@ from hotloop.ir.stages import (
     is_stage,
     only_reads,
     part_of,
-    slice_for,
     typical,
 )
 from hotloop.ir.summary import summarize, work_of
 from hotloop.ir.types import INDEX
 from hotloop.optimize.dead import drop_dead
+from hotloop.optimize.distribute import distribute
 from hotloop.schedule.bounds import Axis
 from hotloop.schedule.context import Context, parts_for, share_of
 from hotloop.schedule.recompute import recompute
@@ -115,7 +114,7 @@ def _build(group: list[Loop], temporaries: dict[Expr, tuple[Allocate, int]], con
     shared = dict.fromkeys(x for loop in group[:-1] for x in summarize(loop).accesses if x in summarize(loop).written)
     statements: list[Statement] = [temporaries[memory][0] for memory in shared]
     for loop in group:
-        statements += distribute(loop, context)
+        statements += distribute(loop, context.aliases)
     kept = {memory for memory in summarize(group[-1]).written if isinstance(memory, Var) and memory not in shared}
     statements = list(drop_dead(recompute(Block(tuple(statements)), context), kept).statements)
     private = {each.memory: each for each in statements if isinstance(each, Allocate)}
@@ -124,46 +123,6 @@ def _build(group: list[Loop], temporaries: dict[Expr, tuple[Allocate, int]], con
         return [_Pipeline(stages, private, context).tiles()] if private else list(stages)  # type: ignore[arg-type]
     except Unsuitable:
         return []
-
-
-def distribute(loop: Loop, context: Context) -> list[Statement]:
-    """Give each stage inside `loop` its own copy of it, and each temporary between them another axis."""
-    summary, statements = summarize(loop), loop.body.statements
-    allocations = [each for each in statements if isinstance(each, Allocate)]
-    stages = [each for each in statements if is_stage(each) and isinstance(each, Loop)]
-    prelude = [each for each in statements if only_reads(each)]
-    written = [memory for each in statements for memory in summarize(each).written]
-    buffers = {access.buffer for each in stages for group in summarize(each).accesses.values() for access in group}
-    own = {each.memory: each.buffer for each in allocations}
-    if (
-        len(stages) < 2
-        or len(allocations) + len(stages) + len(prelude) < len(statements)
-        or any(context.aliases.may_overlap(a, b) for x in prelude for a in summarize(x).accesses for b in written)
-        or any(not summary.inner.isdisjoint(extent.variables) for each in allocations for extent in each.operands)
-        or any(own.get(memory_of(buffer), buffer) is not buffer for buffer in buffers)  # type: ignore[call-overload]
-    ):
-        return [loop]
-    expander, result = _Expander(loop.counter), list[Statement]()
-    for each in allocations:
-        order = (0, *(axis + 1 for axis in each.order))
-        buffer = fresh_buffer(each.memory.name, each.buffer.type, (loop.count, *each.operands), order)
-        expander.wider[each.buffer] = buffer
-        result.append(Allocate(each.at, buffer, order))
-    for stage in stages:
-        body = Block((*slice_for(prelude, list(summarize(stage).uses)), stage))
-        result.append(expander.copy_loop(replace(loop, body=body, at=stage.at, label=-stage.label), loop.count))
-    return result
-
-
-class _Expander(Rewriter):
-    def __init__(self, row: Var) -> None:
-        super().__init__()
-        self.row, self.wider = row, dict[Expr, Expr]()
-
-    def cell(self, access: Load | Store) -> tuple[Expr, tuple[Expr, ...]]:
-        if access.buffer in self.wider:
-            return self.wider[access.buffer], self.exprs((self.row, *access.index))
-        return super().cell(access)
 
 
 class Mover(Rewriter):
@@ -211,7 +170,7 @@ class _Pipeline:
         first, inner = Axis(stages, stages, list(private), context.assumptions), list(map(inner_stage, stages))
         self.rows: Axis | None = first
         self.columns: Axis | None = None
-        if all(not isinstance(x, Loop) for stage in stages for x in stage.body.statements):
+        if not any(is_stage(x) for stage in stages for x in stage.body.statements):
             if not context.threads:
                 # These are the rows of something larger, and so short enough already.
                 raise Unsuitable

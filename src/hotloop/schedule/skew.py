@@ -29,9 +29,10 @@ from hotloop.ir.program import (
 from hotloop.ir.stages import Unsuitable, is_free, nest_of, only_reads
 from hotloop.ir.summary import Access, summarize, work_of
 from hotloop.ir.types import MEMORY
+from hotloop.optimize.distribute import distribute
 from hotloop.schedule.bounds import hull
 from hotloop.schedule.context import Context, parts_for, share_of
-from hotloop.schedule.pipelines import Mover, distribute
+from hotloop.schedule.pipelines import Mover
 from hotloop.schedule.swapping import as_swapping, in_step
 
 _STEPS = (1, 2, 4, 8, 16, 32)
@@ -125,7 +126,9 @@ class _Skewer:
 
     def _apart(self, statement: Statement) -> list[Statement]:
         return (
-            distribute(statement, self.context) if is_free(statement) and isinstance(statement, Loop) else [statement]
+            distribute(statement, self.context.aliases)
+            if is_free(statement) and isinstance(statement, Loop)
+            else [statement]
         )
 
     def _sort(self, statements: list[Statement]) -> None:
