@@ -184,7 +184,7 @@ ELEMENTWISE = [
 ]
 CORNERS = [
     lambda a: (a.flags.c_contiguous, a.T.flags["F"], a[:, 1:].flags.contiguous, a.diagonal().flags.writeable),
-    lambda a: (len(a.flat), a.flat[[]], a.flat[...]),
+    lambda a: (len(a.flat), a.flat[[]], a.flat[...], a[0, 0].fill(1)),
     lambda k, n: (np.clip(k.astype("u1"), -300, 2**70), k.clip(-n, 300), k < 2**70),
     lambda n, s: (np.arange(np.uint8(n + 7), 5), np.arange(0, s, np.inf), np.arange(-0.0 * s, 2), np.arange(n > 1)),
     lambda a, k: (a.reshape(k[0] * 0 - 1, 7), a[[[]]], a[:, []], np.array(np.broadcast_to(a[0], a.shape))),

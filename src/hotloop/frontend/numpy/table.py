@@ -111,7 +111,7 @@ METHODS: dict[str, Definition] = {
     "copy": lambda a, order="C": creation.copy(a, order) if isinstance(a, Array) else a,
     "conj": lambda a: ufuncs.apply(np.conjugate, a) if a.dtype.kind == "c" else composite.real(a),
     "compress": lambda a, condition, axis=None: selecting.compress(condition, a, axis),
-    "fill": lambda a, value: stages.assign(a, stages.as_number(value)),
+    "fill": lambda a, value: stages.assign(stages.as_array(a), stages.as_number(value)),
     "bit_length": _bit_length,
     "bit_count": lambda a: number(int, cast(arithmetic.count_bits(arithmetic.magnitude(a.expr)), INDEX)),
     "is_integer": lambda a: not a.expr.type.is_float or number(bool, (a.expr - make(ops.FLOOR, a.expr)).equals(0)),
