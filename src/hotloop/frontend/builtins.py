@@ -164,7 +164,8 @@ def _next(iterator: Value, default: Value = _NOT_GIVEN, /) -> Value:
     if not is_iterator(iterator):
         refuse(f"`next` of a {type_name(iterator)} is not supported", "use a `for` loop")
     found = run_over(iterable_of(iterator), default, lambda item, _: (narrow(item), FALSE))
-    return distribute(lambda each: current().fail(StopIteration()) if each is _NOT_GIVEN else each, found)
+    error = RuntimeError("generator raised StopIteration") if current().caller.generating else StopIteration()
+    return distribute(lambda each: current().fail(error) if each is _NOT_GIVEN else each, found)
 
 
 def _tuple(iterable: Value = (), /) -> Value:
@@ -187,8 +188,7 @@ def transposed(rows: Series, strict: Value = False) -> Series:
         return iteration.iterator(rows.count, lambda k: function(rows.item(k)), map, rows)
 
     shortest, longest = (as_index(FUNCTIONS[extreme](each_row(FUNCTIONS[len]), default=0)) for extreme in (min, max))
-    problem = "zip(strict=True) got items of different lengths"
-    current().refuse_unless(shortest.equals(longest) | ~truth(strict), problem, "check the lengths first")
+    current().check(shortest.equals(longest) | ~truth(strict), ValueError, "zip() got items of different lengths")
     return iteration.iterator(
         shortest, lambda k: _tuple(each_row(lambda row: operate(operator.getitem, row, number(int, k)))), zip
     )
@@ -221,13 +221,22 @@ def _nested(choices: Callable[[tuple[Value, ...]], Iterable | None], finish: Def
     return iteration.stream(lambda state, step: visit((), state, step)[0], kind)
 
 
+def _snapshot(iterable: Value) -> Series:
+    """Take the items now. Rows of an array are views either way."""
+    is_fixed = isinstance(iterable, tuple | iteration.Range) or (isinstance(iterable, Array) and iterable.ndim > 1)
+    if isinstance(iterable, Array) and not is_fixed:
+        return series_of(_call(np.copy, iterable))
+    items = iterable if is_fixed else containers.collect(iterable)
+    return series_of(tuple(items) if isinstance(items, list) else items)
+
+
 def _product(*iterables: Value, repeat: Value = 1) -> Stream:
-    parts = [series_of(each) for each in iterables] * static(repeat, "`repeat`")
+    parts = list(map(_snapshot, iterables)) * static(repeat, "`repeat`")
     return _nested(lambda chosen: parts[len(chosen)] if len(chosen) < len(parts) else None, tuple, itertools.product)
 
 
 def _combinations(iterable: Value, r: Value) -> Stream:
-    source, length = series_of(iterable), static(r, "the length of the combinations")
+    source, length = _snapshot(iterable), static(r, "the length of the combinations")
 
     def choices(chosen: tuple[Value, ...]) -> Iterable | None:
         first = as_index(chosen[-1]) + 1 if chosen else ZERO
@@ -255,10 +264,50 @@ def _count(start: Value = 0, step: Value = 1) -> Stream:
     return iteration.stream(drive, itertools.count, lazy=True)
 
 
-def _pairwise(iterable: Value, /) -> Series:
-    source = series_of(iterable)
-    return iteration.iterator(
-        source.count - 1, lambda k: (source.item(k), source.item(k + 1)), itertools.pairwise, source
+def _with_memory(iterable: Value, start: Value, react: Definition, kind: type) -> Stream:
+    """Return a stream in which `react(last, item)` gives what to remember, and what to pass on, if anything."""
+    source = iterable_of(iterable)
+
+    def drive(state: Value, step: Step) -> Value:
+        def visit(item: Value, pair: tuple[Value, Value]) -> tuple[Value, Expr]:
+            def one(last: Value) -> tuple[Value, Expr]:
+                kept, emitted = react(last, narrow(item))
+                following, proceed = (pair[0], TRUE) if emitted is _NOT_GIVEN else step(emitted, pair[0])
+                return (following, kept), proceed
+
+            return distribute(one, pair[1])  # type: ignore[no-any-return]
+
+        return run_over(source, (state, start), visit)[0]
+
+    return iteration.stream(drive, kind, source)
+
+
+def _pairwise(iterable: Value, /) -> Stream:
+    def react(last: Value, item: Value) -> tuple[Value, Value]:
+        return item, _NOT_GIVEN if last is _NOT_GIVEN else (last, item)
+
+    return _with_memory(iterable, _NOT_GIVEN, react, itertools.pairwise)
+
+
+def _running(iterable: Value, func: Value = operator.add) -> Stream:
+    def react(last: Value, item: Value) -> tuple[Value, Value]:
+        total = item if last is _NOT_GIVEN else _call(func, last, item)
+        return total, total
+
+    return _with_memory(iterable, _NOT_GIVEN, react, itertools.accumulate)
+
+
+def _first_items(iterable: Value, stop: Value, /) -> Stream:
+    source, count = iterable_of(iterable), as_index(stop)
+    current().check(count >= 0, ValueError, "Stop argument for islice() must be an integer from 0 on")
+
+    def visit(position: Expr, item: Value, state: Value, step: Step) -> tuple[Value, Expr]:
+        following, proceed = step(item, state)
+        return following, proceed & (position + 1 < count)
+
+    limited = iteration.numbered(source, visit, itertools.islice)
+    return iteration.stream(
+        lambda state, step: branch(count > 0, lambda: limited.drive(state, step), lambda: state), itertools.islice
     )
 
 
@@ -377,7 +426,9 @@ FUNCTIONS: dict[Any, Definition] = {
     copy.copy: _copied(deep=False),
     copy.deepcopy: _copied(deep=True),
     functools.reduce: _reduce,
+    itertools.accumulate: _running,
     itertools.chain: _chain,
+    itertools.islice: _first_items,
     itertools.combinations: _combinations,
     itertools.count: _count,
     itertools.pairwise: _pairwise,

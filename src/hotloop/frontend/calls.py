@@ -4,12 +4,12 @@ import dataclasses
 import enum
 import functools
 import inspect
+import io
 import math
 import operator
 import sys
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from collections.abc import Callable, Sequence
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,15 +18,14 @@ from hotloop.frontend import builtins, mathematics
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch, distribute
 from hotloop.frontend.functions import Function, Loaded
-from hotloop.frontend.inputs import Bound
+from hotloop.frontend.inputs import Bound, Method
 from hotloop.frontend.numpy import creation, shapes, stages, table, ufuncs
 from hotloop.frontend.objects import callbacks, containers, draws, hosts, instances, library, protocols, records
-from hotloop.frontend.objects.forms import Live, is_from_library, live_form
+from hotloop.frontend.objects.forms import INT, Live, is_from_library, live_form
 from hotloop.frontend.objects.records import Records
 from hotloop.frontend.operators import IN_PLACE, UFUNCS, operate, run_static
 from hotloop.frontend.values import (
     Array,
-    Composite,
     Container,
     Mixed,
     Native,
@@ -72,29 +71,6 @@ _RUN_AS_THEY_ARE = "cache_info", "_is_hotloop_kernel"
 _THROUGH_CALLBACK = "call it through `hotloop.callback`, or outside the compiled function"
 
 
-@dataclass(slots=True, eq=False)
-class Method(Staged, Composite):
-    """A method of a number, an array, a container or a library's object."""
-
-    owner: Value
-    name: str
-    stands_for = MethodType
-
-    @property
-    def layout(self) -> Hashable:
-        return self.name
-
-    @property
-    def parts(self) -> tuple[Value, ...]:
-        return (self.owner,)
-
-    def merged(self, parts: tuple[Value, ...], originals: Any) -> Value:
-        return Method(parts[0], self.name)
-
-    def recipe(self) -> tuple[Callable[..., Any], tuple[Value, ...]]:
-        return getattr, (self.owner, self.name)
-
-
 class Caller:
     """Also the way up for the modules below this one, which it needs itself."""
 
@@ -103,6 +79,8 @@ class Caller:
     collect = staticmethod(containers.collect)
     rehouse = staticmethod(containers.rehouse)
     stand_in = staticmethod(callbacks.stand_in)
+    # The generator whose own code is being traced, and those that it was started by.
+    generating: tuple[object, ...] = ()
 
     def enter(self, callee: Function | Outside, arguments: list[Value], keywords: dict[str, Value]) -> Value:
         """Step into a Python function."""
@@ -167,6 +145,14 @@ class Caller:
         real, everything = getattr(python_type(owner), name, None), [owner, *arguments]
         if real is None:
             return hosts.call(name, operator.methodcaller(name), [owner], None)
+        if name in ("write", "flush") and issubclass(python_type(owner), io.IOBase) and not keywords:
+            return hosts.call(name, real, everything, INT if name == "write" else None)
+        if (
+            instances.is_users(owner)
+            and not isinstance(owner, tuple)
+            and not is_from_library(getattr(real, "__objclass__", None))
+        ):
+            refuse(f"`{type_name(owner)}.{name}` is not supported inside a compiled function", _THROUGH_CALLBACK)
         if definition := containers.method_of(owner, name):
             return _apply(definition, real, everything, keywords)
         if isinstance(owner, Container | Live) and python_type(owner) in containers.KINDS:
@@ -291,7 +277,7 @@ def _apply(
         try:
             inspect.signature(model or definition).bind(*arguments, **keywords)
         except TypeError as error:
-            refuse(f"this call of `{library.name_of(function)}` is not supported: it {error}", _THROUGH_CALLBACK)
+            refuse(f"this call of `{library.name_of(function)}` is not supported: {error}", _THROUGH_CALLBACK)
         raise
 
 

@@ -100,17 +100,22 @@ class Stepper(Caller):
         cell = Cell().born()
         cell.value = state
 
+        outer = self.generating
+
         def consume(item: Value) -> Expr:
+            inner, self.generating = self.generating, outer
             following, proceed = step(item, cell.value)
+            self.generating = inner
             cell.change(None, (following,))
             return proceed
 
-        if self.depth >= DEEPEST_CALLS:
-            refuse("a generator cannot be recursive", "build a list instead")
-        frame.consume = consume
+        if frame.function.definition in outer:
+            refuse(f"the generator `{frame.function.name}` cannot be recursive", "let it build a list instead")
+        frame.consume, self.generating = consume, (*outer, frame.function.definition)
         self.depth += 1
         try:
             Evaluator(frame, self).run()
         finally:
             self.depth -= 1
+            self.generating = outer
         return cell.value

@@ -5,7 +5,8 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable
+from collections import ChainMap
+from collections.abc import Callable, MutableMapping
 from types import BuiltinFunctionType, GeneratorType
 from typing import Any
 
@@ -45,10 +46,10 @@ OPERATORS: dict[type, Callable[..., Any]] = {
 
 
 class Expressions:
-    def __init__(self, frame: Frame, caller: Caller, hidden: dict[str, Value] | None = None) -> None:
+    def __init__(self, frame: Frame, caller: Caller, hidden: MutableMapping[str, Value] | None = None) -> None:
         self.frame, self.caller = frame, caller
         # The variables of the comprehensions that are being evaluated.
-        self.hidden = hidden or {}
+        self.hidden = {} if hidden is None else hidden
 
     def evaluate(self, node: ast.expr) -> Value:
         return narrow(self.step(node))
@@ -92,7 +93,7 @@ class Expressions:
         inner = name in self.hidden or name in frame.names
         return inner or (name not in frame.liveness.globals and frame.function.outer.encloses(name))
 
-    def assign(self, target: ast.expr, value: Value, into: dict[str, Value] | None = None) -> None:
+    def assign(self, target: ast.expr, value: Value, into: MutableMapping[str, Value] | None = None) -> None:
         match target:
             case ast.Name(name):
                 (self.rebind if into is None else into.__setitem__)(name, narrow(value))
@@ -213,7 +214,11 @@ class Expressions:
                 result = operate(OPERATORS[type(op)], left, right)
             else:
                 is_identity = isinstance(op, ast.Is | ast.IsNot)
-                found = operators.identical(left, right) if is_identity else operate(operator.contains, right, left)
+                found = (
+                    operators.identical(left, right)
+                    if is_identity
+                    else operate(operator.contains, right, containers.as_key(left) if is_membership else left)
+                )
                 result = number(bool, ~truth(found)) if isinstance(op, ast.IsNot | ast.NotIn) else found
             if position + 1 == len(node.ops):
                 return result
@@ -304,31 +309,38 @@ class Expressions:
                 refuse("`**` needs a dict here", "pass the keywords one by one")
             keywords.update({keyword.arg: value} if keyword.arg else value)
         if function is zip and len(groups) == 1 and not groups[0].count.is_constant:
-            return builtins.transposed(groups[0], **keywords)
+            groups[0].region = current().region
+            return builtins.transposed(iteration.series_of(containers.collect(groups[0])), **keywords)
         return iteration.spread(groups, lambda arguments: self.caller.call(function, arguments, keywords))
 
-    def _inside(self, target: ast.expr, item: Value) -> "Expressions":
-        inner = Expressions(self.frame, self.caller, {**self.hidden, "": None})
-        inner.assign(target, item, inner.hidden)
-        return inner
-
     def _comprehend(self, generators: list[ast.comprehension], element: Callable[["Expressions"], Value]) -> Iterable:
+        """All passes share one scope, so that a function made in an early one sees the last values, as in Python."""
+        source = iteration.iterable_of(self.evaluate(generators[0].iter))
+        scope = Expressions(self.frame, self.caller, ChainMap({"": None}, self.hidden))
+        return scope._passes(source, generators, element)
+
+    def _passes(
+        self, source: Iterable, generators: list[ast.comprehension], element: Callable[["Expressions"], Value]
+    ) -> Iterable:
         first, *rest = generators
-        source = iteration.iterable_of(self.evaluate(first.iter))
-        if not rest and not first.ifs:
-            return iteration.lazily(lambda item: element(self._inside(first.target, item)), source)
+
+        def item_for(item: Value) -> Value:
+            self.assign(first.target, item, self.hidden)
+            return element(self)
 
         def visit(step: Step, item: Value, state: Value) -> tuple[Value, Expr]:
-            inner = self._inside(first.target, item)
-
             def advance() -> tuple[Value, Expr]:
-                if rest:
-                    return iteration.run_nested(inner._comprehend(rest, element), state, step)
-                return step(element(inner), state)
+                if not rest:
+                    return step(element(self), state)
+                inner = self._passes(iteration.iterable_of(self.evaluate(rest[0].iter)), rest, element)
+                return iteration.run_nested(inner, state, step)
 
-            wanted = inner.test(ast.BoolOp(ast.And(), first.ifs)) if first.ifs else TRUE
+            self.assign(first.target, item, self.hidden)
+            wanted = self.test(ast.BoolOp(ast.And(), first.ifs)) if first.ifs else TRUE
             return iteration.step_if(wanted, advance, state, TRUE)
 
+        if not rest and not first.ifs:
+            return iteration.lazily(item_for, source)
         return iteration.stream(
             lambda state, step: iteration.run_over(source, state, functools.partial(visit, step)), GeneratorType, source
         )

@@ -111,12 +111,15 @@ class Function(Staged):
         defaults = tuple(map(self.default, positional[len(positional) - len(signature.defaults) :]))
         keywords = {x.arg: self.default(x.arg) for x in signature.kwonlyargs if self.default(x.arg) is not UNBOUND}
         build = functools.partial(_real_function, code, self.home.namespace)
-        return build, (defaults, keywords, *map(self.outer.lookup, code.co_freevars))
+        attributes = {name: value for name, value in self.attributes.attributes.items() if name[:2] != "__"}
+        return build, (defaults, keywords, attributes, *map(self.outer.lookup, code.co_freevars))
 
 
-def _real_function(code: CodeType, namespace: dict[str, Any], defaults: Any, keywords: Any, *values: Any) -> Any:
+def _real_function(
+    code: CodeType, namespace: dict[str, Any], defaults: Any, keywords: Any, attributes: Any, *values: Any
+) -> Any:
     function = FunctionType(code, namespace, None, defaults, tuple(map(CellType, values)))
-    function.__kwdefaults__ = keywords
+    function.__kwdefaults__, function.__dict__ = keywords, attributes
     return function
 
 

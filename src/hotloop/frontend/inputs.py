@@ -23,7 +23,7 @@ from typing import Any
 
 import numpy as np
 
-from hotloop.frontend import constants
+from hotloop.frontend import constants, nans
 from hotloop.frontend.builder import current
 from hotloop.frontend.iteration import make_range
 from hotloop.frontend.lessons import Level
@@ -72,6 +72,7 @@ from hotloop.ir.interface import ArrayInput, Guard, NumberInput, ObjectInput, So
 from hotloop.ir.program import dense_strides
 from hotloop.ir.symbolic import LARGEST_EXTENT, Assumptions
 from hotloop.ir.types import INDEX, INT32, MEMORY
+from hotloop.options import Options
 
 MOST_ITEMS = 1024
 LARGEST_FIXED_EXTENT = 4
@@ -83,6 +84,7 @@ _BY_IDENTITY = (
     MethodDescriptorType,
     WrapperDescriptorType,
 )
+_DEEPEST = 160
 _NOT_OWNERS = (NoneType, ModuleType, type, np.ufunc)
 # Their numbers, such as pi, are compiled in rather than passed.
 _CONSTANT_MODULES = ("math", "cmath", "numpy")
@@ -113,11 +115,34 @@ class Bound(Staged, Composite):
         return build, (self.function, *self.arguments, *self.keywords.values())
 
 
+@dataclass(slots=True, eq=False)
+class Method(Staged, Composite):
+    """A method of a number, an array, a container or a library's object."""
+
+    owner: Value
+    name: str
+    stands_for = MethodType
+
+    @property
+    def layout(self) -> Hashable:
+        return self.name
+
+    @property
+    def parts(self) -> tuple[Value, ...]:
+        return (self.owner,)
+
+    def merged(self, parts: tuple[Value, ...], originals: Any) -> Value:
+        return Method(parts[0], self.name)
+
+    def recipe(self) -> tuple[Callable[..., Any], tuple[Value, ...]]:
+        return getattr, (self.owner, self.name)
+
+
 class Inputs:
     """All that a function has read from outside. The parameters outlive a trace; the guards do not."""
 
-    def __init__(self, shared: bool, assumptions: Assumptions) -> None:
-        self.shared, self.assumptions = shared, assumptions
+    def __init__(self, shared: bool, options: Options) -> None:
+        self.shared, self.assumptions, self.nan_to_zero = shared, Assumptions(options.math), options.nan_to_zero
         self.steps: dict[tuple[Source, Any], Guard | NumberInput | ArrayInput | ObjectInput] = {}
         # All that is read through these becomes a constant.
         self.specialized: set[Source] = set()
@@ -148,8 +173,10 @@ class Inputs:
                 lessons.require(tuple(sources), Level.LIVE)
             for one, other in itertools.combinations(sources, 2):
                 self.steps.setdefault((one, other), Guard(one, "apart", other))
-        if lessons.watched is not None and not self.values.keys() <= lessons.watched.keys():
-            lessons.watched.update((source, isinstance(value, Mutable)) for source, value in self.values.items())
+        read = {source: False for source, test in self.steps if test == "absent"}
+        read.update((source, isinstance(value, Mutable)) for source, value in self.values.items())
+        if lessons.watched is not None and not read.keys() <= lessons.watched.keys():
+            lessons.watched.update(read)
             lessons.outdated = True
 
     def constant(self, thing: object) -> Source:
@@ -162,8 +189,7 @@ class Inputs:
         if source in self._assigned:
             return bound(self._assigned[source].value, NameError(f"name '{name}' is not defined"))
         if source not in self.values:
-            # A list that holds itself would otherwise be read without end.
-            self.values[source] = self._read(source, thing, name) if source.depth < 64 else _TOO_DEEP
+            self.values[source] = self._read(source, thing, name) if source.depth < _DEEPEST else _TOO_DEEP
         return self.values[source]
 
     def read_global(self, namespace: dict[str, Any], name: str) -> Value:
@@ -185,6 +211,7 @@ class Inputs:
                 cell.value = self.read(source, old, str(source.key))
             self._assigned[source] = cell
         if self._assigned[source].value is not (value := narrow(value)):
+            value = nans.without_nans(value) if self.nan_to_zero else value
             forms_of(value)
             hosts.call(f"assign {source.key}", function, [*owner, value], NOTHING, safe=True)
             self._assigned[source].change(None, (value,))
@@ -264,7 +291,9 @@ class Inputs:
             return self._number(source, thing, name)
         is_method = kind is MethodType or (kind is BuiltinFunctionType and not isinstance(thing.__self__, _NOT_OWNERS))
         if not is_method and (isinstance(thing, _BY_IDENTITY) or (isroutine(thing) and current().caller.knows(thing))):
-            self.guard(source, "is", thing)
+            # A built-in class or ufunc gives a new method each time.
+            is_bound = isinstance(thing, BuiltinFunctionType) and isinstance(thing.__self__, type | np.ufunc)
+            self.guard(source, "equals" if is_bound else "is", thing)
             return thing
         self.guard(source, "type", kind)
         if isinstance(thing, np.ndarray):
@@ -279,7 +308,7 @@ class Inputs:
             return Bound(attribute("__func__"), (attribute("__self__"),), {})
         if is_method:
             self.guard(source.then("attribute", "__name__"), "equals", thing.__name__)
-            return current().caller.attribute(attribute("__self__"), thing.__name__)
+            return Method(attribute("__self__"), thing.__name__)
         if kind is functools.partial:
             return Bound(*map(attribute, ("func", "args", "keywords")))
         if hasattr(kind, "_is_hotloop_kernel"):
@@ -292,7 +321,12 @@ class Inputs:
         if is_plain_tuple(thing) and len(thing) <= MOST_ITEMS:
             return self._collection(source, thing, name)
         first = self.first_source(source, thing)
-        return self.values[first] if first in self.values else self._object(source, thing, name, level)
+        if first is source:
+            return self._object(source, thing, name, level)
+        if first not in self.values:
+            # It holds itself, and is still being read.
+            current().lessons.require((first,), Level.LIVE)
+        return self.values.get(first, _TOO_DEEP)
 
     def _object(self, source: Source, thing: Any, name: str, level: Level) -> Value:
         kind = type(thing)

@@ -252,7 +252,9 @@ def make_range(*arguments: Value) -> Range:
     return Range(start, stop, step)
 
 
-def numbered(source: Stream, step_with: Callable[[Expr, Value, Value, Step], tuple[Value, Expr]], kind: type) -> Stream:
+def numbered(
+    source: Iterable, step_with: Callable[[Expr, Value, Value, Step], tuple[Value, Expr]], kind: type
+) -> Stream:
     """Return a stream that runs `step_with(position, item, state, step)` for each item of `source`."""
 
     def drive(state: Value, step: Step) -> Value:
@@ -260,7 +262,7 @@ def numbered(source: Stream, step_with: Callable[[Expr, Value, Value, Step], tup
             following, proceed = step_with(position := as_index(pair[1]), item, pair[0], step)
             return (following, number(int, position + 1)), proceed
 
-        return source.drive((state, 0), counted)[0]
+        return run_over(source, (state, 0), counted)[0]
 
     return stream(drive, kind, source)
 
@@ -275,17 +277,20 @@ def make_enumerate(iterable: Value, start: Value = 0) -> Iterable:
 def make_zip(*iterables: Value, strict: Value = False) -> Iterable:
     lazy = next((each for each in iterables if isinstance(each, Stream) and each.lazy), None)
     parts = [series_of(each) for each in iterables if each is not lazy]
-    count = parts[0].count if parts else ZERO
+    count, same = parts[0].count if parts else ZERO, TRUE
     for part in parts[1:]:
-        if strict:
-            same = maximum(count, 0).equals(maximum(part.count, 0))
-            current().refuse_unless(
-                current().settle(same), "zip(strict=True) got items of different lengths", "check the lengths first"
-            )
+        same &= maximum(parts[0].count, 0).equals(maximum(part.count, 0))
         if not current().assumes(count <= part.count):
             count = part.count if current().assumes(part.count <= count) else minimum(count, part.count)
     if lazy is None:
-        return iterator(count, lambda k: tuple(part.item(k) for part in parts), zip, *parts)
+        pairs = iterator(count, lambda k: tuple(part.item(k) for part in parts), zip, *parts)
+
+        def drive(state: Value, step: Step) -> Value:
+            following, ended = run_nested(pairs, state, step)
+            current().check(same | ~ended, ValueError, "zip() got items of different lengths")
+            return following
+
+        return stream(drive, zip) if strict and current().settle(same) is not TRUE else pairs
     if strict or not parts or any(part.static_only for part in parts):
         refuse("a generator can be zipped only with arrays, ranges and long lists", "wrap it in `list(...)`")
     place = next(k for k, each in enumerate(iterables) if each is lazy)

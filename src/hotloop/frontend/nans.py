@@ -1,10 +1,15 @@
 """The option `nan_to_zero`: no NaN is returned, or written to the caller's arrays."""
 
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from hotloop.frontend.builder import current
 from hotloop.frontend.control import branch, distribute
 from hotloop.frontend.numpy import stages
+from hotloop.frontend.objects import hosts
+from hotloop.frontend.objects.forms import Live
 from hotloop.frontend.values import Array, Mutable, Value, as_scalar, is_number, number
 from hotloop.ir.aliases import Aliases, role
 from hotloop.ir.expr import Expr, select
@@ -25,11 +30,24 @@ def without_nans(value: Value) -> Value:
         if isinstance(value, Array):
             if value.dtype.kind in "fc" and memory_of(value.buffer) not in current().inputs.arrays:
                 branch(value.writeable, lambda: _clean(value), lambda: None)
+        elif isinstance(value, Live) and value.stands_for in (list, dict):
+            hosts.call("nan_to_zero", _cleaned_object, [value], None)
         elif isinstance(value, Mutable) and not value.source:
             value.restore(value.layout, tuple(map(without_nans, value.parts)))
         return tuple.__new__(type(value), map(without_nans, value)) if isinstance(value, tuple) else value
 
     return distribute(one, value)
+
+
+def _cleaned_object(thing: Any) -> Any:
+    if isinstance(thing, list | dict):
+        for key in thing if isinstance(thing, dict) else range(len(thing)):
+            thing[key] = _cleaned_object(thing[key])
+    elif isinstance(thing, np.ndarray) and thing.dtype.kind in "fc" and thing.flags.writeable:
+        np.nan_to_num(thing, copy=False, posinf=np.inf, neginf=-np.inf)
+    elif isinstance(thing, float | complex | np.inexact):
+        return type(thing)(np.nan_to_num(thing, posinf=np.inf, neginf=-np.inf))
+    return tuple.__new__(type(thing), map(_cleaned_object, thing)) if isinstance(thing, tuple) else thing
 
 
 def _clean(array: Array) -> None:

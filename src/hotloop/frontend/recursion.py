@@ -1,6 +1,9 @@
 """Recursive functions, which become routines of their own. All others are inlined."""
 
+import ctypes
+import math
 import sys
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -12,13 +15,35 @@ from hotloop.frontend.joins import ABSENT
 from hotloop.frontend.lessons import Level
 from hotloop.frontend.values import Value, narrow
 from hotloop.ir.expr import FALSE, TRUE, ZERO, Expr, Var
-from hotloop.ir.program import Block, Branch, Call, Program, Routine, Statement, walk
+from hotloop.ir.program import STACK_USED, Block, Branch, Call, Program, Routine, Statement, walk
 from hotloop.ir.rewriter import Rewriter, transform, twin
 from hotloop.ir.summary import summarize
 from hotloop.ir.types import INDEX
 
 _MOST_TRACES = 12
 _TOO_DEEP = "maximum recursion depth exceeded"
+
+
+class _Stack(threading.local):
+    """Users raise Python's recursion limit far past what a thread's stack holds, so half of that is the other limit."""
+
+    def __init__(self) -> None:
+        # The least that CPython's main thread has on Windows and macOS.
+        size = ctypes.c_size_t(2 << 20)
+        if sys.platform == "linux":
+            library, attributes = ctypes.CDLL(None), ctypes.create_string_buffer(256)
+            if not library.pthread_getattr_np(ctypes.c_ulong(threading.get_ident()), attributes):
+                library.pthread_attr_getstacksize(attributes, ctypes.byref(size))
+                library.pthread_attr_destroy(attributes)
+        # Rounding lets threads whose stacks are alike share their code.
+        self.allowed = 1 << round(math.log2(min(size.value, 1 << 30))) - 1
+
+
+_stack = _Stack()
+
+
+def _limits() -> tuple[int, int]:
+    return sys.getrecursionlimit(), _stack.allowed
 
 
 class _Returned(Header):
@@ -62,14 +87,15 @@ class Recursion:
         return self._call([self.depth + 1, *(values or ())])
 
     def call_first(self, run: Callable[[tuple[Value, ...]], Value]) -> Value:
-        builder, limit = current(), sys.getrecursionlimit()
-        builder.inputs.guard(builder.inputs.constant(sys), "satisfies", lambda _: sys.getrecursionlimit() == limit)
+        builder, limits = current(), _limits()
+        builder.inputs.guard(builder.inputs.constant(sys), "satisfies", lambda _: _limits() == limits)
         for _ in range(_MOST_TRACES):
             self.header, self.misfits, may_unroll = Header(self.arguments[:]), [], builder.may_unroll
             with builder.nested(loop=True) as statements:
                 region, builder.may_unroll = builder.region, False
                 try:
-                    builder.check(self.depth < limit, RecursionError, _TOO_DEEP)
+                    builder.emit(Call(builder.at, STACK_USED, (), (used := Var("stack", INDEX),)))
+                    builder.check((self.depth < limits[0]) & (used < limits[1]), RecursionError, _TOO_DEEP)
                     value = narrow(run(self.header.value))
                 except Raises:
                     value = ABSENT

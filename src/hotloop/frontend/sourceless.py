@@ -14,7 +14,22 @@ from hotloop.frontend.functions import Loaded
 from hotloop.frontend.lessons import Restart
 from hotloop.frontend.objects import instances
 from hotloop.frontend.source import nested_codes
-from hotloop.frontend.values import UNBOUND, Dict, List, Native, Value, as_index, is_number, is_static, narrow
+from hotloop.frontend.values import (
+    UNBOUND,
+    Dict,
+    List,
+    Native,
+    Staged,
+    Value,
+    alternatives_of,
+    as_index,
+    as_scalar,
+    is_number,
+    is_static,
+    narrow,
+    python_type,
+    static,
+)
 
 _WAY_OUT = "define the function in a file or a notebook cell, and import the file again after editing it"
 
@@ -35,6 +50,11 @@ class _Run:
     def wrap(self, value: Value) -> Any:
         if type(value) is tuple:
             return tuple(map(self.wrap, value))
+        # The code may test these with `is`, which no stand-in can answer.
+        if python_type(value) is bool and current().known(as_scalar(value).expr) is not None:
+            return static(value, "a flag")
+        if any(isinstance(value, Staged) and python_type(x) in (bool, type(None)) for _, x in alternatives_of(value)):
+            _refuse("a truth value that depends on the data")
         is_plain = isinstance(value, str | bytes | None) or (is_number(value) and is_static(value))
         if is_plain or (isinstance(value, type) and issubclass(value, BaseException)):
             return value

@@ -16,7 +16,6 @@ from hotloop.ir.aliases import Aliases, role
 from hotloop.ir.expr import Expr, Var
 from hotloop.ir.interface import ArrayInput, Interface, NumberInput, ObjectInput, Result, Source
 from hotloop.ir.program import Block, Program, Store, memory_of, walk
-from hotloop.ir.symbolic import Assumptions
 from hotloop.options import Options
 
 _MOST_TRACES = 400
@@ -27,7 +26,7 @@ def trace(
 ) -> tuple[Program, Interface]:
     """Trace for arrays that do not overlap, and once more, with caution, if this call's do."""
     for shared in (False, True):
-        inputs = Inputs(shared, Assumptions(options.math))
+        inputs = Inputs(shared, options)
         program, interface = _trace(function, arguments, keywords, inputs, options)
         if inputs.are_apart(_written(program, inputs)):
             break

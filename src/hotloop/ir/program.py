@@ -218,6 +218,10 @@ class Foreign(NamedTuple):
     name: str
 
 
+# Takes no arguments, and gives the bytes of stack that the kernel has used so far.
+STACK_USED = Foreign("stack used")
+
+
 @dataclass(slots=True, eq=False)
 class Call(Statement):
     """It may raise, and may read and write any memory that has been handed to a call."""

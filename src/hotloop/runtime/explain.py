@@ -6,7 +6,19 @@ from pathlib import Path
 from hotloop.backends.llvm.target import assembly_of
 from hotloop.errors import Location
 from hotloop.ir.printer import format_program
-from hotloop.ir.program import Allocate, Block, Branch, Call, Foreign, HostFunction, Loop, Routine, Store, walk
+from hotloop.ir.program import (
+    STACK_USED,
+    Allocate,
+    Block,
+    Branch,
+    Call,
+    Foreign,
+    HostFunction,
+    Loop,
+    Routine,
+    Store,
+    walk,
+)
 from hotloop.ir.schedule import LoopPlan, loops_of
 from hotloop.ir.summary import level
 from hotloop.optimize.promote import escaping_memory
@@ -78,7 +90,7 @@ def _describe(block: Block, plans: dict[Loop, LoopPlan], indent: str) -> list[st
             lines.append(f"{indent}{_lines({statement.at})}: {statement.at.text.strip()}")
             lines += [f"{indent}  - {fact}" for fact in _facts(statement, plans[statement])]
             lines += _describe(statement.body, plans, indent + "    ")
-        elif isinstance(statement, Call):
+        elif isinstance(statement, Call) and statement.target != STACK_USED:
             how = {HostFunction: "through Python", Routine: "recursively", Foreign: "through its C interface"}[
                 type(statement.target)
             ]

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -11,10 +10,10 @@ from hotloop.backends.llvm.grouping import group_accesses
 from hotloop.backends.llvm.loops import Loops
 from hotloop.backends.llvm.text import UNLIKELY, Code, Module, type_text
 from hotloop.backends.llvm.values import Slot
-from hotloop.errors import Location
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr, Var, constant, postorder
 from hotloop.ir.program import (
+    STACK_USED,
     Allocate,
     Block,
     Branch,
@@ -32,12 +31,10 @@ from hotloop.ir.program import (
 )
 from hotloop.ir.schedule import THREADS, Machine
 from hotloop.ir.summary import summarize
-from hotloop.ir.types import BOOL, INDEX, MEMORY, Type
+from hotloop.ir.types import BOOL, MEMORY, Type
 from hotloop.optimize.promote import escaping_memory
 
 _LARGEST_ON_STACK = 2048
-# CPython's threads have at least 2 MB on Windows, and 8 MB elsewhere.
-_MOST_STACK = (1 if sys.platform == "win32" else 6) << 20
 
 
 class Links(NamedTuple):
@@ -72,7 +69,6 @@ def emit_program(module: Module, program: Program, machine: Machine) -> Links:
         if name != "body":
             # Recursion can run for ever without a loop.
             emitter.spend(100)
-            emitter.require_stack(each.body.statements[0].at)
         emitter.block(each.body, results)
         for position, slot in enumerate(results):
             store_word(emitter.code, slot.type, str(slot.get()), "%results", position)
@@ -127,13 +123,6 @@ class _Emitter(Loops):
         for position, variable in enumerate(variables):
             if variable in self.used:
                 self.bind(variable, load_word(self.code, variable.type, "%inputs", position))
-
-    def require_stack(self, at: Location) -> None:
-        """Users raise Python's recursion limit far past what a thread's stack holds. The context is at its start."""
-        here, used = Var("stack", INDEX), self.code.slot("i8")
-        top, bottom = (self.code.value(f"ptrtoint ptr {each} to i64") for each in ("%context", used))
-        self.bind(here, self.code.value(f"sub i64 {top}, {bottom}"))
-        self.check(Check(at, here < _MOST_STACK, Failure(RecursionError, ("the recursion is too deep for the stack",))))
 
     def finish(self) -> None:
         code, count = self.code, len(self.owners)
@@ -298,6 +287,11 @@ class _Emitter(Loops):
 
     def call(self, call: Call) -> None:
         code, target, values = self.code, call.target, [self.scalar(each) for each in call.arguments]
+        if target == STACK_USED:
+            # The context is in the entry's frame.
+            top, bottom = (code.value(f"ptrtoint ptr {each} to i64") for each in ("%context", code.slot("i8")))
+            self.bind(call.results[0], code.value(f"sub i64 {top}, {bottom}"))
+            return
         if isinstance(target, Foreign):
             address, (result,) = code.value(f"inttoptr i64 {values[0]} to ptr"), call.results
             self.bind(result, code.call(type_text(result.type), address, *(f"i64 {each}" for each in values[1:])))

@@ -3,7 +3,6 @@
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from hotloop.frontend.builder import Raises, current, refuse
 from hotloop.frontend.lessons import Level
 from hotloop.frontend.numpy import stages
 from hotloop.frontend.objects import hosts
-from hotloop.frontend.objects.examples import Sampler
+from hotloop.frontend.objects.examples import Sampler, is_users_function
 from hotloop.frontend.objects.forms import (
     ITEM,
     Form,
@@ -21,6 +20,7 @@ from hotloop.frontend.objects.forms import (
     Live,
     forms_of,
     held,
+    is_from_library,
     learn,
     number_form,
     survey,
@@ -28,8 +28,9 @@ from hotloop.frontend.objects.forms import (
 )
 from hotloop.frontend.results import recipe_of
 from hotloop.frontend.values import Array, Mixed, Mutable, Outside, Scalar, Value, is_number, python_type, type_name
+from hotloop.ir.expr import UNBOUNDED, constant
 from hotloop.ir.interface import ObjectInput, Source
-from hotloop.ir.program import Block, Call, HostFunction, Store, memory_of, walk
+from hotloop.ir.program import Block, Call, HostFunction, Loop, Statement, Store, memory_of, walk
 
 
 def _inside(value: Value) -> list[Value]:
@@ -40,17 +41,24 @@ def _inside(value: Value) -> list[Value]:
     return [value, *(each for part in (recipe[1] if recipe else ()) for each in _inside(part))]
 
 
-def _is_users_function(value: Value) -> bool:
-    return python_type(value) is FunctionType and not isinstance(value, FunctionType)
-
-
 def _share(values: tuple[Value, ...]) -> None:
     """Python may change these, so it needs the objects themselves."""
     for each in _inside(values):
         if isinstance(each, Mutable):
             current().lessons.require(each.sites, Level.LIVE)
+        if (
+            isinstance(each, Outside)
+            and not is_from_library(each.stands_for)
+            and not hasattr(each.example, "__wrapped__")
+        ):
+            current().lessons.require((each.source,), Level.LIVE)
         if isinstance(each, Live):
             current().inputs.changed_kinds.add(each.stands_for)
+
+
+def share_if_called_back(values: tuple[Value, ...]) -> None:
+    if any(map(is_users_function, _inside(values))):
+        _share(values)
 
 
 def callback(function: Value, result_like: Value, /, *arguments: Value) -> Value:
@@ -82,13 +90,17 @@ def _called(forms: Forms, at: Location, function: Callable[..., Any], *arguments
             raise CompileError(problem, "give an example with the result's own dtype and dimensions", at)
         return form.key(thing) if form.what == "number" else np.array(thing, dtype, order="C")
 
-    return converted(function(*arguments), forms[0])
+    layouts = [(each, each.shape, each.dtype) for each in arguments if isinstance(each, np.ndarray)]
+    result = function(*arguments)
+    if any((each.shape, each.dtype) != (shape, dtype) for each, shape, dtype in layouts):
+        raise CompileError("the callback has changed an array's shape or dtype", "let it return a view instead", at)
+    return converted(result, forms[0])
 
 
 def call_watched(name: str, run: Callable[..., Any], arguments: Sequence[Value], forms: Forms | None) -> Value:
     """Call Python. A function of the user's must not rebind what the kernel read when it started."""
     builder = current()
-    if name != "callback" and not any(map(_is_users_function, _inside(tuple(arguments)))):
+    if name != "callback" and not any(map(is_users_function, _inside(tuple(arguments)))):
         return hosts.call(name, run, arguments, forms)
     if builder.lessons.watched is None:
         builder.lessons.watched = {}
@@ -141,41 +153,55 @@ def _watching(
 
 
 def stand_in(value: Value, real: Callable[..., Any], sampler: Sampler) -> Callable[..., Any]:
-    """Return what a library calls in a trial: the real function if it has no effects, else a maker of examples."""
-    results: dict[str, Forms | None] = {}
+    """Return what a library calls in a trial: the real function if that is harmless, else a maker of examples."""
+    makers: dict[str, Callable[[], Any] | None] = {}
 
+    @functools.wraps(real)
     def function(*arguments: Any, **keywords: Any) -> Any:
-        forms = survey((*arguments, *keywords.values()), (current().at, "arguments"))
-        if (key := repr((forms, list(keywords)))) not in results:
-            results[key] = _result_unless_pure(value, forms, list(keywords))
-        found = results[key]
-        return real(*arguments, **keywords) if found is None else sampler.of_forms(found)
+        given = (*arguments, *keywords.values())
+        forms = survey(given, (current().at, "arguments"), sampler.site_of)
+        shapes = [each.shape if isinstance(each, np.ndarray) else () for each in given]
+        if (key := repr((forms, shapes, list(keywords)))) not in makers:
+            values = map(_with_shape, hosts.assemble(forms, [])[0], shapes)
+            makers[key] = _maker_unless_harmless(value, list(values), list(keywords), sampler)
+        make = makers[key]
+        return make() if make else real(*arguments, **keywords)
 
     return function
 
 
-def _result_unless_pure(function: Value, forms: Forms, names: list[str]) -> Forms | None:
-    builder = current()
+def _with_shape(value: Value, shape: tuple[int, ...]) -> Value:
+    if not isinstance(value, Array):
+        return value
+    return value.view([axis._replace(extent=constant(extent)) for axis, extent in zip(value.axes, shape, strict=True)])
+
+
+def _maker_unless_harmless(
+    function: Value, values: list[Value], names: list[str], sampler: Sampler
+) -> Callable[[], Any] | None:
+    """A function must not run on made-up values if it has effects, or loops until some condition holds."""
+    builder, count = current(), len(values) - len(names)
     with builder.nested() as statements:
-        region, values = builder.region, hosts.assemble(forms, [])[0]
-        keywords = dict(zip(names, values[len(values) - len(names) :], strict=True))
+        region = builder.region
         try:
-            result = forms_of(builder.caller.call(function, list(values[: len(values) - len(names)]), keywords))
+            result = builder.caller.call(function, values[:count], dict(zip(names, values[count:], strict=True)))
         except Raises:
-            result = ()
+            result = None
     for changed in region.after.values():
         builder.lessons.require(changed.owner.sites, Level.LIVE)
     outside = {step.memory for step in builder.inputs.steps.values() if isinstance(step, ObjectInput)}
-    for each in walk(Block(tuple(statements))):
-        if isinstance(each, Store) and getattr(memory_of(each.buffer), "role", "") != "fresh":
-            return result
-        if isinstance(each, Call) and (
-            not isinstance(each.target, HostFunction)
-            or each.target.name.startswith(("assign", "callback"))
-            or not outside.isdisjoint(each.arguments)
-        ):
-            return result
-    return None
+
+    def is_harmless(statement: Statement) -> bool:
+        if isinstance(statement, Loop):
+            return UNBOUNDED not in (statement.count, *statement.count.operands)
+        if isinstance(statement, Call):
+            is_host = isinstance(statement.target, HostFunction)
+            acts = statement.target.name.startswith(("assign", "callback"))
+            return is_host and not acts and outside.isdisjoint(statement.arguments)
+        return not isinstance(statement, Store) or getattr(memory_of(statement.buffer), "role", "") == "fresh"
+
+    maker = Sampler(sampler.fill, False, sampler.unknown)
+    return None if all(map(is_harmless, walk(Block(tuple(statements))))) else lambda: maker.of(result)
 
 
 def call_wrapper(function: Outside, wrapped: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:

@@ -8,6 +8,8 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from hotloop.frontend import control, iteration
 from hotloop.frontend.builder import NeedsUnrolling, Raises, current, refuse
 from hotloop.frontend.iteration import Iterable, Series, Step, Stream, iterable_of, run_over, series_of
@@ -237,11 +239,15 @@ def _replace_items(owner: Value, items: Value) -> None:
     _extend(owner, items)
 
 
+def _matches(a: Value, b: Value) -> Expr:
+    return TRUE if a is b else truth(operate(operator.eq, a, b))
+
+
 def _find(owner: Value, item: Value) -> Expr:
     """Return the position of the first item that is equal to `item`, or -1."""
 
     def step(pair: Value, _: Value) -> tuple[Value, Expr]:
-        same = truth(operate(operator.eq, pair[1], item))
+        same = _matches(pair[1], item)
         return number(int, select(same, as_index(pair[0]), -1)), ~same
 
     return as_index(run_over(iteration.make_enumerate(owner), -1, step))
@@ -255,7 +261,7 @@ def _index(owner: Value, item: Value, /) -> Value:
 
 def _count(owner: Value, item: Value, /) -> Value:
     def step(each: Value, total: Value) -> tuple[Value, Expr]:
-        return number(int, as_index(total) + select(truth(operate(operator.eq, each, item)), 1, 0)), TRUE
+        return number(int, as_index(total) + select(_matches(each, item), 1, 0)), TRUE
 
     return run_over(iterable_of(owner), 0, step)
 
@@ -370,6 +376,13 @@ def _spread_item(owner: Value, key: Value) -> Value:
     return run_static(operator.getitem, owner, slice(*static((key.start, key.stop, key.step), "this slice")))
 
 
+def as_key(key: Value) -> Value:
+    """A key is found by its exact value, where `==` would round the other side to a float32 first."""
+    if isinstance(key, tuple):
+        return tuple(map(as_key, key))
+    return control.distribute(lambda x: invoke(x, "item") if python_type(x) in (np.float16, np.float32) else x, key)
+
+
 def _compared(owner: Dict, key: Value, missing: Callable[[], Value], values: Value = None) -> Value:
     """Look up a key that is known only at run time, by comparing it with each."""
     if len(owner) > _MOST_COMPARED or (current().may_unroll and current().loop_depth):
@@ -378,7 +391,7 @@ def _compared(owner: Dict, key: Value, missing: Callable[[], Value], values: Val
     def among(keys: list[Any]) -> Value:
         if not keys:
             return missing()
-        found = operate(operator.eq, keys[0], key)
+        found = operate(operator.eq, keys[0], as_key(key))
         return either(found, lambda: usable(owner[keys[0]]) if values is None else values, lambda: among(keys[1:]))
 
     return among(list(owner))

@@ -2,17 +2,31 @@
 
 import copy
 import math
+from collections import deque
 from collections.abc import Iterator
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from hotloop.frontend.builder import current, refuse
+from hotloop.frontend.lessons import Level, Site
 from hotloop.frontend.objects.forms import ITEM, SEQUENCES, VALUE, Forms, Live, held, is_from_library
 from hotloop.frontend.objects.lists import Packed, Table
 from hotloop.frontend.results import recipe_of
-from hotloop.frontend.values import Array, DType, Mixed, Outside, Scalar, Value, python_type, type_name, usable
+from hotloop.frontend.values import (
+    Array,
+    DType,
+    Mixed,
+    Mutable,
+    Outside,
+    Scalar,
+    Staged,
+    Value,
+    python_type,
+    type_name,
+    usable,
+)
 from hotloop.ir.expr import Expr, evaluate
 from hotloop.ir.types import INDEX
 
@@ -41,6 +55,13 @@ def _filled(dtype: DType, shape: list[int], fill: str, order: tuple[int, ...]) -
     return np.array(np.transpose(values, order), dtype, order="C").transpose(np.argsort(order))
 
 
+def is_users_function(value: Value) -> bool:
+    """Whether Python would run the user's own code by calling this."""
+    kind = python_type(value)
+    has_call = not is_from_library(kind) and any("__call__" in vars(each) for each in kind.__mro__)
+    return isinstance(value, Staged) and (kind is FunctionType or has_call)
+
+
 class Sampler:
     """One way to make examples. `variant` picks among the forms that a value or a container's items may have."""
 
@@ -48,9 +69,14 @@ class Sampler:
         self.fill, self.shrink, self.unknown, self.variant = fill, shrink, unknown, variant
         self.variants = 1
         self.extents: dict[int, None] = {}
+        # By its id, each example of an object that can change: itself, and the sites that it stands for.
+        self.made: dict[int, tuple[Any, tuple[Site, ...]]] = {}
+        self.real: set[int] = set()
 
     def like(self, variant: int) -> "Sampler":
-        return Sampler(self.fill, self.shrink, self.unknown, variant)
+        other = Sampler(self.fill, self.shrink, self.unknown, variant)
+        other.made, other.real = self.made, self.real
+        return other
 
     def _integer(self, expr: Expr) -> int:
         """Replacing the variables, rather than the whole, keeps relations such as that of n and n - 1."""
@@ -80,6 +106,12 @@ class Sampler:
         return kind({"distinct": self.unknown if whole else 0.5, "even": 0, "ones": 1}[self.fill])
 
     def of(self, value: Value) -> Any:
+        example = self._of(value)
+        if isinstance(value, Mutable) or (isinstance(value, Outside) and not callable(example)):
+            self.made[id(example)] = example, (value.source,) if isinstance(value, Outside) else value.sites
+        return example
+
+    def _of(self, value: Value) -> Any:
         builder = current()
         if isinstance(usable(value), Mixed):
             return self.of(self._pick(value.alternatives)[1])
@@ -103,15 +135,27 @@ class Sampler:
         if isinstance(value, Packed):
             return self._items(value.forms, 0)
         if isinstance(value, Live):
-            return self._object(value.stands_for, value.site, 0)
-        if isinstance(value, Outside):
+            real = self._object(value.stands_for, value.site, 0)
+        elif isinstance(value, Outside):
             real = value.example if python_type(value) is FunctionType else self._copy(value.example)
         elif recipe := recipe_of(value):
             parts = tuple(map(self.of, recipe[1]))
             real = recipe[0](*parts) if recipe[0] else parts
         else:
             return value
-        return builder.caller.stand_in(value, real, self) if python_type(value) is FunctionType else real
+        return builder.caller.stand_in(value, real, self) if is_users_function(value) else real
+
+    def site_of(self, thing: Any) -> Site:
+        """If a library hands back one of the examples, the object itself must be given, and it keeps its site."""
+        if id(thing) not in self.made:
+            return None
+        sites = self.made[id(thing)][1]
+        if id(thing) not in self.real:
+            current().lessons.require(sites, Level.LIVE)
+            refuse(
+                f"a library cannot be given this {type_name(thing)} and hand it back", "pick it by its index instead"
+            )
+        return sites[0]
 
     def _copy(self, thing: Any) -> Any:
         shape = getattr(thing, "shape", ())
@@ -140,7 +184,14 @@ class Sampler:
         count = max(self.unknown, len(chosen)) if chosen else 0
         return [self.of_forms((chosen[k % len(chosen)],), depth + 1) for k in range(count)]
 
-    def _object(self, kind: type, site: Any, depth: int) -> Any:
+    def _object(self, kind: type, site: Site, depth: int) -> Any:
+        example = self._new_object(kind, site, depth)
+        if isinstance(example, list | dict | set | deque) or not is_from_library(kind):
+            self.made[id(example)] = example, (site,)
+            self.real.add(id(example))
+        return example
+
+    def _new_object(self, kind: type, site: Site, depth: int) -> Any:
         lessons = current().lessons
         if kind in (str, bytes):
             return "1" if kind is str else b"1" * 8
@@ -155,7 +206,7 @@ class Sampler:
             return self._copy(lessons.examples[lessons.leader(site)])
         if is_from_library(kind) or issubclass(kind, BaseException):
             refuse(f"a {kind.__name__} cannot be given to a library here", "make the call through `hotloop.callback`")
-        blank: Any = object.__new__(kind)
+        blank: Any = kind.__new__(kind) if kind is SimpleNamespace else object.__new__(kind)
         for slot in list(lessons.contents.get(lessons.leader(site), ())) if depth < _DEEPEST else ():
             object.__setattr__(blank, slot[1:], self.of_forms(held(site, slot), depth))
         return blank

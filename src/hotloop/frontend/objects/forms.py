@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 from collections import Counter, deque
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from types import BuiltinFunctionType, EllipsisType, FunctionType, ModuleType, NoneType, NotImplementedType
 from typing import Any, NamedTuple, Self
@@ -269,8 +269,8 @@ def _distinct(things: Iterable[Any]) -> Iterable[Any]:
     return things
 
 
-def survey(thing: Any, site: Site) -> Forms:
-    """Return the form of a real object, and learn those of all that it holds."""
+def survey(thing: Any, site: Site, site_of: Callable[[Any], Site] = lambda _: None) -> Forms:
+    """Return the form of a real object, and learn those of all that it holds. `site_of` knows some of them."""
     lessons, seen = current().lessons, dict[int, Site]()
     pending: list[tuple[Any, Site]] = []
 
@@ -280,6 +280,8 @@ def survey(thing: Any, site: Site) -> Forms:
             return tuple_form(*(form_of(each, (place, k)) for k, each in enumerate(thing)), kind=type(thing))
         if form.what != "live":
             return (form,)
+        if (known := site_of(thing)) is not None:
+            return live_form(type(thing), known)
         # Instances of one class share a site, so that a linked structure has only so many.
         kind = type(thing)
         home = place if place is site else (place, kind) if is_from_library(kind) else (site, kind)

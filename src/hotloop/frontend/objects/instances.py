@@ -5,9 +5,10 @@ import enum
 import functools
 import inspect
 import operator
+import sys
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from types import FunctionType, MemberDescriptorType, ModuleType
+from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -39,6 +40,7 @@ from hotloop.frontend.values import (
     Object,
     Outside,
     Value,
+    is_number,
     is_static,
     narrow,
     python_type,
@@ -84,8 +86,8 @@ def holder_of(owner: Value) -> Value:
     return owner.attributes if isinstance(owner, Function) else owner
 
 
-def _rebuild(kind: type, names: tuple[str, ...], *values: Any) -> Any:
-    made: Any = object.__new__(kind)
+def _rebuild(kind: Any, names: tuple[str, ...], *values: Any) -> Any:
+    made: Any = kind.__new__(kind)
     for name, value in zip(names, values, strict=True):
         object.__setattr__(made, name, value)
     return made
@@ -161,7 +163,11 @@ def attribute(owner: Value, name: str) -> Value:
         name in getattr(kind, "_fields", ()) or name in ("_fields", "_asdict", "_replace")
     ):
         return run_static(getattr, owner, name)
-    elif isinstance(owner, Live) and (forms := held(owner.site, f".{name}")) and not isinstance(member, property):
+    elif (
+        isinstance(owner, Live)
+        and not isinstance(member, property)
+        and ((forms := held(owner.site, f".{name}")) or (member is MISSING and not hasattr(kind, "__getattr__")))
+    ):
         if member is not MISSING and not hasattr(member, "__get__"):
             forms = merge(forms, forms_of(_from_class(owner, kind, member, name)))
         return hosts.call(f"{kind.__name__}.{name}", getattr, [owner, name], forms)
@@ -185,6 +191,8 @@ def assign(owner: Value, name: str, value: Value) -> None:
         if name == "imag" and owner.dtype.kind != "c":
             current().fail(TypeError("array does not have imaginary part to set"))
         operate(operator.setitem, current().caller.attribute(owner, name), ..., value)
+    elif owner is None or is_number(owner) or kind in (str, tuple, list, dict):
+        current().fail(AttributeError(f"'{type_name(owner)}' object has no attribute '{name}' that can be set"))
     elif not is_users(owner) or isinstance(owner, enum.Enum):
         refuse(f"assigning to an attribute of this {type_name(owner)} is not supported", "return the value instead")
     elif dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]
@@ -222,7 +230,7 @@ def _blank(kind: type) -> Value:
     builder, site = current(), (current().at, kind)
     if builder.lessons.level(site) is not Level.LIVE:
         return Instance(kind).born(site)
-    return hosts.call(kind.__name__, object.__new__, [kind], live_form(kind, site), safe=True)
+    return hosts.call(kind.__name__, kind.__new__, [kind], live_form(kind, site), safe=True)
 
 
 def construct(kind: type, arguments: list[Value], keywords: dict[str, Value]) -> Value:
@@ -234,6 +242,13 @@ def construct(kind: type, arguments: list[Value], keywords: dict[str, Value]) ->
         return hosts.call(kind.__name__, kind, arguments, merge(*map(constant_form, kind)))
     if issubclass(kind, tuple) and "_fields" in vars(member_of(kind, "__new__")[0]):
         return run_static(kind, *arguments, **keywords)
+    if kind is SimpleNamespace and not arguments:
+        made = _blank(kind)
+        for name, value in keywords.items():
+            put(made, name, value)
+        return made
+    if kind.__module__.partition(".")[0] in sys.stdlib_module_names:
+        refuse(f"`{kind.__name__}` is not supported inside a compiled function", "use it outside, or in a callback")
     if kind.__new__ is not object.__new__ or type(kind).__call__ is not type.__call__ or hasattr(kind, "__del__"):
         problem = f"{kind.__name__} has its own way of being made or destroyed, which is not supported"
         refuse(problem, "make the object outside, and pass it in")

@@ -21,7 +21,18 @@ from hotloop.frontend.numpy import stages
 from hotloop.frontend.objects import callbacks, hosts
 from hotloop.frontend.objects.examples import samplers
 from hotloop.frontend.objects.forms import NOTHING, Form, Forms, fingerprint, forms_of, merge, number_form, survey
-from hotloop.frontend.values import Array, Outside, Scalar, Value, array_buffer, as_index, is_integer, is_number, static
+from hotloop.frontend.values import (
+    Array,
+    Outside,
+    Scalar,
+    Value,
+    array_buffer,
+    as_index,
+    is_integer,
+    is_number,
+    python_type,
+    static,
+)
 from hotloop.ir.expr import ZERO, Expr, all_of
 from hotloop.ir.program import dense_strides, memory_of
 
@@ -78,6 +89,7 @@ def call(
         home.startswith(_REFUSED_MODULES) and name not in _GIVE_NOTHING
     ):
         refuse(f"`{name}` cannot be called from a compiled function", "make the call through `hotloop.callback`")
+    callbacks.share_if_called_back((*arguments, *keywords.values()))
     values = [_prepared(each) for each in (*arguments, *keywords.values())]
     run = hosts.with_keywords(function, list(keywords))
     if name in _GIVE_NOTHING or home.startswith("numpy.testing") or (name, home) == ("log", "logging"):
@@ -88,6 +100,9 @@ def call(
         forms = number_form(float)
     else:
         forms = _tried(run, values)
+    if function is getattr and python_type(arguments[0]).__module__.startswith("scipy.integrate"):
+        # A solver's time may start as an int, and go on as either kind of float.
+        forms = merge(forms, *(number_form(x) for x in (float, np.float64) if forms and forms[0].key in (int, float)))
     if name in _MAYBE_COMPLEX or home.endswith("scimath"):
         forms = merge(*(_retyped(forms, kind) for kind in "fc"))
     if builder.errstate:
@@ -146,7 +161,7 @@ def _tried(run: Callable[..., Any], values: list[Value]) -> Forms:
             raise
         except Exception:
             return ()
-        forms = survey(results[0], (current().at, type(results[0]), repr(fingerprint(results[0]))))
+        forms = survey(results[0], (current().at, type(results[0]), repr(fingerprint(results[0]))), sampler.site_of)
         holder, form = (results[0], forms[0].detail) if forms[0].what == "tuple" else (results, (forms,))
         items = tuple(_if_private(each, holder, k) for k, each in enumerate(form))
         return (forms[0]._replace(detail=items),) if forms[0].what == "tuple" else items[0]

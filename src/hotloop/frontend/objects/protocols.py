@@ -113,7 +113,9 @@ def _default(function: Callable[..., Any], *operands: Value) -> Value:
     users = [each for each in operands if instances.is_users(each) and isinstance(each, Object)]
     if not users or (not instances.is_users(first) and function in (operator.mod, operator.setitem, operator.contains)):
         if not holds_objects(operands):
-            return operators.on_values(function, *map(_plain, operands))
+            # NumPy gives way in precision to Python's own numbers, but not to their subclasses.
+            is_strong = function.__name__ not in _ONE_SIDED and any(map(operators.is_numpy, operands))
+            return operators.on_values(function, *(_plain(each, is_strong) for each in operands))
         arrays = as_arrays(operands) if isinstance(first, Array) or isinstance(operands[-1], Array) else None
         # As an index, an empty list is one of integers, and as an array it is one of floats.
         by_ranges = isinstance(first, Array) and not holds_objects(operands[2:])
@@ -133,10 +135,12 @@ def _default(function: Callable[..., Any], *operands: Value) -> Value:
     current().fail(TypeError(f"`{function.__name__}` is not supported for {names}"))
 
 
-def _plain(value: Value) -> Value:
+def _plain(value: Value, is_strong: bool) -> Value:
     if type(value) is tuple:
-        return tuple(map(_plain, value))
-    return value.value if isinstance(value, enum.Enum) and isinstance(value, int | float) else value
+        return tuple(_plain(each, is_strong) for each in value)
+    if isinstance(value, enum.Enum) and isinstance(value, int | float):
+        return np.asarray(value.value)[()] if is_strong else value.value
+    return value
 
 
 def as_arrays(values: tuple[Value, ...]) -> tuple[Value, ...] | None:

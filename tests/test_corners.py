@@ -1,0 +1,267 @@
+"""Corners of Python where a compiler easily gives another answer without a word."""
+
+import dataclasses
+import enum
+import itertools
+import math
+import random
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import scipy.integrate
+import scipy.optimize
+from oracle import agree, assert_same
+
+import hotloop
+
+
+@dataclasses.dataclass
+class Spin:
+    sign: int
+    following: object = None
+
+
+class Counted:
+    def __init__(self):
+        self.calls = 0
+
+    def __call__(self, x):
+        self.calls += 1
+        return x * x
+
+    def __eq__(self, other):
+        return self.calls == other.calls
+
+
+class Level(enum.IntEnum):
+    HIGH = 200
+
+
+def chosen_by_a_library(n):
+    random.seed(1)
+    spins = [Spin(1) for _ in range(3)]
+    for _ in range(n):
+        random.choice(spins).sign *= -1
+    return [each.sign for each in spins]
+
+
+def chosen_from_the_callers(agents):
+    random.seed(1)
+    random.choice(agents)["energy"] += 1
+    return [each["energy"] for each in agents]
+
+
+def function_with_attributes(height):
+    def ground(t, y):
+        return y[0]
+
+    ground.terminal = True
+    return scipy.integrate.solve_ivp(lambda t, y: [y[1], -9.8], (0, 10), [height, 0.0], events=ground).t[-1]
+
+
+def object_called_back(counted):
+    scipy.integrate.quad(counted, 0, 2.0)
+    return counted.calls
+
+
+def lists_changed_by_callbacks(high):
+    def residual(x):
+        seen.append(x)
+        return x * x - 2
+
+    def logged(x, log):
+        log.append(x)
+        return x * x
+
+    seen, log = [], []
+    scipy.optimize.brentq(residual, 0, high)
+    scipy.integrate.quad(logged, 0, high, args=(log,))
+    return len(seen), len(log), log[0]
+
+
+def loops_only_on_real_values(rows):
+    def life(row):
+        count, x = 0, row[0]
+        while x > 1e-3:
+            x, count = x * row[1], count + 1
+        return count
+
+    return np.apply_along_axis(life, 1, rows)
+
+
+def fitted(x, y):
+    return scipy.optimize.curve_fit(lambda t, a, b: a * np.exp(b * t), x, y)[0].round(6)
+
+
+def solver(y):
+    made = scipy.integrate.ode(lambda t, y: -y).set_initial_value(y, 0)
+    made.integrate(made.t + 0.25)
+    return made.t
+
+
+def late_binding(x):
+    basis = [lambda t: t**k for k in range(3)]  # noqa: B023
+    return [each(x) for each in basis]
+
+
+def snapshots(masses):
+    total = 0.0
+    for a, b in itertools.chain(itertools.combinations(masses, 2), itertools.pairwise(masses)):
+        total += a * b
+        masses[1] *= 0.5
+    return total, list(itertools.islice(itertools.count(2), 3)), list(itertools.accumulate(masses, max))
+
+
+def drawn_once(n):
+    rng = np.random.default_rng(0)
+    return list(zip(*((rng.random(), k) for k in range(n)), strict=True)), rng.random()
+
+
+def strictly_zipped(a, b):
+    for k, _ in enumerate(zip(a, b, strict=True)):
+        a[k] = 0
+
+
+def stops_inside_a_generator(a):
+    def first():
+        yield next(iter(a))
+
+    return list(first())
+
+
+def appended_at_the_tail(a):
+    head = tail = Spin(0)
+    for v in a:
+        tail.following = Spin(v)
+        tail = tail.following
+    return head.following.sign
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        (chosen_by_a_library, (5,)),
+        (chosen_from_the_callers, ([{"energy": 0}, {"energy": 0}],)),
+        (function_with_attributes, (5.0,)),
+        (object_called_back, (Counted(),)),
+        (lists_changed_by_callbacks, (2.0,)),
+        (loops_only_on_real_values, (np.array([[1, 0.5], [1, 0.9]]),)),
+        (fitted, (np.arange(5.0), 2 * np.exp(0.3 * np.arange(5.0)))),
+        (solver, (np.ones(1),)),
+        (late_binding, (2.0,)),
+        (snapshots, (np.array([1.0, 2, 4]),)),
+        (drawn_once, (3,)),
+        (strictly_zipped, (np.ones(3), np.ones(2))),
+        (stops_inside_a_generator, (np.ones(0),)),
+        (appended_at_the_tail, (np.array([3, 1]),)),
+        (lambda a: (a + Level.HIGH, a[0] * Level.HIGH, len(a) * Level.HIGH), (np.array([100], "u1"),)),
+        (lambda key: ({0.1: 1}.get(key, -1), key in {0.1, 2}), (np.float32(0.1),)),
+        (lambda x: x in [x], (math.nan,)),
+        (lambda n: (dict.fromkeys(range(n), 0.0), SimpleNamespace(n=n), sys.stdout.write("")), (2,)),
+    ],
+)
+def test_agrees(function, arguments):
+    agree(function, *arguments, ulps=64)
+
+
+@pytest.mark.parametrize(
+    ("change", "read"),
+    [
+        (lambda thing, a: setattr(thing, "stop", True), lambda thing: thing.stop),
+        (lambda thing, a: setattr(a, "shape", (2, 2)), lambda thing: None),
+    ],
+)
+def test_callback_whose_change_would_be_missed_is_refused(change, read):
+    def run(thing, a):
+        hotloop.callback(change, None, thing, a)
+        return read(thing), a.shape
+
+    with pytest.raises(hotloop.CompileError, match="callback"):
+        hotloop.jit(run)(SimpleNamespace(), np.zeros(4))
+
+
+def test_list_that_holds_itself():
+    items = [1.5]
+    items += [items, items]
+    assert hotloop.jit(lambda items: items[1][2][0] * len(items))(items) == 4.5
+
+
+def test_recursive_generator_is_refused():
+    def subsets(items):
+        if not items:
+            yield []
+            return
+        for rest in subsets(items[1:]):
+            yield from (rest, [items[0], *rest])
+
+    with pytest.raises(hotloop.CompileError, match="cannot be recursive"):
+        hotloop.jit(lambda n: sum(map(len, subsets(list(range(n))))))(3)
+
+
+def test_nan_to_zero_reaches_containers_and_attributes():
+    def run(a, thing):
+        thing.root = np.sqrt(a)
+        return [np.log(a * k) for k in range(1, len(a) + 1)], {i: np.sqrt(a[i]) for i in range(len(a))}
+
+    thing = SimpleNamespace()
+    assert_same(hotloop.jit(run, nan_to_zero=True)(-np.ones(1), thing), ([np.zeros(1)], {0: np.float64(0)}), 0)
+    assert thing.root.tolist() == [0]
+
+
+def test_recursion_respects_a_threads_own_stack():
+    script = """
+import sys, threading, hotloop
+@hotloop.jit
+def depth(n):
+    return 0 if n == 0 else 1 + depth(n - 1) % 1000003
+def run():
+    try:
+        depth(10**6)
+    except RecursionError:
+        print("raised")
+sys.setrecursionlimit(10**9)
+print(depth(5000))
+run()
+threading.stack_size(1 << 20)
+threading.Thread(target=run).start()
+"""
+    output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    assert output.split() == ["5000", "raised", "raised"]
+
+
+def refused(function, *arguments):
+    with pytest.raises(hotloop.CompileError) as caught:
+        hotloop.jit(function)(*arguments)
+    return str(caught.value)
+
+
+def test_error_shows_the_line_a_caret_the_callers_and_a_way_out():
+    def helper(path):
+        return 1 + len(open(path).read())
+
+    def outer(path):
+        return helper(path) * 2
+
+    problem, place, text, caret, caller, remedy = refused(outer, "é").splitlines()
+    assert problem == "`open` is not supported inside a compiled function"
+    assert place == f'  File "{__file__}", line {helper.__code__.co_firstlineno + 1}'
+    assert text[caret.index("^") :] == "open(path).read())"
+    assert caller.endswith(f"line {outer.__code__.co_firstlineno + 1}: return helper(path) * 2")
+    assert remedy.startswith("Way out: call it through `hotloop.callback`")
+
+
+def test_limits_are_named():
+    def nested(n):
+        return (lambda x: x) if n == 0 else (lambda x, inner=nested(n - 1): inner(x) + 1)  # noqa: B008
+
+    def grows(x):
+        for a in itertools.product(*[(0, 1, 2, 3)] * 9):
+            x[a[0]] += x[a[1]]
+
+    assert "more than 40 deep" in refused(nested(50), 1)
+    assert "limit is 1,024" in refused(lambda x: (*x, 1), np.ones(2000))
+    assert "more than 12 arguments" in refused(lambda x: max(*x[x > 0]), np.ones(20))
+    assert "200,000 operations" in refused(grows, np.ones(4))
