@@ -12,6 +12,8 @@ from targets import TARGETS, kernel_for
 from test_generated_programs import load
 
 import hotloop
+from hotloop.ir.program import Allocate
+from hotloop.runtime import compiler
 from hotloop.schedule.choices import Choices
 from hotloop.tuning import search
 
@@ -109,3 +111,47 @@ def test_tuning_does_not_repeat_an_effect():
     kernel, u = hotloop.jit(accumulate), random(22, 32)
     assert kernel.tune(u, seconds=60) == kernel.explain(u).schedule
     assert not total.any()
+
+
+def reuses_a_temporary(a):
+    rows = a[1:] + a[:-1]
+    first, second = np.empty_like(rows[1:]), np.empty_like(rows[1:])
+    for i in range(len(first)):
+        line = rows[i] * rows[i + 1]
+        first[i] = line + line[::-1]
+        line[2:] = rows[i, :-2]
+        second[i] = line - line[::-1]
+    return first, second
+
+
+def test_a_result_that_a_later_stage_must_wait_for_is_computed_in_full():
+    agree(reuses_a_temporary, random(300, 200, dtype="i4"), ulps=0)
+
+
+def test_edges_are_found_for_any_threshold():
+    def after(a, k):
+        out = np.empty_like(a)
+        for i in range(len(a)):
+            out[i] = a[i] if i + k >= 5 else 0
+        return out
+
+    kernel = hotloop.jit(after)
+    for k in (0, 7, -40, 2**62, 1 - 2**63):
+        agree(after, random(100), k, kernel=kernel, ulps=0)
+
+
+def test_a_long_product_is_as_accurate_as_blas_in_any_schedule():
+    a, b = np.abs(random(13, 2000, dtype="f4")), np.abs(random(2000, 75, dtype="f4"))
+    exact = a.astype(float) @ b
+    results = [kernel_for(lambda a, b: a @ b, choices=choices)(a, b) for choices in (None, at_random(0), at_random(1))]
+    assert np.abs(results[0] / exact - 1).max() < 2 * np.abs(a @ b / exact - 1).max() + 2 * np.finfo("f4").eps
+    assert_same(results[1:], [results[0]] * 2, 0)
+
+
+def test_scratch_memory_does_not_grow_with_the_image():
+    """Every allocation but the result's is inside the loop over tiles, and none has the image's height."""
+    program = compiler.translate(smooth, (random(50, 60),), {}).program
+    result, tiles = program.body.statements
+    rings = [each for each in tiles.body.statements if isinstance(each, Allocate)]
+    assert isinstance(result, Allocate)
+    assert [[each.name for each in ring.operands[0].variables] for ring in rings] == [["$window"]]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from hotloop.ir import ops
 from hotloop.ir.expr import FALSE, TRUE, ZERO, Expr, constant, maximum, minimum, postorder, rebuild, select, terms_of
@@ -10,6 +9,7 @@ from hotloop.ir.program import Branch, Loop, Statement, counter, expressions_in,
 from hotloop.ir.rewriter import Rewriter
 from hotloop.ir.stages import part_of, typical
 from hotloop.ir.summary import summarize
+from hotloop.ir.symbolic import LARGEST_EXTENT, interval
 from hotloop.ir.types import INDEX
 from hotloop.schedule.context import Context
 
@@ -48,7 +48,18 @@ class _Interior(Rewriter):
             super().branch(branch)
 
 
-def _interior(loop: Loop, roots: list[Expr], guesses: dict[Expr, Any]) -> tuple[Expr, Expr, dict[Expr, Expr]]:
+def _is_moderate(index: Expr, context: Context) -> bool:
+    """Whether solving for the counter cannot overflow. The bounds that scheduling computes are within an array."""
+    atoms = (x for x in terms_of(index)[0] if any(v.high is None and v.role != "bound" for v in x.variables))
+    limits = [(x >= -LARGEST_EXTENT) & (x <= LARGEST_EXTENT) for x in atoms if not _is_small(x)]
+    return all(context.assumptions.knows(each) and context.assumptions.decide(each) for each in limits)
+
+
+def _is_small(index: Expr) -> bool:
+    return max(map(abs, interval(index))) <= LARGEST_EXTENT
+
+
+def _interior(loop: Loop, roots: list[Expr], context: Context) -> tuple[Expr, Expr, dict[Expr, Expr]]:
     """Return the range in which each test comes out as it does halfway, and what the tests then are."""
     others = summarize(loop).inner - {loop.counter}
     start, stop, settled, plain = ZERO, loop.count, dict[Expr, Expr](), dict[Expr, Expr]()
@@ -59,7 +70,12 @@ def _interior(loop: Loop, roots: list[Expr], guesses: dict[Expr, Any]) -> tuple[
         for test, value in _outcomes(new):
             rate = terms_of(test)[0].get(loop.counter, 0)
             rest = test - loop.counter * rate
-            if rate and loop.counter not in rest.variables and typical(test, guesses) >= 0:
+            if (
+                rate
+                and loop.counter not in rest.variables
+                and typical(test, context.guesses) >= 0
+                and _is_moderate(rest, context)
+            ):
                 if rate > 0:
                     start = maximum(start, (rate - 1 - rest) // rate)
                 else:
@@ -76,7 +92,7 @@ def split_edges(loop: Loop, context: Context) -> tuple[list[Statement], Loop]:
     # A clamp of an outer counter is computed once for each row, but a branch stays in the way of every element.
     conditions = [x for each in statements if isinstance(each, Branch) for x in each.operands]
     roots, guess = expressions_in(loop.body) if is_innermost else conditions, context.guesses
-    start, stop, settled = _interior(loop, list(roots), guess)
+    start, stop, settled = _interior(loop, list(roots), context)
     if not settled or len(statements) > _MOST_STATEMENTS:
         return [], loop
     count = maximum(loop.count, 0)

@@ -168,6 +168,11 @@ class _Pipeline:
         self.stages, self.private, self.context, self.last = stages, private, context, stages[-1]
         self._require_private_tiles()
         first, inner = Axis(stages, stages, list(private), context.assumptions), list(map(inner_stage, stages))
+        # A stage that writes a result must do all of its own part, and so cannot follow the needs of another.
+        if any(
+            demands and summarize(x).written - private.keys() for x, demands in zip(stages, first.demands, strict=True)
+        ):
+            raise Unsuitable
         self.rows: Axis | None = first
         self.columns: Axis | None = None
         if not any(is_stage(x) for stage in stages for x in stage.body.statements):
@@ -250,7 +255,7 @@ class _Pipeline:
 
     def named(self, output: list[Statement], name: str, values: Sequence[Expr]) -> list[Expr]:
         """Return variables for `values`, so that a stage in a function of its own need not compute them again."""
-        variables = [Var(name, INDEX) for _ in values]
+        variables = [Var(name, INDEX, role="bound") for _ in values]
         self.context.guesses.update(zip(variables, [typical(x, self.context.guesses) for x in values], strict=True))
         output.append(bind(self.last.at, variables, values))
         return list(variables)
@@ -314,4 +319,4 @@ def _in_ring(base: Expr, size: Expr, row: Expr) -> Expr:
 
 
 def _carries(name: str, initials: Sequence[Expr]) -> list[Carry]:
-    return [Carry(Var(name, INDEX), initial, Var(name, INDEX)) for initial in initials]
+    return [Carry(Var(name, INDEX, role="bound"), initial, Var(name, INDEX, role="bound")) for initial in initials]

@@ -6,12 +6,13 @@ each block of rows:
         sum a tile in registers, finish its elements, and store them
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from hotloop.ir.contractions import Contraction
-from hotloop.ir.expr import ONE, ZERO, Expr, Var, constant, maximum, minimum, product, select, substitute
+from hotloop.ir.expr import ONE, ZERO, Expr, Var, cast, constant, maximum, minimum, product, select, substitute
 from hotloop.ir.lanes import lane_stride
 from hotloop.ir.program import (
     Allocate,
@@ -30,10 +31,12 @@ from hotloop.ir.rewriter import Rewriter, transform
 from hotloop.ir.stages import accesses_in
 from hotloop.ir.summary import summarize, work_of
 from hotloop.ir.symbolic import slope
+from hotloop.ir.types import FLOAT64
 from hotloop.schedule.context import Context, parts_for, share_of
 from hotloop.schedule.cost import Lanes
 from hotloop.schedule.jam import jammed, share_loads
 
+_MOST_PACKED_BYTES = 128 << 20
 _BLOCK_ROWS = (24, 48, 96, 192, 384)
 
 
@@ -107,13 +110,17 @@ class _Tiler:
 
     def _needs_packing(self) -> bool:
         """An operand that is contiguous along the columns, and fits the cache, does well enough where it is."""
-        position, size = self.columns.counter, ZERO
+        position, size, is_contiguous = self.columns.counter, constant(0.0, FLOAT64), True
         for load, loops in self.operands:
-            if lane_stride(load, position, {position}) is not constant(load.buffer.type.size):
-                return True
-            size += product(self._extents(loops)) * self.columns.count * load.buffer.type.size
-        assumptions, small = self.context.assumptions, size <= self.context.machine.cache_bytes // 8
-        return not (assumptions.knows(small) and assumptions.decide(small))
+            is_contiguous &= lane_stride(load, position, {position}) is constant(load.buffer.type.size)
+            extents = (*self._extents(loops), self.columns.count, constant(load.buffer.type.size))
+            size += math.prod((cast(each, FLOAT64) for each in extents), start=size.like(1))
+        assumptions = self.context.assumptions
+        if not assumptions.knows(size):
+            return not is_contiguous
+        # Overlapping windows take far more room packed than they do in their array.
+        fits = is_contiguous and assumptions.decide(size <= self.context.machine.cache_bytes // 8)
+        return not fits and assumptions.decide(size <= _MOST_PACKED_BYTES)
 
     def _extents(self, loops: Sequence[Loop]) -> list[Expr]:
         """The last block of a long sum is shorter than the others."""

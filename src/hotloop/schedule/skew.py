@@ -25,6 +25,7 @@ from hotloop.ir.program import (
     Store,
     bind,
     counter,
+    shape_of,
 )
 from hotloop.ir.stages import Unsuitable, is_free, nest_of, only_reads
 from hotloop.ir.summary import Access, summarize, work_of
@@ -47,6 +48,7 @@ class _Place(NamedTuple):
     loop: Loop | None
     origin: Expr
     length: Expr
+    extent: Expr
     # For each memory, the distances from its position at which it reads (False) or writes (True).
     distances: dict[Expr, set[tuple[int, bool]]]
 
@@ -63,8 +65,10 @@ class _Axis:
         if self.lag > _LONGEST_LAG:
             raise Unsuitable
         self.lag = max(self.lag, 1)
-        self.start = hull((place.origin for place in self.places), upper=False)
-        self.stop = maximum(hull((place.origin + place.length for place in self.places), upper=True), self.start)
+        self.start = maximum(hull((place.origin for place in self.places), upper=False), 0)
+        # A stage with no iterations may have any origin at all.
+        stops = (minimum(place.origin + place.length, place.extent) for place in self.places)
+        self.stop = maximum(hull(stops, upper=True), self.start)
 
     def _trailing(self, place: _Place) -> list[int]:
         return [offset + _distance(other, place) for other, offset in zip(self.places, self.offsets, strict=False)]
@@ -77,7 +81,8 @@ def _distance(a: _Place, b: _Place) -> int:
 
 
 def _place(stage: Statement, accesses: dict[Access, Expr], axis: int) -> _Place:
-    model, inner = max(accesses, key=lambda access: access.writes).index[axis], summarize(stage).inner
+    written, inner = max(accesses, key=lambda access: access.writes), summarize(stage).inner
+    model, extent = written.index[axis], shape_of(written.buffer)[axis]
     loops = [x for x in nest_of(stage) if x.counter in model.variables] if isinstance(stage, Loop) else []
     origin = model - loops[0].counter if loops else model
     distances: dict[Expr, set[tuple[int, bool]]] = {}
@@ -86,11 +91,12 @@ def _place(stage: Statement, accesses: dict[Access, Expr], axis: int) -> _Place:
         if not distance.is_constant or not inner.isdisjoint(origin.variables):
             raise Unsuitable
         distances.setdefault(memory, set()).add((distance.value, access.writes))
-    return _Place(loops[0] if loops else None, origin, loops[0].count if loops else ONE, distances)
+    return _Place(loops[0] if loops else None, origin, loops[0].count if loops else ONE, extent, distances)
 
 
 def tile_in_time(loop: Loop, context: Context) -> list[Statement] | None:
-    if loop.independent or loop.proceed is not TRUE or summarize(loop).raises:
+    """Inside a loop on threads the arrays are those of one iteration, and are taken to fit the cache."""
+    if loop.independent or loop.proceed is not TRUE or summarize(loop).raises or not context.threads:
         return None
     try:
         before, swapping, after = as_swapping(loop, context)
@@ -195,10 +201,8 @@ class _Skewer:
         loops = [each for each in self.stages if isinstance(each, Loop)]
         work = sum((minimum(maximum(x.count, 0), 2**30) * work_of(x, summarize(x).inner) for x in loops), ZERO)
         height, steep = rows.stop - rows.start, _STEEPNESS * rows.lag
-        bands = ONE
-        if self.context.threads:
-            bands = parts_for(minimum(work, 2**50) * most, height // (steep * most), ONE)
-            bands = maximum(minimum(bands, height // (4 * rows.lag)), 1)
+        bands = parts_for(minimum(work, 2**50) * most, height // (steep * most), ONE)
+        bands = maximum(minimum(bands, height // (4 * rows.lag)), 1)
         # Wedges must not meet. With one band there are none.
         room = maximum(height // bands // steep, 1)
         levels = select(bands > 1, minimum(room, most), most)

@@ -61,7 +61,7 @@ class _Group:
 
 def tile_sweeps(block: Block, context: Context) -> Iterator[tuple[Statement, bool]]:
     """Yield the block's statements, each with whether it is a new loop over tiles."""
-    if not any(isinstance(each, Loop) and not each.independent for each in block.statements):
+    if not context.threads or not any(isinstance(each, Loop) and not each.independent for each in block.statements):
         yield from ((each, False) for each in block.statements)
         return
     temporaries = context.temporaries(block)
@@ -92,9 +92,8 @@ def _finish(
     unit = 1 if all(map(inner_stage, group.stages)) else 16
     room = context.machine.cache_bytes * context.choices.pick(sweeps[0], "room", (1, 2, 4, 8, 16), 4) // 4
     tiles = extent // maximum(constant(room) // column, 1 if unit == 1 else 256) + 1
-    if context.threads:
-        parts = parts_for(work, ZERO, ONE)
-        tiles = maximum(minimum((tiles + parts - 1) // parts * parts, extent // unit), 1)
+    parts = parts_for(work, ZERO, ONE)
+    tiles = maximum(minimum((tiles + parts - 1) // parts * parts, extent // unit), 1)
     tile, mover, head = counter("tile", tiles), Mover(), list[Statement]()
     start, stop = share_of(tile, tiles, extent, unit)
     mover.ranges.update(dict.fromkeys(group.stages, (start, stop, 256)))

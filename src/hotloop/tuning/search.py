@@ -42,8 +42,8 @@ def tune(kernel: Variants, arguments: tuple[Any, ...], keywords: dict[str, Any],
             best = candidate
     if best is not first:
         key, code = kernel._key_of(traced), best.code
-        codes.kernels.update(key, lambda known: (code, *(each for each in known if each.guards != code.guards)))
         with compiling():
+            codes.kernels.update(key, lambda known: (code, *(x for x in known if not traced.satisfies(x.guards))))
             kernel._prepare(arguments, keywords)
     return dict(best.values)
 
