@@ -329,7 +329,7 @@ def test_trace_tells_why_and_sums_up_for_each_process(project):
         "this is its first call",
         "(k == 1) fails for k = 2",
         "argument 0 was a 1-dimensional array of float64, and is now a 1-dimensional array of int64",
-        "((x_flags & 1) != 0) fails for x_flags = 1280",
+        "x is now not contiguous",
         "__main__.SHAPE was of type function, and is now <ufunc 'sqrt'>",
     ]
     assert len({process for process, _ in lines}) == 2

@@ -8,6 +8,7 @@ from hotloop.ir.expr import Expr, evaluate
 from hotloop.ir.interface import ArrayInput, Guard, Interface, NumberInput, Source
 from hotloop.ir.printer import format_expression
 from hotloop.ir.serialize import Table
+from hotloop.runtime.layouts import WRITEABLE
 from hotloop.runtime.traced import Traced
 
 
@@ -39,9 +40,16 @@ def failed_guard(old: Traced, guards: str, new: Traced) -> str:
             pending[:0] = [(each, known) for each in condition.operands]
         elif not evaluate(condition, known):
             variables = sorted(condition.variables, key=lambda each: each.serial)
+            if len(variables) == 1 and variables[0].name.endswith("_flags"):
+                return f"{variables[0].name.removesuffix('_flags')} is now {_describe_flags(known[variables[0]])}"
             given = ", ".join(f"{each.name} = {known[each]}" for each in variables)
             return f"{format_expression(condition)} fails for {given}"
     return "it reads other objects"
+
+
+def _describe_flags(flags: int) -> str:
+    layout = "C-contiguous" if flags & 1 else "F-contiguous" if flags & 2 else "not contiguous"
+    return layout if flags & WRITEABLE else f"{layout} and read-only"
 
 
 def _path(source: Source) -> str:
