@@ -22,6 +22,7 @@ from hotloop.frontend.inputs import Bound, Method
 from hotloop.frontend.numpy import creation, shapes, stages, table, ufuncs
 from hotloop.frontend.objects import callbacks, containers, draws, hosts, instances, library, protocols, records
 from hotloop.frontend.objects.forms import INT, Live, is_from_library, live_form
+from hotloop.frontend.objects.real import ON_REAL_LISTS, method_of
 from hotloop.frontend.objects.records import Records
 from hotloop.frontend.operators import IN_PLACE, UFUNCS, operate, run_static
 from hotloop.frontend.values import (
@@ -53,6 +54,7 @@ _OPERATORS = (*UFUNCS, *IN_PLACE.values(), operator.matmul, operator.getitem, op
 _PYTHONS: dict[Any, Definition] = {
     **builtins.FUNCTIONS,
     **containers.FUNCTIONS,
+    **ON_REAL_LISTS,
     **{function: functools.partial(operate, function) for function in _OPERATORS},
     callback: callbacks.callback,
     functools.wraps: lambda wrapped: Native(functools.partial(_wraps, wrapped)),
@@ -153,7 +155,7 @@ class Caller:
             and not is_from_library(getattr(real, "__objclass__", None))
         ):
             refuse(f"`{type_name(owner)}.{name}` is not supported inside a compiled function", _THROUGH_CALLBACK)
-        if definition := containers.method_of(owner, name):
+        if definition := method_of(owner, name):
             return _apply(definition, real, everything, keywords)
         if isinstance(owner, Container | Live) and python_type(owner) in containers.KINDS:
             refuse(f"`{type_name(owner)}.{name}` is not supported", "write it as a loop")

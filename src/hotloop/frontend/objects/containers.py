@@ -1,8 +1,6 @@
-"""The methods of lists, dicts and sets, however they are kept: as variables, as arrays or as real objects."""
+"""Making lists, dicts and sets, and the methods of those that are kept as variables or as arrays."""
 
-import bisect
 import functools
-import heapq
 import operator
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
@@ -11,28 +9,20 @@ from typing import Any
 import numpy as np
 
 from hotloop.frontend import control, iteration
-from hotloop.frontend.builder import NeedsUnrolling, Raises, current, refuse
+from hotloop.frontend.builder import NeedsUnrolling, Raises, current
 from hotloop.frontend.iteration import Iterable, Series, Step, Stream, iterable_of, run_over, series_of
 from hotloop.frontend.lessons import Level, Site
 from hotloop.frontend.numpy import indexing, stages
 from hotloop.frontend.objects import hosts
 from hotloop.frontend.objects.forms import (
-    BOOLEAN,
     INT,
     ITEM,
-    NOTHING,
     SEQUENCES,
     VALUE,
-    Forms,
     Live,
-    constant_form,
     forms_of,
-    held,
-    key_slot,
     learn,
     live_form,
-    merge,
-    tuple_form,
 )
 from hotloop.frontend.objects.lists import Packed, Table
 from hotloop.frontend.operators import either, operate, run_static, truth
@@ -56,16 +46,13 @@ from hotloop.frontend.values import (
     usable,
 )
 from hotloop.ir import ops
-from hotloop.ir.expr import ONE, TRUE, UNBOUNDED, Expr, constant, make, maximum, minimum, select
+from hotloop.ir.expr import ONE, TRUE, Expr, constant, make, maximum, minimum, select
 from hotloop.ir.program import counter
 
 MAPPINGS: tuple[type[Any], ...] = (dict, defaultdict, Counter, OrderedDict)
-_VIEWS = {name: {kind: type(getattr(kind(), name)()) for kind in MAPPINGS} for name in ("keys", "values", "items")}
-KINDS = frozenset((*SEQUENCES, *MAPPINGS, *(view for views in _VIEWS.values() for view in views.values())))
+VIEWS = {name: {kind: type(getattr(kind(), name)()) for kind in MAPPINGS} for name in ("keys", "values", "items")}
+KINDS = frozenset((*SEQUENCES, *MAPPINGS, *(view for views in VIEWS.values() for view in views.values())))
 _MOST_COMPARED = 16
-_END = object()
-# A type's own wrappers of these are slow to call.
-_QUICKER = {"__len__": len, **{f"__{name}__": getattr(operator, name) for name in ("getitem", "setitem", "contains")}}
 Method = Callable[..., Value]
 
 
@@ -89,7 +76,7 @@ def collect(iterable: Value = (), /) -> Value:
     if isinstance(result, Packed) and isinstance(source, Series) and not source.static_only and not result.forms:
         if table := _as_table(source, *result.sites):
             return table[0]
-    _extend(result, source)
+    extend(result, source)
     return result
 
 
@@ -126,14 +113,14 @@ def rehouse(container: Container) -> Value:
     (site,) = container.sites
     packs = current().lessons.level(site) is Level.PACKED
     result = Packed.empty(site) if packs else new_live(python_type(container), site=site)
-    (_extend if isinstance(container, list) else _update)(result, container)
+    (extend if isinstance(container, list) else _update)(result, container)
     return result
 
 
 def filled(kind: type, iterable: Value = (), /) -> Live:
     """Return a real container of `kind` with the items of `iterable`."""
     result = new_live(list if kind in (tuple, frozenset) else kind)
-    (_extend if kind in SEQUENCES else _update)(result, iterable)
+    (extend if kind in SEQUENCES else _update)(result, iterable)
     return new_live(kind, result, site=result.site) if kind in (tuple, frozenset) else result
 
 
@@ -145,7 +132,7 @@ def make_dict(pairs: Value = (), /, **keywords: Value) -> Value:
 
 def _make_deque(iterable: Value = (), maxlen: Value = None) -> Value:
     result = new_live(deque, (), maxlen)
-    _extend(result, iterable)
+    extend(result, iterable)
     return result
 
 
@@ -165,7 +152,7 @@ def _make_counter(items: Value = (), /) -> Value:
     return result
 
 
-def _extend(owner: Value, iterable: Value) -> None:
+def extend(owner: Value, iterable: Value) -> None:
     source = iterable_of(iterable)
     if isinstance(owner, Packed) and isinstance(source, Series) and not source.static_only and iterable is not owner:
         # With its room made first, the loop is an ordinary one over arrays.
@@ -236,7 +223,7 @@ def _order(keys: list[Any], reverse: bool) -> list[int]:
 
 def _replace_items(owner: Value, items: Value) -> None:
     invoke(owner, "clear")
-    _extend(owner, items)
+    extend(owner, items)
 
 
 def _matches(a: Value, b: Value) -> Expr:
@@ -286,7 +273,7 @@ def _joined(owner: Value, other: Value) -> Value:
     if python_type(other) is not list:
         return NotImplemented
     result = collect(owner)
-    _extend(result, other)
+    extend(result, other)
     return result
 
 
@@ -315,23 +302,23 @@ _SEARCHES: dict[str, Method] = {
     "__mul__": _repeated,
     "__rmul__": _repeated,
 }
-_ANY_LIST: dict[str, Method] = {
-    "extend": _extend,
+ANY_LIST: dict[str, Method] = {
+    "extend": extend,
     "copy": collect,
     "sort": lambda owner, **keywords: _replace_items(owner, sort(owner, **keywords)),
     "__add__": _joined,
-    "__iadd__": _in_place(_extend),
+    "__iadd__": _in_place(extend),
     "__imul__": _in_place(lambda owner, times: _replace_items(owner, _repeated(owner, times))),
     "__mul__": _repeated,
     "__rmul__": _repeated,
 }
 _NATIVE_LIST: dict[str, Method] = {
     **_SEARCHES,
-    **_ANY_LIST,
+    **ANY_LIST,
     "reverse": lambda owner: _replace_items(owner, collect(iteration.make_reversed(owner))),
     "remove": lambda owner, item: invoke(owner, "__delitem__", _index(owner, item)),
 }
-_ANY_DICT: dict[str, Method] = {"update": _update, "setdefault": _set_default, "__ior__": _in_place(_update)}
+ANY_DICT: dict[str, Method] = {"update": _update, "setdefault": _set_default, "__ior__": _in_place(_update)}
 
 
 def pick(items: Value, position: Expr) -> Value:
@@ -413,7 +400,7 @@ class View(Object):
     """The keys, values or items of a dict that is kept as variables."""
 
     def __init__(self, name: str, owner: Dict) -> None:
-        self.name, self.owner, self.stands_for = name, owner, _VIEWS[name][dict]
+        self.name, self.owner, self.stands_for = name, owner, VIEWS[name][dict]
 
     def recipe(self) -> tuple[Callable[..., Any], tuple[Value, ...]]:
         return getattr(dict, self.name), (self.owner,)
@@ -431,9 +418,9 @@ _SPREAD_LIST: dict[str, Method] = {
     "__getitem__": _spread_item,
 }
 _SPREAD_DICT: dict[str, Method] = {
-    **_ANY_DICT,
+    **ANY_DICT,
     **{name: _spread_change(name) for name in ("pop", "popitem", "clear", "__setitem__", "__delitem__")},
-    **{name: functools.partial(View, name) for name in _VIEWS},
+    **{name: functools.partial(View, name) for name in VIEWS},
     "get": lambda owner, key, default=None: _or_else(owner, key, lambda: default),
     "copy": make_dict,
     "__or__": lambda owner, other: _in_place(_update)(make_dict(owner), other),
@@ -483,157 +470,19 @@ _PACKED: dict[str, Method] = {
 }
 
 
-def _real(gives: Callable[..., Forms], stores: int | None = None, *, changes: bool = True) -> Callable[..., Value]:
-    """Return a call of a real container's own method. `stores` is the position of the argument that it keeps."""
-
-    def method(function: Callable[..., Any], owner: Live, *arguments: Value, **keywords: Value) -> Value:
-        given, arguments = arguments, tuple(collect(x) if isinstance(x, Series | Stream) else x for x in arguments)
-        if changes:
-            current().inputs.changed_kinds.add(owner.stands_for)
-        if stores is not None and stores < len(arguments):
-            learn(owner.site, ITEM, forms_of(given[stores]))
-        name = f"{type_name(owner)}.{function.__name__}"
-        run = hosts.with_keywords(function, list(keywords))
-        return hosts.call(name, run, [owner, *arguments, *keywords.values()], gives(owner, *arguments))
-
-    return method
-
-
-def _an_item(owner: Live, *_: Value) -> Forms:
-    return held(owner.site, ITEM)
-
-
-def _the_same(owner: Live, *others: Value) -> Forms:
-    """Both operands of a set operation give items to its result."""
-    for other in others:
-        if not is_number(other):
-            learn(owner.site, ITEM, held((other if isinstance(other, Live) else filled(list, other)).site, ITEM))
-    return live_form(owner.stands_for, owner.site)
-
-
-def _a_value(owner: Live, key: Value, *default: Value) -> Forms:
-    return merge(held(owner.site, key_slot(key)), *map(forms_of, default))
-
-
-def _a_pair(owner: Live, *_: Value) -> Forms:
-    return tuple_form(held(owner.site, ITEM), held(owner.site, VALUE))
-
-
-def _view(name: str, items: Callable[[Live], Forms]) -> Callable[..., Forms]:
-    def gives(owner: Live) -> Forms:
-        learn(site := (current().at, name), ITEM, items(owner))
-        return live_form(_VIEWS[name][owner.stands_for], site)
-
-    return gives
-
-
-def _stored_value(owner: Live, key: Value, value: Value) -> Forms:
-    learn(owner.site, key_slot(key), forms_of(value))
-    return NOTHING
-
-
-def _stored_item(owner: Live, key: Value, value: Value) -> Forms:
-    learn(owner.site, ITEM, held(filled(list, value).site, ITEM) if isinstance(key, slice) else forms_of(value))
-    return NOTHING
-
-
-def _most_common(owner: Live, *_: Value) -> Forms:
-    learn(site := (current().at, "most common"), ITEM, _a_pair(owner))
-    return live_form(list, site)
-
-
-def _always(forms: Forms) -> Callable[..., Forms]:
-    return lambda *_: forms
-
-
-def _table(*rows: tuple[str, Callable[..., Value]]) -> dict[str, Callable[..., Value]]:
-    return {name: method for names, method in rows for name in names.split()}
-
-
-_REAL_SEQUENCE = _table(
-    ("append appendleft add heappush insort insort_left insort_right", _real(_always(NOTHING), 0)),
-    ("insert", _real(_always(NOTHING), 1)),
-    ("clear discard remove reverse rotate heapify __delitem__", _real(_always(NOTHING))),
-    ("pop popleft heappop", _real(_an_item)),
-    ("heappushpop heapreplace", _real(_an_item, 0)),
-    ("count index __len__", _real(_always(INT), changes=False)),
-    ("isdisjoint issubset issuperset __contains__", _real(_always(BOOLEAN), changes=False)),
-    ("copy difference intersection symmetric_difference union", _real(_the_same, changes=False)),
-    ("__and__ __or__ __sub__ __xor__", _real(_the_same, changes=False)),
-    ("__iand__ __ior__ __isub__ __ixor__", _real(_the_same)),
-    ("__setitem__", _real(_stored_item)),
-    ("__getitem__", _real(lambda x, key: _the_same(x) if isinstance(key, slice) else _an_item(x), changes=False)),
-)
-_REAL_MAPPING = _table(
-    ("clear move_to_end __delitem__", _real(_always(NOTHING))),
-    ("pop", _real(_a_value)),
-    ("popitem", _real(_a_pair)),
-    ("get", _real(lambda owner, key, default=None: _a_value(owner, key, default), changes=False)),
-    ("__getitem__", _real(_a_value, changes=False)),
-    ("__setitem__", _real(_stored_value, 0)),
-    ("__len__", _real(_always(INT), changes=False)),
-    ("__contains__", _real(_always(BOOLEAN), changes=False)),
-    ("copy", _real(_the_same, changes=False)),
-    ("most_common", _real(_most_common, changes=False)),
-    ("keys", _real(_view("keys", _an_item), changes=False)),
-    ("values", _real(_view("values", lambda owner: held(owner.site, VALUE)), changes=False)),
-    ("items", _real(_view("items", _a_pair), changes=False)),
-)
-
-
 def method_of(owner: Value, name: str) -> Method | None:
     """Return a function of the container and the method's arguments."""
-    kind = python_type(owner)
-    if isinstance(owner, tuple | frozenset | Container | Packed | View):
-        tables = {List: _SPREAD_LIST, Dict: _SPREAD_DICT, Packed: _PACKED, Table: _PACKED, View: _VIEW}
-        return tables.get(type(owner), _SPREAD_TUPLE).get(name) if hasattr(kind, name) else None
-    if not isinstance(owner, Live) or kind not in KINDS or not hasattr(kind, name):
+    if not isinstance(owner, tuple | frozenset | Container | Packed | View) or not hasattr(python_type(owner), name):
         return None
-    shared = _ANY_DICT if kind in MAPPINGS else _ANY_LIST if kind is list else {"extend": _extend, "update": _extend}
-    real = (_REAL_MAPPING if kind in MAPPINGS else _REAL_SEQUENCE).get(name)
-    if kind is defaultdict and name == "__getitem__":
-        real = _real(_a_value, 0)
-    return shared.get(name) or (real and functools.partial(real, _QUICKER.get(name) or getattr(kind, name)))
+    tables = {List: _SPREAD_LIST, Dict: _SPREAD_DICT, Packed: _PACKED, Table: _PACKED, View: _VIEW}
+    return tables.get(type(owner), _SPREAD_TUPLE).get(name)
 
 
-def _on_real_list(function: Callable[..., Any]) -> Method:
-    def method(owner: Value, *arguments: Value) -> Value:
-        forms_of(owner)
-        if python_type(owner) is not list:
-            refuse(f"`{function.__name__}` is supported for lists only", "use a list")
-        return _REAL_SEQUENCE[function.__name__](function, owner, *arguments)
-
-    return method
-
-
-def iterate(owner: Packed | Live | View) -> Iterable:
+def iterate(owner: Packed | View) -> Series:
     if isinstance(owner, View):
         return owner.series()
-    if isinstance(owner, Packed):
-        count = owner.length
-        return Series(count, owner.read, list, watches=((owner, lambda: owner.length is count),))
-    cursor = hosts.call("iter", iter, [owner], live_form(object))
-
-    def drive(state: Value, step: Step) -> Value:
-        def body(_: Expr, each: Value) -> tuple[Value, Expr]:
-            forms = merge(constant_form(_END), held(owner.site, ITEM))
-            ended, item = hosts.split(hosts.call("next", next, [cursor, _END], forms), lambda x: x is not _END)
-            return iteration.step_if(~ended, lambda: step(item, each), each, ~TRUE)
-
-        return control.loop(UNBOUNDED, state, body)
-
-    def by_position() -> Series:
-        count = as_index(invoke(owner, "__len__"))
-
-        def item(position: Expr) -> Value:
-            same = as_index(invoke(owner, "__len__")).equals(count)
-            current().refuse_unless(same, "a list changes size while a loop runs over it", "loop over a copy")
-            return invoke(owner, "__getitem__", number(int, position))
-
-        return Series(count, item, owner.stands_for)
-
-    has_positions = owner.stands_for in (list, tuple, deque)
-    return Stream(drive, owner.stands_for, current().region, by_position=by_position if has_positions else None)
+    count = owner.length
+    return Series(count, owner.read, list, watches=((owner, lambda: owner.length is count),))
 
 
 FUNCTIONS: dict[Any, Method] = {
@@ -646,11 +495,4 @@ FUNCTIONS: dict[Any, Method] = {
     defaultdict: _make_defaultdict,
     deque: _make_deque,
     sorted: sort,
-    **{
-        function: _on_real_list(function)
-        for function in (
-            *(heapq.heapify, heapq.heappop, heapq.heappush, heapq.heappushpop, heapq.heapreplace),
-            *(bisect.insort_left, bisect.insort_right),
-        )
-    },
 }

@@ -11,7 +11,7 @@ from hotloop.frontend import iteration, operators
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.iteration import Iterable, Range
 from hotloop.frontend.numpy import table
-from hotloop.frontend.objects import containers, hosts, instances, library, text
+from hotloop.frontend.objects import containers, hosts, instances, library, real, text
 from hotloop.frontend.objects.forms import BOOLEAN, Live, is_from_library, live_form
 from hotloop.frontend.objects.lists import Packed
 from hotloop.frontend.objects.records import Records
@@ -49,7 +49,7 @@ def _special(owner: Value, name: str, arguments: list[Value]) -> Value:
             if name[2] == "r" and arguments and is_number(arguments[0]) and not as_scalar(arguments[0]).is_python:
                 arguments = [table.METHODS["item"](arguments[0])]
             return containers.invoke(owner, name, *arguments)
-    method = containers.method_of(owner, name)
+    method = real.method_of(owner, name)
     return method(owner, *arguments) if method else NotImplemented
 
 
@@ -184,4 +184,4 @@ def iterate(value: Value) -> Iterable:
     if kind not in containers.KINDS:
         # All that a library's iterable holds shows when an example of it is made into a list.
         value = library.call(list, [value])
-    return containers.iterate(value)
+    return real.iterate(value) if isinstance(value, Live) else containers.iterate(value)
