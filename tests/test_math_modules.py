@@ -65,9 +65,7 @@ def defined_in(module):
 
 @pytest.mark.parametrize("name", defined_in(math))
 def test_math(name):
-    # CPython's own formula for the gamma function is the less accurate one.
-    ulps = {"gamma": 24, "lgamma": 100}.get(name, 4)
-    assert_same_for_each(getattr(math, name), itertools.product(*ARGUMENTS.get(name, [FLOATS])), ulps)
+    assert_same_for_each(getattr(math, name), itertools.product(*ARGUMENTS.get(name, [FLOATS])), 4)
 
 
 @pytest.mark.parametrize("name", defined_in(cmath))

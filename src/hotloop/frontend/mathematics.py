@@ -55,10 +55,6 @@ def _plain(kind: type, formula: Callable[[Expr], Expr]) -> Definition:
     return lambda x, /: number(kind, formula(as_float(x)))
 
 
-def _is_pole(x: Expr) -> Expr:
-    return (x <= 0) & ~is_fractional(x)
-
-
 def _log(x: Value, base: Value = None, /) -> Value:
     log = _math(ops.LOG, lambda x: x <= 0)
     return log(x) if base is None else operate(operator.truediv, log(x), log(base))
@@ -262,8 +258,6 @@ REAL_FUNCTIONS: dict[str, Definition] = {
     "pow": _math(
         ops.POWER, lambda x, y: is_negative(x) & is_fractional(y) | x.equals(0) & is_negative(y), overflows=True
     ),
-    "gamma": _math(ops.GAMMA, _is_pole, overflows=True),
-    "lgamma": _math(ops.LOG_GAMMA, lambda x: _is_pole(x) & is_finite(x), overflows=True),
     "fabs": _math(ops.ABSOLUTE),
     "remainder": _remainder,
     "hypot": _hypot,

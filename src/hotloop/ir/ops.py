@@ -2,7 +2,6 @@
 
 import math
 import operator
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -48,18 +47,6 @@ def _fused_multiply_add(a: Any, b: Any, c: Any) -> Any:
     if a.itemsize == 4 and nearest != exact and not np.float64(nearest).view(np.int64) & 1:
         return math.nextafter(nearest, math.inf if exact > nearest else -math.inf)
     return nearest
-
-
-def _from_c(name: str) -> Callable[[float], float]:
-    """Python's `math` has formulas of its own for some functions, which round otherwise than the C library's."""
-
-    def fold(x: float) -> float:
-        import ctypes
-
-        library = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
-        return float(ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)((name, library))(x))
-
-    return fold
 
 
 def _elementary(name: str, cost: int, fold: Callable[..., Any] | None = None) -> Op:
@@ -131,7 +118,6 @@ ARCSINH, ARCCOSH, ARCTANH = (_elementary(name, 60) for name in ("arcsinh", "arcc
 POWER, HYPOT, CBRT = _elementary("power", 90), _elementary("hypot", 25), _elementary("cbrt", 40)
 FMOD = _elementary("fmod", 20)
 ERF, ERFC = _elementary("erf", 30, math.erf), _elementary("erfc", 80, math.erfc)
-GAMMA, LOG_GAMMA = (_elementary(name, 300, _from_c(name)) for name in ("tgamma", "lgamma"))
 # A select whose second operand is computed only when some lane needs it.
 RARE = Op("rare", SELECT.fold)
 # Its value is the exponent: a small whole or half number.

@@ -158,7 +158,6 @@ SPECIAL: dict[str, Formula] = {
     "xlog1py": _times_log(ops.LOG1P),
     "entr": _entropy,
     "ndtr": lambda x: make(ops.ERFC, x * -math.sqrt(0.5)) * 0.5,
-    "gammaln": lambda x: select(is_finite(x), make(ops.LOG_GAMMA, x), x),
 }
 
 

@@ -79,7 +79,8 @@ def searchsorted(a: Value, v: Value, side: Value = "left") -> Value:
 def digitize(x: Value, bins: Value, right: Value = False) -> Value:
     edges, side = _real(bins, "bins", 1), "left" if static(right, "`right`") else "right"
     values = as_array(edges, _FLOAT)
-    # As in NumPy, only a step that is surely the wrong way breaks the order.
+    has_nan = as_scalar(reductions.any(apply(np.isnan, values))).expr
+    current().refuse_unless(~has_nan, "`digitize` is not supported with NaN among the bins", "leave those bins out")
     rising, falling = (
         ~as_scalar(reductions.any(test(values[1:], values[:-1]))).expr for test in (Array.__lt__, Array.__gt__)
     )

@@ -3,7 +3,7 @@
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr
 from hotloop.ir.schedule import Machine
-from hotloop.lower.math import error_function, exponential, floats, logarithm, powers, trigonometric
+from hotloop.lower.math import error_function, exponential, logarithm, powers, trigonometric
 
 # An op's formula is the function of the same name.
 _FORMULAS = {
@@ -14,8 +14,6 @@ _FORMULAS = {
 
 
 def expand(node: Expr, machine: Machine) -> Expr:
-    if node.op in (ops.GAMMA, ops.LOG_GAMMA):
-        return floats.library(node.op.name, *node.operands)
     extra = (node.value,) if node.op is ops.FIXED_POWER else ()
     formula: Expr = _FORMULAS[node.op.name](*node.operands, *extra, machine)
     return formula
