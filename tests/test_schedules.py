@@ -13,6 +13,7 @@ from test_generated_programs import load
 
 import hotloop
 from hotloop.ir.program import Allocate
+from hotloop.optimize.candidates import find_candidates
 from hotloop.runtime import compiler
 from hotloop.schedule.choices import Choices
 from hotloop.tuning import search
@@ -155,3 +156,11 @@ def test_scratch_memory_does_not_grow_with_the_image():
     rings = [each for each in tiles.body.statements if isinstance(each, Allocate)]
     assert isinstance(result, Allocate)
     assert [[each.name for each in ring.operands[0].variables] for ring in rings] == [["$window"]]
+
+
+@pytest.mark.parametrize(("function", "more", "names"), [(relax, (5,), {"steps"}), (lambda u: u @ u.T, (), None)])
+def test_the_counts_of_tiled_loops_are_not_offered_for_folding(function, more, names):
+    seen = {}
+    compiler.translate(function, (random(9, 8), *more), {}, observe=seen.__setitem__)
+    offered = {each.name for each in find_candidates(seen["attempt_loops"])}
+    assert offered.isdisjoint(names) if names else not offered

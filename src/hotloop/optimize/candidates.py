@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 
 from hotloop.ir import ops
+from hotloop.ir.contractions import contraction_of
 from hotloop.ir.expr import Expr, Var, postorder
-from hotloop.ir.program import Branch, Loop, Program, strides_of, walk
+from hotloop.ir.program import Block, Branch, Loop, Program, strides_of, walk
+from hotloop.ir.schedule import loops_of
+from hotloop.ir.stages import is_stage
 from hotloop.ir.summary import expressions_at_level, level, summarize
 from hotloop.ir.types import BOOL, INDEX
 
@@ -24,7 +27,20 @@ def find_candidates(program: Program) -> dict[Expr, str]:
     # A test of a count is mostly whether its loop runs at all, and is settled anyway once the count is folded.
     counts = {expr for expr, use in found.items() if use == "count"}
     kept = [(expr, use) for expr, use in found.items() if use != "condition" or not expr.variables <= counts]
+    tiled = {variable for loop in _tiled_loops(program) for variable in loop.count.variables}
+    kept = [(expr, use) for expr, use in kept if use != "count" or expr not in tiled]
     return dict(kept[:MOST_CANDIDATES])
+
+
+def _tiled_loops(program: Program) -> Iterator[Loop]:
+    """Yield the loops of contractions and the time loops of stencils. Unrolled, they could no longer be tiled."""
+    for loop in walk(program.body):
+        if contraction_of(loop):
+            yield from loops_of(Block((loop,)))
+        elif isinstance(loop, Loop) and not loop.independent:
+            stages = [each for each in loop.body.statements if is_stage(each)]
+            if stages and not any(loop.counter in summarize(each).uses for each in loop.body.statements):
+                yield loop
 
 
 class _Finder:
