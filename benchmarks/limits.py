@@ -61,7 +61,8 @@ def read(k):
 
 def copy(hint, mask=-1):
     return lambda k: (
-        f"{at('a', k, mask)}{at('b', k, mask)}%new{k} = load {VECTOR}, ptr %a{k}\nstore {VECTOR} %new{k}, ptr %b{k}{hint}"
+        f"{at('a', k, mask)}{at('b', k, mask)}%new{k} = load {VECTOR}, ptr %a{k}\n"
+        f"store {VECTOR} %new{k}, ptr %b{k}{hint}"
     )
 
 
