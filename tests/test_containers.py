@@ -350,6 +350,17 @@ def test_errors(function, kind):
     assert isinstance(agree(function, LABELS), kind)
 
 
+def test_popping_too_often():
+    def drain(n, steps):
+        items = [1.0]
+        for _ in range(n):
+            items.pop()
+        for _ in range(steps):
+            items[-1] = 2.0
+
+    assert isinstance(agree(drain, 40, 3), IndexError)
+
+
 def test_callers_containers_are_changed_in_place():
     def record(log, totals, x):
         for v in x:

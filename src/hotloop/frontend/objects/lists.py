@@ -145,7 +145,8 @@ class Packed(Object, Mutable):
         return branch(is_typed, lambda: stages.copy(column), lambda: stages.allocate(np.dtype(float), [ZERO]))
 
     def position(self, index: Expr, message: str = "list index out of range") -> Expr:
-        current().check(make(ops.WITHIN, index, self.length), IndexError, message)
+        # A loop that pops too often may be run ahead of its error, where the length is below zero.
+        current().check(make(ops.WITHIN, index, maximum(self.length, 0)), IndexError, message)
         return index if current().proves(index >= 0) else make(ops.WRAP, index, self.length)
 
     def read(self, position: Expr) -> Value:
