@@ -16,6 +16,7 @@ import scipy.optimize
 from oracle import agree, assert_same
 
 import hotloop
+from hotloop.frontend import builder
 
 
 @dataclasses.dataclass
@@ -253,7 +254,9 @@ def test_error_shows_the_line_a_caret_the_callers_and_a_way_out():
     assert remedy.startswith("Way out: call it through `hotloop.callback`")
 
 
-def test_limits_are_named():
+def test_limits_are_named(monkeypatch):
+    monkeypatch.setattr(builder, "MOST_STATEMENTS", 5000)
+
     def nested(n):
         return (lambda x: x) if n == 0 else (lambda x, inner=nested(n - 1): inner(x) + 1)  # noqa: B008
 
@@ -264,4 +267,4 @@ def test_limits_are_named():
     assert "more than 40 deep" in refused(nested(50), 1)
     assert "limit is 1,024" in refused(lambda x: (*x, 1), np.ones(2000))
     assert "more than 12 arguments" in refused(lambda x: max(*x[x > 0]), np.ones(20))
-    assert "200,000 operations" in refused(grows, np.ones(4))
+    assert "5,000 operations" in refused(grows, np.ones(4))

@@ -112,8 +112,9 @@ def test_buffer_pool_is_capped():
 
 def test_too_large_an_array_raises_memory_error():
     make = hotloop.jit(lambda n: np.empty((n, n)))
-    for n in (2**24, 2**32, 2**40):
-        with pytest.raises(MemoryError):
+    # As in NumPy, a size that does not even fit 64 bits is a ValueError.
+    for n, kind in ((2**24, MemoryError), (2**32, ValueError), (2**40, ValueError)):
+        with pytest.raises(kind):
             make(n)
     assert make(5).shape == (5, 5)
 

@@ -34,6 +34,7 @@ from hotloop.frontend.values import (
     Scalar,
     Staged,
     Value,
+    alternatives_of,
     as_scalar,
     element_type,
     is_number,
@@ -70,6 +71,8 @@ _PURE = {
 _HARMLESS = {*_PURE, ascii, bin, bytearray, bytes, format, hash, hex, oct}
 _MOVING_FAMILIES = frozenset(("calls", "creation", "indexing", "joining", "selecting", "shapes", "table"))
 _RUN_AS_THEY_ARE = "cache_info", "_is_hotloop_kernel"
+# Of the types of a call's arguments. Each gets code of its own.
+_MOST_COMBINATIONS = 32
 _THROUGH_CALLBACK = "call it through `hotloop.callback`, or outside the compiled function"
 
 
@@ -311,6 +314,10 @@ def _numerically(
         return result
 
     values = [containers.collect(x) if builtins.is_iterator(x) else usable(x) for x in (*arguments, *keywords.values())]
+    if math.prod(len(alternatives_of(each)) for each in values) > _MOST_COMBINATIONS:
+        return library.call(
+            function, values[: len(arguments)], dict(zip(keywords, values[len(arguments) :], strict=True))
+        )
     return distribute(call, *values)
 
 

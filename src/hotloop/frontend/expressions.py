@@ -13,7 +13,7 @@ from typing import Any
 from hotloop.frontend import builtins, iteration, operators
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.calls import Caller
-from hotloop.frontend.control import branch
+from hotloop.frontend.control import branch, distribute
 from hotloop.frontend.functions import Frame, Function, unsupported
 from hotloop.frontend.iteration import Iterable, Step
 from hotloop.frontend.joins import Variables
@@ -295,12 +295,9 @@ class Expressions:
             or function is abs
             or (isinstance(function, BuiltinFunctionType) and function.__self__ is math)
         )
-        groups = [
-            iteration.series_of(self.evaluate(each.value))
-            if isinstance(each, ast.Starred)
-            else iteration.unrolled([(self.step if wide else self.evaluate)(each)])
-            for each in node.args
-        ]
+        evaluate = self.step if wide else self.evaluate
+        # A plain argument goes in a tuple, so that only a starred one has a call for each of its types.
+        given = [self.evaluate(x.value) if isinstance(x, ast.Starred) else (evaluate(x),) for x in node.args]
         keywords: dict[str, Value] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
@@ -308,10 +305,15 @@ class Expressions:
                 current().lessons.require(getattr(value, "sites", ()), Level.PINNED)
                 refuse("`**` needs a dict here", "pass the keywords one by one")
             keywords.update({keyword.arg: value} if keyword.arg else value)
-        if function is zip and len(groups) == 1 and not groups[0].count.is_constant:
-            groups[0].region = current().region
-            return builtins.transposed(iteration.series_of(containers.collect(groups[0])), **keywords)
-        return iteration.spread(groups, lambda arguments: self.caller.call(function, arguments, keywords))
+
+        def call(*iterables: Value) -> Value:
+            groups = list(map(iteration.series_of, iterables))
+            if function is zip and len(groups) == 1 and not groups[0].count.is_constant:
+                groups[0].region = current().region
+                return builtins.transposed(iteration.series_of(containers.collect(groups[0])), **keywords)
+            return iteration.spread(groups, lambda arguments: self.caller.call(function, arguments, keywords))
+
+        return distribute(call, *given)
 
     def _comprehend(self, generators: list[ast.comprehension], element: Callable[["Expressions"], Value]) -> Iterable:
         """All passes share one scope, so that a function made in an early one sees the last values, as in Python."""
