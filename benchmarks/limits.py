@@ -37,7 +37,7 @@ def loop(step, chains=CHAINS):
 
 
 def at(array, k, mask=-1):
-    """With a `mask`, the loop goes round and round a few vectors, which stay in a cache."""
+    """With a `mask`, the loop goes round and round a few vectors, which stay in the first cache."""
     name = f"%{array}{k}"
     return f"{name}.n = and i64 %n{k}, {mask}\n{name} = getelementptr {VECTOR}, ptr %{array}, i64 {name}.n\n"
 
@@ -59,10 +59,9 @@ def read(k):
     return at("a", k) + f"%x{k} = load {VECTOR}, ptr %a{k}\n%new{k} = fadd {VECTOR} %old{k}, %x{k}"
 
 
-def copy(hint, mask=-1):
+def copy(hint):
     return lambda k: (
-        f"{at('a', k, mask)}{at('b', k, mask)}%new{k} = load {VECTOR}, ptr %a{k}\n"
-        f"store {VECTOR} %new{k}, ptr %b{k}{hint}"
+        f"{at('a', k)}{at('b', k)}%new{k} = load {VECTOR}, ptr %a{k}\nstore {VECTOR} %new{k}, ptr %b{k}{hint}"
     )
 
 
@@ -106,8 +105,6 @@ def main():
     print(f"gathers from L1     {rate(gather, many, stored=2048, indices=True) / 1e9:6.1f} G/s")
     print(f"reading             {8 * rate(read, many) / 1e9:6.1f} GB/s")
     print(f"copying             {16 * rate(copy(''), many) / 1e9:6.1f} GB/s, read and written together")
-    cached = rate(copy("", 2**15 // LANES - 1), many, stored=2**15)
-    print(f"copying in L2       {16 * cached / 1e9:6.1f} GB/s")
     print(f"copying, streamed   {16 * rate(copy(', !nontemporal !{i32 1}'), many) / 1e9:6.1f} GB/s")
 
 
