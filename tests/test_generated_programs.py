@@ -7,7 +7,7 @@ import linecache
 import os
 
 import pytest
-from hypothesis import HealthCheck, given, seed, settings, strategies
+from hypothesis import HealthCheck, assume, given, seed, settings, strategies
 from oracle import assert_same, outcome, public_type, sharing
 from programs import arguments_of, sources
 from targets import TARGETS, kernel_for
@@ -40,10 +40,15 @@ def check(source, number):
 
 @pytest.mark.parametrize("part", range(PARTS))
 def test_programs(part):
+    passed = set()
+
     @seed(SEED * PARTS + part)
     @settings(max_examples=COUNT // PARTS, deadline=None, database=None, suppress_health_check=list(HealthCheck))
     @given(sources(), strategies.integers(0, 2**32))
     def test(source, number):
+        # Hypothesis often varies only the arguments, which would not count as another program.
+        assume(source not in passed)
         check(source, number)
+        passed.add(source)
 
     test()
