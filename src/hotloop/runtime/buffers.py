@@ -1,7 +1,8 @@
 """The native allocator, which keeps freed buffers for reuse, and makes NumPy arrays of its memory.
 
 A fresh buffer costs a page fault for every page. Results own their data through NumPy's allocator
-handler, so they come back here when the user drops them.
+handler, so they come back here when the user drops them. A small buffer first waits on a shelf of
+the thread that freed it, in whose caches it still is.
 """
 
 import sys
@@ -18,6 +19,7 @@ _POOL_BUFFERS = 64
 _SMALLEST_POOLED = 16 << 10
 _SMALLEST_IN_HUGE_PAGES = 4 << 20
 _RECORD = 64
+_SHELVES, _SHELF_BYTES = 32, 2 << 20
 
 
 class Pool(IntEnum):
@@ -29,7 +31,9 @@ class Pool(IntEnum):
     BUFFERS = 4
 
 
-POOL_WORDS = Pool.BUFFERS + _POOL_BUFFERS
+# The shelves follow the pool, and are like it. No two share a cache line.
+_WORDS_OF_EACH = (Pool.BUFFERS + _POOL_BUFFERS + 15) // 16 * 16
+POOL_WORDS = _WORDS_OF_EACH * (1 + _SHELVES)
 
 
 class Objects(IntEnum):
@@ -41,16 +45,24 @@ class Objects(IntEnum):
 
 
 def define(module: Module) -> None:
-    for each in (_take, _allocate, _give_back, _references, _handler, _adopt, _wrap, _box_array):
+    for each in (_take, _reuse, _keep, _allocate, _give_back, _references, _handler, _adopt, _wrap, _box_array):
         each(module)
 
 
-def _locked_pool(code: Routine) -> Word:
-    pool = code.address(state(code.module, "buffer_pool", POOL_WORDS))
+def _pool(code: Routine) -> Word:
+    return code.address(state(code.module, "buffer_pool", POOL_WORDS))
+
+
+def _first_place(code: Routine, size: Word) -> Word:
+    """Return this thread's shelf, or the pool if buffers of that size go straight there."""
+    shelf = code.run("PyThread_get_thread_ident") * 0x61C8864680B583EB // (2**64 // _SHELVES) + 1
+    return _pool(code) + shelf * (size < _SHELF_BYTES // 2 + 1) * (8 * _WORDS_OF_EACH)
+
+
+def _lock(code: Routine, pool: Word) -> None:
     with code.forever() as done:
         code.branch(pool.atomic(Pool.LOCK, "xchg", 1).equals(0).truth, done)
         code.yield_processor()
-    return pool
 
 
 def _take(module: Module) -> None:
@@ -64,25 +76,55 @@ def _take(module: Module) -> None:
     code.end(record)
 
 
+def _reuse(module: Module) -> None:
+    """reuse(pool, size) gives the most recently freed buffer that fits, or 0."""
+    code = Routine(module, "reuse", 2)
+    (pool, size), record = code.parameters, Variable(code, 0)
+    _lock(code, pool)
+    position = Variable(code, pool[Pool.COUNT])
+    with code.forever() as done:
+        position.set(position.get() - 1)
+        code.branch((position.get() < 0).truth, done)
+        spare = pool[position.get() + Pool.BUFFERS][Memory.CAPACITY] - size
+        with code.given((spare > -1) & (spare < size // 4)):
+            record.set(code.run("@take_from_pool", pool, position.get()))
+            code.leave(f"br label %{done}")
+    pool.publish(Pool.LOCK, 0)
+    code.end(record.get())
+
+
+def _keep(module: Module) -> None:
+    """keep(pool, record) makes room by moving the oldest buffers from a shelf to the pool, or out of the pool."""
+    code = Routine(module, "keep", 2)
+    pool, record = code.parameters
+    size, is_shelf = record[Memory.CAPACITY], pool.differs(_pool(code))
+    room = is_shelf * (_SHELF_BYTES - POOL_BYTES) + POOL_BYTES
+    _lock(code, pool)
+    with code.forever() as done:
+        code.branch(((pool[Pool.COUNT] < _POOL_BUFFERS) & (pool[Pool.BYTES] + size < room + 1)).truth, done)
+        oldest = code.run("@take_from_pool", pool, 0)
+        code.either(
+            is_shelf.truth,
+            lambda: code.run("@keep", _pool(code), oldest),
+            lambda: code.run("free", oldest[Memory.BLOCK]),
+        )
+    pool[pool[Pool.COUNT] + Pool.BUFFERS] = record
+    pool[Pool.COUNT], pool[Pool.BYTES] = pool[Pool.COUNT] + 1, pool[Pool.BYTES] + size
+    pool.publish(Pool.LOCK, 0)
+    code.end()
+
+
 def _allocate(module: Module) -> None:
     code = Routine(module, "allocate", 1)
     (size,) = code.parameters
     record, shift = Variable(code, 0), Variable(code, 0)
     code.give_if((size < 0) | (size > 2**60), 0)
     with code.given(size > _SMALLEST_POOLED):
-        pool = _locked_pool(code)
-        position = Variable(code, pool[Pool.COUNT])
-        with code.forever() as done:
-            position.set(position.get() - 1)
-            code.branch((position.get() < 0).truth, done)
-            spare = pool[position.get() + Pool.BUFFERS][Memory.CAPACITY] - size
-            with code.given((spare > -1) & (spare < size // 4)):
-                record.set(code.run("@take_from_pool", pool, position.get()))
-                code.leave(f"br label %{done}")
-        # Large blocks all start at one place in a page, and would compete for the same cache sets.
-        pool[Pool.COLOUR] = (pool[Pool.COLOUR] + 320) % 4096
-        shift.set(pool[Pool.COLOUR])
-        pool.publish(Pool.LOCK, 0)
+        record.set(code.run("@reuse", _first_place(code, size), size))
+        with code.given(record.get().equals(0)):
+            record.set(code.run("@reuse", _pool(code), size))
+            # Large blocks all start at one place in a page, and would compete for the same cache sets.
+            shift.set(_pool(code).atomic(Pool.COLOUR, "add", 320) % 4096)
     with code.given(record.get().equals(0)):
         block = code.run("malloc", size + shift.get() + 2 * _RECORD)
         code.give_if(block.equals(0), 0)
@@ -108,14 +150,7 @@ def _give_back(module: Module) -> None:
         code.run("PyGILState_Release", gil)
     with code.given((size < _SMALLEST_POOLED + 1) | (size > POOL_BYTES)):
         code.give(code.run("free", record[Memory.BLOCK]))
-    pool = _locked_pool(code)
-    with code.forever() as done:
-        code.branch(((pool[Pool.COUNT] < _POOL_BUFFERS) & (pool[Pool.BYTES] + size < POOL_BYTES + 1)).truth, done)
-        code.run("free", code.run("@take_from_pool", pool, 0)[Memory.BLOCK])
-    pool[pool[Pool.COUNT] + Pool.BUFFERS] = record
-    pool[Pool.COUNT], pool[Pool.BYTES] = pool[Pool.COUNT] + 1, pool[Pool.BYTES] + size
-    pool.publish(Pool.LOCK, 0)
-    code.end()
+    code.end(code.run("@keep", _first_place(code, size), record))
 
 
 def _references(module: Module) -> None:

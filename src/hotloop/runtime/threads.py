@@ -1,7 +1,8 @@
 """The native thread pool, and the poll through which a kernel gives up the GIL and sees Ctrl-C.
 
 Each thread starts on its own range of a job's tasks, which keeps data in its caches from call to
-call, and then takes from the others'. So the caller never waits for a worker that has not woken.
+call, and then takes from the far ends of the others'. So the caller never waits for a worker
+that has not woken.
 """
 
 import math
@@ -11,38 +12,43 @@ from pathlib import Path
 
 from hotloop.backends.llvm.abi import CONTEXT_WORDS, FUEL, Context, Service, Status
 from hotloop.backends.llvm.text import Module
-from hotloop.runtime.words import Routine, Variable, Word, state
+from hotloop.runtime.words import Routine, Word, state
 
 MOST_THREADS = 256
 _SPIN_NANOSECONDS = 300_000
 _SIGNAL_NANOSECONDS = 50_000_000
-_LINE = 16
+_LINE, _HALF = 16, 2**32
+_FOR_READING = ("i32 0", "i32 3", "i32 1")
 
 
 class Team(IntEnum):
-    """Words that different threads write are on different cache lines."""
+    """Only callers touch these words."""
 
-    # The number of the job that workers may join, or 0.
-    OPEN = 0
+    BUSY = 0
+    JOBS = 1
+    WORKERS = 2
+    SEATS = _LINE
+
+
+class Seat(IntEnum):
+    """A line takes over 100 ns to reach a distant core, so a worker finds all of its job in one, and answers in one."""
+
+    # The number of the job on offer, until the worker takes it or the caller takes it back.
+    JOB = 0
     FUNCTION = 1
     FRAME = 2
     CALLER = 3
     SIZE = 4
-    INSIDE = _LINE
-    BUSY = 2 * _LINE
-    JOBS = 2 * _LINE + 1
-    WORKERS = 2 * _LINE + 2
-    SEATS = 3 * _LINE
+    FIRST = 5
+    COUNT = 6
+    # The owner counts its tasks from the front in the low half, and the others count theirs from the back.
+    TAKEN = 7
+    DONE = _LINE
+    ASLEEP = _LINE + 1
+    LOCK = _LINE + 2
 
 
-class Seat(IntEnum):
-    NEXT = 0
-    END = 1
-    ASLEEP = 2
-    LOCK = 3
-
-
-TEAM_WORDS = Team.SEATS + MOST_THREADS * _LINE
+TEAM_WORDS = Team.SEATS + MOST_THREADS * 2 * _LINE
 
 
 def define(module: Module, x86: bool) -> None:
@@ -57,7 +63,7 @@ def _team(code: Routine) -> Word:
 
 
 def _seat(team: Word, number: Word) -> Word:
-    return team + (number * _LINE + Team.SEATS) * 8
+    return team + (number * (2 * _LINE) + Team.SEATS) * 8
 
 
 def _check_in(module: Module) -> None:
@@ -83,54 +89,52 @@ def _check_in(module: Module) -> None:
 
 
 def _work(module: Module) -> None:
-    """work(context, seat number) runs tasks of the open job until none is left, or one has failed."""
+    """work(context, seat number) runs tasks of the seat's job until none is left, or one has failed."""
     code = Routine(module, "work", 2)
-    (context, own), team = code.parameters, _team(code)
-    caller, size = team[Team.CALLER], team[Team.SIZE]
-    with code.each(0, size) as distance:
-        seat = _seat(team, (own + distance) % size)
+    (context, number), team = code.parameters, _team(code)
+    own = _seat(team, number)
+    with code.each(0, own[Seat.SIZE]) as distance:
+        seat, is_other = _seat(team, (number + distance) % own[Seat.SIZE]), distance.differs(0)
         with code.forever() as done:
-            task = seat.atomic(Seat.NEXT, "add", 1)
-            code.branch((task > seat[Seat.END] - 1).truth, done)
-            status = code.run(team[Team.FUNCTION], context, team[Team.FRAME], task)
+            taken = seat.atomic(Seat.TAKEN, "add", is_other * (_HALF - 1) + 1)
+            left = seat[Seat.COUNT] - taken % _HALF - taken // _HALF
+            code.branch((left < 1).truth, done)
+            task = seat[Seat.FIRST] + taken % _HALF + is_other * (left - 1)
+            status = code.run(own[Seat.FUNCTION], context, own[Seat.FRAME], task)
             with code.given(status):
                 # An interrupt has set a Python error, so nothing may replace it.
-                code.do(f"cmpxchg ptr {caller.pointer(8 * Context.STOP)}, i64 0, i64 {status} seq_cst seq_cst")
+                stop = own[Seat.CALLER].pointer(8 * Context.STOP)
+                code.do(f"cmpxchg ptr {stop}, i64 0, i64 {status} seq_cst seq_cst")
                 code.give(0)
     code.end()
 
 
 def _worker(module: Module, x86: bool) -> None:
     code = Routine(module, "worker", 1)
-    (number,), team = code.parameters, _team(code)
-    seat, context, seen = _seat(team, number), code.words(CONTEXT_WORDS), Variable(code, 0)
+    (number,) = code.parameters
+    seat, context = _seat(_team(code), number), code.words(CONTEXT_WORDS)
     context[Context.SERVICES] = code.address(state(module, "services", len(Service)))
-
-    def has_news() -> Word:
-        job = team.watch(Team.OPEN)
-        return job.differs(0) & job.differs(seen.get()) & (number < team.watch(Team.SIZE))
-
     with code.forever():
         start = code.now()
         with code.forever() as ready:
             with code.each(0, 64):
-                code.branch(has_news().truth, ready)
+                code.branch(seat.watch(Seat.JOB).truth, ready)
                 code.pause(x86)
             waited = code.now() - start
             with code.given((waited > _SPIN_NANOSECONDS) | (waited < 0)):
                 seat.atomic(Seat.ASLEEP, "xchg", 1)
                 # Whoever clears the flag decides: a caller that did so has also released the lock.
-                with code.given(has_news()):
+                with code.given(seat.watch(Seat.JOB)):
                     code.branch(seat.atomic(Seat.ASLEEP, "xchg", 0).truth, ready)
                 code.run("PyThread_acquire_lock", seat[Seat.LOCK], 1, bits=32)
                 code.leave(f"br label %{ready}")
-        team.atomic(Team.INSIDE, "add", 1)
-        job = team.watch(Team.OPEN)
-        with code.given(job), code.given(number < team[Team.SIZE]):
-            seen.set(job)
-            context[Context.PARENT], context[Context.FUEL] = team[Team.CALLER], FUEL
+        for line in range(3):
+            code.call("void", "llvm.prefetch.p0", f"ptr {seat[Seat.FRAME].pointer(64 * line)}", *_FOR_READING)
+        job = seat.atomic(Seat.JOB, "xchg", 0)
+        with code.given(job):
+            context[Context.PARENT], context[Context.FUEL] = seat[Seat.CALLER], FUEL
             code.run("@work", context, number)
-        team.atomic(Team.INSIDE, "sub", 1)
+            seat.publish(Seat.DONE, job)
     code.end()
 
 
@@ -151,24 +155,32 @@ def _parallel(module: Module, x86: bool) -> None:
             # If no thread can be started, the others take its tasks.
             code.run("PyThread_start_new_thread", code.address("@worker"), number)
         team[Team.WORKERS] = number
+    job = team[Team.JOBS] = team[Team.JOBS] + 1
     with code.each(0, size) as number:
-        seat = _seat(team, number)
-        seat[Seat.NEXT], seat[Seat.END] = count * number // size, count * (number + 1) // size
-    team[Team.FUNCTION], team[Team.FRAME], team[Team.CALLER], team[Team.SIZE] = function, frame, context, size
-    team[Team.JOBS] = team[Team.JOBS] + 1
-    team.atomic(Team.OPEN, "xchg", team[Team.JOBS])
+        seat, first = _seat(team, number), count * number // size
+        words = function, frame, context, size, first, count * (number + 1) // size - first, 0
+        for position, word in enumerate(words, Seat.FUNCTION):
+            seat[position] = word
+    # Every range must be there before any worker looks at another's.
+    with code.each(1, size) as number:
+        _seat(team, number).publish(Seat.JOB, job)
+    code.do("fence seq_cst")
     with code.each(1, size) as number:
         seat = _seat(team, number)
         with code.given(seat.watch(Seat.ASLEEP)), code.given(seat.atomic(Seat.ASLEEP, "xchg", 0)):
             code.run("PyThread_release_lock", seat[Seat.LOCK])
-    code.run("@work", context, 0)
-    team.atomic(Team.OPEN, "xchg", 0)
-    with code.forever() as done:
-        with code.each(0, 1024):
-            code.branch(team.watch(Team.INSIDE).equals(0).truth, done)
-            code.pause(x86)
-        code.run("@check_in", context)
-        code.yield_processor()
+    with code.given(size):
+        code.run("@work", context, 0)
+    with code.each(1, size) as number:
+        seat = _seat(team, number)
+        with code.forever() as done:
+            with code.given(seat.watch(Seat.JOB)):
+                code.branch(seat.atomic(Seat.JOB, "xchg", 0).truth, done)
+            with code.each(0, 1024):
+                code.branch(seat.watch(Seat.DONE).equals(job).truth, done)
+                code.pause(x86)
+            code.run("@check_in", context)
+            code.yield_processor()
     team.publish(Team.BUSY, 0)
     status = context.watch(Context.STOP)
     context[Context.STOP] = 0

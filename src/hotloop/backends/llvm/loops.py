@@ -220,7 +220,12 @@ class Loops(Access):
         assert self.lanes
         stores = [each for each in loop.body.statements if isinstance(each, Store)]
         rows = {(memory_of(each.buffer), split_address(each)[0]) for each in stores}
-        if loop.carries or len(rows) != 1 or loop.count.is_constant or any(each.combine for each in stores):
+        if (
+            loop.carries
+            or len(rows) != 1
+            or (loop.count.is_constant and loop.count.value < _LEAST_ALIGNED * loop.lanes)
+            or any(each.combine for each in stores)
+        ):
             return None
         (memory, address), inner = rows.pop(), summarize(loop).inner
         stride, size = slope(address, loop.counter, inner), stores[0].buffer.type.size
