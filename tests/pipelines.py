@@ -92,5 +92,9 @@ def source_of(seed):
         lines = [state, *generator.choices(SWEEPS, k=generator.randint(1, 3)), "return u, v"]
     else:
         lines = [f"return {PRODUCTS[seed // len(KINDS) % len(PRODUCTS)]}"]
+    return source_from(lines)
+
+
+def source_from(lines):
     head = "import numpy as np\nwindows = np.lib.stride_tricks.sliding_window_view\ndef program(a, b, steps):\n"
     return head + "".join(f"    {line}\n" for line in lines)

@@ -1,13 +1,15 @@
 """Every legal schedule gives NumPy's answer, and the same bits. Set PIPELINES=first:last to run others, or more."""
 
 import itertools
+import json
 import os
 import random as randomness
+from pathlib import Path
 
 import numpy as np
 import pytest
 from oracle import agree, assert_same, random
-from pipelines import source_of
+from pipelines import source_from, source_of
 from targets import TARGETS, kernel_for
 from test_generated_programs import load
 
@@ -147,6 +149,31 @@ def test_a_long_product_is_as_accurate_as_blas_in_any_schedule():
     results = [kernel_for(lambda a, b: a @ b, choices=choices)(a, b) for choices in (None, at_random(0), at_random(1))]
     assert np.abs(results[0] / exact - 1).max() < 2 * np.abs(a @ b / exact - 1).max() + 2 * np.finfo("f4").eps
     assert_same(results[1:], [results[0]] * 2, 0)
+
+
+def scatters_into_each_row(x):
+    weights, sums = np.sinh(x) * np.cos(x) + np.arctan(x), np.empty((len(x), x.shape[1] - 2))
+    for row in range(len(x)):
+        grid = np.ones(x.shape[1])
+        for i in range(x.shape[1] - 2):
+            grid[i + 2] += weights[row, i]
+            grid[i] += weights[row, i + 1]
+            grid[i + 1] += weights[row, i + 2]
+        sums[row] = grid[1:-1]
+    return sums
+
+
+def test_several_scatters_in_one_block_keep_their_order_in_any_schedule():
+    every = [Choices(otherwise=lambda decision, k=k: decision.legal[k]) for k in (0, -1)]
+    results = [kernel_for(scatters_into_each_row, choices=each)(random(40, 300)) for each in (None, *every)]
+    assert_same(results[1:], [results[0]] * 2, 0)
+
+
+@pytest.mark.parametrize("saved", json.loads(Path(__file__).with_name("saved_schedules.json").read_text()))
+def test_a_schedule_that_the_first_release_saved_still_opens(saved):
+    kernel = hotloop.jit(load(source_from(saved["body"]))).with_schedule(saved["schedule"])
+    a, b = (random(90, 130, dtype="f4", seed=k) for k in (0, 1))
+    assert kernel.explain(a, b, 20).schedule.items() >= saved["schedule"].items()
 
 
 def test_scratch_memory_does_not_grow_with_the_image():
