@@ -18,7 +18,7 @@ import pytest
 from oracle import agree, random
 
 import hotloop
-from hotloop.runtime import buffers, kernel, layouts, native, threads, variants
+from hotloop.runtime import background, buffers, kernel, layouts, native, threads, variants
 
 
 @hotloop.jit
@@ -245,6 +245,24 @@ def test_settle_waits_for_a_compile_in_another_thread():
     started.wait()
     hotloop.settle()
     assert finished
+
+
+def test_settle_does_not_wait_for_the_compile_that_calls_it():
+    def job():
+        with background.unless_exiting():
+            pass
+
+    class Settling(dict):
+        def __missing__(self, key):
+            background.submit(job)
+            hotloop.settle()
+            return 2.0
+
+    table, results = Settling(), []
+    caller = threading.Thread(target=lambda: results.append(hotloop.jit(lambda x: x * table["k"])(3.0)), daemon=True)
+    caller.start()
+    caller.join(30)
+    assert results == [6.0]
 
 
 def test_disable_runs_plain_python(monkeypatch):

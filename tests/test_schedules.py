@@ -151,13 +151,26 @@ def test_a_long_product_is_as_accurate_as_blas_in_any_schedule():
     assert_same(results[1:], [results[0]] * 2, 0)
 
 
+@pytest.mark.parametrize(("order", "tile"), [(1, 0), (0, 16), (1, 32)])
+def test_a_stage_that_crosses_its_arrays_can_be_reordered_and_tiled(order, tile):
+    def mix(a, b):
+        return a + b.transpose(2, 1, 0) * a[:, :, :1]
+
+    wanted = {"order": order, "tile": tile}
+    choices = Choices(otherwise=lambda decision: wanted.get(decision.kind, decision.greedy))
+    kernel = kernel_for(mix, choices=choices)
+    for shape in [(70, 5, 45), (16, 7, 32), (9, 6, 0)]:
+        agree(mix, random(*shape, dtype="i4"), random(*shape[::-1], dtype="i4"), kernel=kernel, ulps=0)
+    assert wanted.items() <= {each.kind: each.value for each in choices.made.values()}.items()
+
+
 def scatters_into_each_row(x):
-    weights, sums = np.sinh(x) * np.cos(x) + np.arctan(x), np.empty((len(x), x.shape[1] - 2))
-    for row in range(len(x)):
+    weights, sums = np.sinh(x) * np.cos(x) + np.arctan(x), np.empty((len(x) - 1, x.shape[1] - 2))
+    for row in range(len(sums)):
         grid = np.ones(x.shape[1])
         for i in range(x.shape[1] - 2):
             grid[i + 2] += weights[row, i]
-            grid[i] += weights[row, i + 1]
+            grid[i] += weights[row + 1, i + 1]
             grid[i + 1] += weights[row, i + 2]
         sums[row] = grid[1:-1]
     return sums

@@ -38,8 +38,14 @@ def is_free(statement: Statement) -> bool:
     """Whether it is a stage that any schedule may reshape."""
     if not (is_stage(statement) and isinstance(statement, Loop)) or statement.role or order_shows(statement):
         return False
-    loops = (each for each in walk(statement.body) if isinstance(each, Loop))
-    return not any(each.partials > 1 or each.pinned or any(x.pairwise for x in each.carries) for each in loops)
+    return not any(map(_fixes_an_order, walk(statement.body)))
+
+
+def _fixes_an_order(statement: Statement) -> bool:
+    if isinstance(statement, Loop):
+        return statement.partials > 1 or bool(statement.pinned) or any(each.pairwise for each in statement.carries)
+    # Even in a stage's own scratch, the order of scattered sums follows from the lanes, and those from the code around.
+    return isinstance(statement, Store) and statement.combine is not None and statement.value.type.is_float
 
 
 def only_reads(statement: Statement) -> bool:

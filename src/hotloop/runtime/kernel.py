@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 from hotloop.diagnostics import switch
 from hotloop.options import DEFAULTS, MATH_MODES, Options
 from hotloop.runtime.dispatcher import enable_native_calls
-from hotloop.runtime.locks import compiler_lock, compiling
+from hotloop.runtime.locks import compiler_lock, compiling, is_compiling
 from hotloop.runtime.records import Record, Stats
 from hotloop.runtime.variants import Variants
 
@@ -148,6 +148,9 @@ def set_threads(count: int) -> None:
 
 def settle() -> None:
     """Wait until all compiling has ended, so that the calls after this run the best code that there is."""
+    if is_compiling():
+        # Tracing runs some of the user's code, and the background jobs may be waiting for this very compile.
+        return
     if background := sys.modules.get("hotloop.runtime.background"):
         background.wait()
     with compiler_lock:

@@ -13,16 +13,23 @@ if hasattr(os, "register_at_fork"):
         before=compiler_lock.acquire, after_in_parent=compiler_lock.release, after_in_child=compiler_lock.release
     )
 _depth = 0
+_compiler = 0
+
+
+def is_compiling() -> bool:
+    """Whether this thread is."""
+    return _depth > 0 and _compiler == threading.get_ident()
 
 
 @contextmanager
 def compiling() -> Iterator[None]:
     """Hold the lock while making expressions. Tracing may run the user's code, and so start another compile."""
-    global _depth
+    global _depth, _compiler
     with compiler_lock:
         collecting = gc.isenabled()
         # Compiling makes many objects and frees few, and each collection would walk all of the user's.
         gc.disable()
+        _compiler = threading.get_ident()
         _depth += 1
         try:
             yield

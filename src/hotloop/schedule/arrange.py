@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections.abc import Callable
 from dataclasses import replace
 
 from hotloop.ir.aliases import Aliases
@@ -16,6 +17,7 @@ from hotloop.optimize.dead import drop_dead
 from hotloop.optimize.promote import escaping_memory
 from hotloop.schedule.choices import Choices
 from hotloop.schedule.context import Context
+from hotloop.schedule.crossing import reorder
 from hotloop.schedule.edges import split_edges
 from hotloop.schedule.jam import jam_rows
 from hotloop.schedule.pipelines import form_pipelines
@@ -27,11 +29,25 @@ from hotloop.schedule.sweeps import tile_sweeps
 
 def arrange(program: Program, machine: Machine, choices: Choices) -> Program:
     """The order of each float sum must be fixed already."""
-    labels = itertools.count(1)
-    body = transform(program.body, lambda x: [replace(x, label=next(labels)) if isinstance(x, Loop) else x])
-    context = Context(machine, program.assumptions, Aliases(body), escaping_memory(body), choices)
-    body = _for_registers(drop_dead(_for_caches(body, context)), context)
-    return program._replace(body=body, parameters=(*program.parameters, THREADS))
+    arranger = Arranger(program, machine)
+    return arranger.for_registers(arranger.for_caches(choices), choices)
+
+
+class Arranger:
+    """Arranges one program in any number of ways, each in a coarse step and a fine one."""
+
+    def __init__(self, program: Program, machine: Machine) -> None:
+        labels = itertools.count(1)
+        body = transform(program.body, lambda x: [replace(x, label=next(labels)) if isinstance(x, Loop) else x])
+        self.program = program._replace(body=body, parameters=(*program.parameters, THREADS))
+        self.context = Context(machine, program.assumptions, Aliases(body), escaping_memory(body), Choices())
+
+    def for_caches(self, choices: Choices) -> Block:
+        context = replace(self.context, choices=choices, failed=set())
+        return choices.remembering("caches", lambda: drop_dead(_for_caches(self.program.body, context)))
+
+    def for_registers(self, body: Block, choices: Choices) -> Program:
+        return self.program._replace(body=_for_registers(body, replace(self.context, choices=choices)))
 
 
 def _is_open(statement: Statement) -> bool:
@@ -60,6 +76,21 @@ def _allocating_late(statements: list[Statement], context: Context) -> tuple[Sta
     return (*result, *waiting.values())
 
 
+def _each_once(
+    work: Callable[[Statement, Context], list[Statement]],
+) -> Callable[[Statement, Context], list[Statement]]:
+    """Have a search do the work on a statement once for each set of answers that it gets."""
+
+    def remembered(statement: Statement, context: Context) -> list[Statement]:
+        if not statement.blocks:
+            return [statement]
+        key = work, statement, context.threads, context.streams
+        return context.choices.remembering(key, lambda: work(statement, context))
+
+    return remembered
+
+
+@_each_once
 def _alone(statement: Statement, context: Context) -> list[Statement]:
     if not _is_open(statement):
         return [statement]
@@ -68,24 +99,27 @@ def _alone(statement: Statement, context: Context) -> list[Statement]:
             return tile_contraction(statement, contraction, context)
         if tiled := tile_in_time(statement, context):
             return tiled
+        if is_free(statement) and (reordered := reorder(statement, context)):
+            return [reordered]
         context = replace(context, threads=False) if statement.independent else context
     return [with_blocks(statement, lambda inner: _for_caches(inner, context))]
 
 
 def _for_registers(block: Block, context: Context) -> Block:
-    statements: list[Statement] = []
-    for statement in block.statements:
-        free = is_free(statement) and isinstance(statement, Loop) and statement.lanes == 1
-        if free and isinstance(statement, Loop):
-            edges, statement = split_edges(statement, context)
-            statements += edges
-        if _is_open(statement):
-            inside = replace(context, streams=False) if getattr(statement, "role", "") == "bands" else context
-            statement = with_blocks(statement, functools.partial(_for_registers, context=inside))
-        inner = [each for side in statement.blocks for each in side.statements if isinstance(each, Loop)]
-        is_rows = inner and not any(isinstance(x, Loop) for each in inner for x in walk(each.body))
-        if free and is_rows and all(map(is_free, inner)) and isinstance(statement, Loop):
-            statements += jam_rows(statement, context)
-        else:
-            statements.append(statement)
-    return Block(tuple(statements), block.yields)
+    return Block(tuple(new for each in block.statements for new in _in_registers(each, context)), block.yields)
+
+
+@_each_once
+def _in_registers(statement: Statement, context: Context) -> list[Statement]:
+    edges: list[Statement] = []
+    free = is_free(statement) and isinstance(statement, Loop) and statement.lanes == 1
+    if free and isinstance(statement, Loop):
+        edges, statement = split_edges(statement, context)
+    if _is_open(statement):
+        inside = replace(context, streams=False) if getattr(statement, "role", "") == "bands" else context
+        statement = with_blocks(statement, functools.partial(_for_registers, context=inside))
+    inner = [each for side in statement.blocks for each in side.statements if isinstance(each, Loop)]
+    is_rows = inner and not any(isinstance(x, Loop) for each in inner for x in walk(each.body))
+    if free and is_rows and all(map(is_free, inner)) and isinstance(statement, Loop):
+        return [*edges, *jam_rows(statement, context)]
+    return [*edges, statement]

@@ -4,11 +4,14 @@ A pass that could go several ways asks for a decision by name, and gives the leg
 own. So one list of questions serves the greedy schedule, a pinned one, the search and the tests.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from hotloop.errors import Location
 from hotloop.ir.program import Loop
+from hotloop.schedule.memo import Memo
+
+T = TypeVar("T")
 
 
 class Decision(NamedTuple):
@@ -18,26 +21,68 @@ class Decision(NamedTuple):
     greedy: int
     value: int
 
+    @property
+    def kind(self) -> str:
+        """What is decided, without the loop and without the number of the array."""
+        return self.name.partition(".")[2].rstrip("0123456789")
+
+
+class _Fork(NamedTuple):
+    """A question that some work asked. For each answer so far it has the next question, or else the result."""
+
+    question: Decision
+    answers: dict[Hashable, Any]
+
 
 class Choices:
-    """`pinned` holds answers by name. `otherwise` gives the rest, from a decision that holds the greedy one."""
+    """`pinned` holds answers by name. `otherwise` gives the rest, from a decision that holds the greedy one.
+
+    `tilings` is shared by all the schedules that a search tries for one program.
+    """
 
     def __init__(
-        self, pinned: Mapping[str, int] | None = None, otherwise: Callable[[Decision], int] | None = None
+        self,
+        pinned: Mapping[str, int] | None = None,
+        otherwise: Callable[[Decision], int] | None = None,
+        tilings: Memo | None = None,
     ) -> None:
         self.pinned, self.otherwise = dict(pinned or {}), otherwise
+        self.tilings = tilings or Memo(enabled=False)
         self.made: dict[str, Decision] = {}
+        self._asked: list[tuple[Decision, int]] = []
 
     def pick(self, loop: Loop, what: str, legal: Sequence[int], greedy: int) -> int:
         # A label below zero is that of a loop which was copied around one of its inner ones.
         name = f"{'rows' if loop.label < 0 else 'loop'}{abs(loop.label)}.{what}"
+        return self._answer(Decision(name, loop.at, tuple(sorted({*legal, greedy})), greedy, greedy))
+
+    def _answer(self, question: Decision) -> int:
+        name, _, legal, greedy, _ = question
         if name not in self.made:
-            decision = Decision(name, loop.at, tuple(sorted({*legal, greedy})), greedy, greedy)
-            value = self.pinned.get(name, self.otherwise(decision) if self.otherwise else greedy)
-            self.made[name] = decision._replace(value=value)
+            value = self.pinned.get(name, self.otherwise(question) if self.otherwise else greedy)
+            self.made[name] = question if value == greedy else question._replace(value=value)
         # An illegal answer is reported once all the questions are known.
-        value = self.made[name].value
-        return value if value in legal or value == greedy else greedy
+        value = self.made[name].value if self.made[name].value in legal else greedy
+        self._asked.append((question, value))
+        return value
+
+    def remembering(self, key: Hashable, work: Callable[[], T]) -> T:
+        """Return what `work` gives, which must depend only on `key` and on the answers that it gets."""
+        memo, start = self.tilings, len(self._asked)
+        found = memo.entries.get(key)
+        while isinstance(found, _Fork):
+            found = found.answers.get(self._answer(found.question))
+        if found is not None:
+            memo.hits += 1
+            return found  # type: ignore[no-any-return]
+        memo.misses += 1
+        del self._asked[start:]
+        result, table = work(), memo.entries
+        if memo.enabled:
+            for question, answer in self._asked[start:]:
+                table, key = table.setdefault(key, _Fork(question, {})).answers, answer
+            table[key] = result
+        return result
 
     def require_legal(self) -> None:
         """Raise ValueError if some pinned answer was not legal, or its question was not asked."""

@@ -1,12 +1,13 @@
 """The schedule that a first call gets: threads on the outermost independent loop, lanes where they cost least."""
 
+import functools
 from dataclasses import replace
 
 from hotloop.ir.expr import Var
 from hotloop.ir.program import Block, Loop, Statement
 from hotloop.ir.rewriter import with_blocks
 from hotloop.ir.schedule import LoopPlan, Machine, Schedule, loops_of
-from hotloop.ir.stages import order_shows
+from hotloop.ir.stages import is_free, nest_of, order_shows
 from hotloop.ir.summary import iteration_cost, level, summarize
 from hotloop.schedule.choices import Choices
 from hotloop.schedule.cost import Lanes, lane_obstacle, usual_count
@@ -23,13 +24,20 @@ def sums_floats(loop: Loop) -> bool:
 
 
 def greedy_schedule(body: Block, machine: Machine, choices: Choices | None = None, *, threads: bool = True) -> Schedule:
+    plans = plan_loops(body, machine, choices, threads=threads)
+    return tuple(plans[loop] for loop in loops_of(body))
+
+
+def plan_loops(
+    body: Block, machine: Machine, choices: Choices | None = None, *, threads: bool = True
+) -> dict[Loop, LoopPlan]:
     plans: dict[Loop, LoopPlan] = {}
     for loop in level(body):
         if isinstance(loop, Loop):
-            plans.update(_place_lanes(loop, machine, set())[1])
+            plans.update(_lanes_of(loop, machine, set(), choices)[1])
             if threads:
-                _place_threads(loop, plans)
-    return tuple(_settled(loop, plans[loop], choices) for loop in loops_of(body))
+                _place_threads(loop, plans, choices)
+    return {loop: _settled(loop, plan, choices) for loop, plan in plans.items()}
 
 
 def _settled(loop: Loop, plan: LoopPlan, choices: Choices | None) -> LoopPlan:
@@ -40,21 +48,45 @@ def _settled(loop: Loop, plan: LoopPlan, choices: Choices | None) -> LoopPlan:
     return plan
 
 
-def _place_threads(loop: Loop, plans: dict[Loop, LoopPlan]) -> None:
-    if loop.independent:
-        plans[loop] = plans[loop]._replace(threads=True)
+def _place_threads(loop: Loop, plans: dict[Loop, LoopPlan], choices: Choices | None) -> None:
+    if not loop.independent:
+        for inner in level(loop.body):
+            if isinstance(inner, Loop):
+                _place_threads(inner, plans, choices)
         return
-    for inner in level(loop.body):
-        if isinstance(inner, Loop):
-            _place_threads(inner, plans)
+    axes, depth = [loop], 1
+    if choices and not order_shows(loop):
+        axes = nest_of(loop) if is_free(loop) else axes
+        # A loop inside the lanes runs on whole vectors, which threads cannot share.
+        deepest = next((k for k, each in enumerate(axes, 1) if plans[each].lanes > 1), len(axes))
+        # A loop that scheduling made goes by the name of the last stage in it.
+        named = loop if loop.label else next((each for each in reversed(_stages_in(loop)) if each.label), loop)
+        depth = choices.pick(named, "threads", range(deepest + 1), 1)
+    if depth:
+        plans[axes[depth - 1]] = plans[axes[depth - 1]]._replace(threads=True)
 
 
-def _place_lanes(loop: Loop, machine: Machine, outer: set[Var]) -> tuple[float, dict[Loop, LoopPlan]]:
+def _stages_in(loop: Loop) -> list[Loop]:
+    inner = [each for each in level(loop.body) if isinstance(each, Loop)]
+    return inner if not inner or inner[-1].label else _stages_in(inner[-1])
+
+
+def _lanes_of(
+    loop: Loop, machine: Machine, outer: set[Var], choices: Choices | None
+) -> tuple[float, dict[Loop, LoopPlan]]:
+    place = functools.partial(_place_lanes, loop, machine, outer, choices)
+    return choices.remembering((_place_lanes, loop), place) if choices else place()
+
+
+def _place_lanes(
+    loop: Loop, machine: Machine, outer: set[Var], choices: Choices | None
+) -> tuple[float, dict[Loop, LoopPlan]]:
     """Return the least cost of the whole loop, and the plans of it and the loops inside that give it."""
     count, cost, plans = usual_count(loop, outer), float(iteration_cost(loop)), {}
+    around = outer | summarize(loop).inner
     for inner in level(loop.body):
         if isinstance(inner, Loop):
-            inner_cost, inner_plans = _place_lanes(inner, machine, outer | summarize(loop).inner)
+            inner_cost, inner_plans = _lanes_of(inner, machine, around, choices)
             cost += inner_cost
             plans.update(inner_plans)
     remark = lane_obstacle(loop)
@@ -72,7 +104,10 @@ def _place_lanes(loop: Loop, machine: Machine, outer: set[Var]) -> tuple[float, 
         if sums_floats(loop):
             vectors = 1 << (vectors.bit_length() - 1)
         on_lanes = lanes.cost() * (count + lanes.width / 2) + _LANE_SETUP
-        if on_lanes < cost * count:
+        takes = on_lanes < cost * count
+        if choices and plans and loop.label and not order_shows(loop):
+            takes = bool(choices.pick(loop, "lanes", (0, 1), int(takes)))
+        if takes:
             # Where the work is in inner loops, masks cost nothing, and a second body would double the code.
             masked = bool(plans) or count <= 2 * lanes.width
             return on_lanes, {**inside, loop: LoopPlan(False, lanes.width, vectors, masked)}

@@ -85,7 +85,7 @@ def form_pipelines(block: Block, context: Context) -> Iterator[tuple[Statement, 
         while run:
             group = _last_group(run, temporaries, context)
             # A last stage that fits no pipeline may be all that spoils one.
-            built = _build(group, temporaries, context)
+            built = context.choices.remembering(tuple(group), functools.partial(_build, group, temporaries, context))
             count = len(group) if built or (len(group) > 1 and context.has_failed(group[0])) else 1
             done += [(each, True) for each in built[::-1]] or [(each, False) for each in run[: -count - 1 : -1]]
             run = run[:-count]
@@ -230,6 +230,9 @@ class _Pipeline:
         down = ONE
         if rows and self.context.threads:
             down = parts_for(work // across, rows.extent // int(_HALOS * rows.halo + step), across)
+            if not self.context.choices.pick(self.last, "slides", (0, 1), 1):
+                # The rings then live for one step, and each step computes its own edges.
+                down = (maximum(rows.extent, 1) - 1) // step + 1
         tile = counter("tile", across * down)
         extents: dict[Expr, dict[int, Expr]] = {memory: {} for memory in self.private}
         head: list[Statement] = []
