@@ -39,7 +39,7 @@ LEVEL = 1.0
         lambda a, x: (np.polyfit(x, a[0], 2), np.cov(a), np.poly1d(x[:3])(x), np.emath.sqrt(x)),
         lambda a, x: [np.linalg.inv(a[k : k + 2, :2]) @ x[:2] for k in range(len(a) - 1)],
         lambda a, x: scipy.linalg.lu_solve(scipy.linalg.lu_factor(a), x) + scipy.linalg.expm(a / 9)[0],
-        lambda a, x: scipy.special.gammaln(a) * scipy.special.j0(x) + scipy.special.gamma(x[0]),
+        lambda a, x: scipy.special.sindg(a) * scipy.special.jv(2, x) + scipy.special.rgamma(x[0]),
         lambda a, x: scipy.ndimage.gaussian_filter(a, 1.5) + scipy.signal.lfilter([1.0], [1.0, -0.5], x),
         lambda a, x: scipy.interpolate.CubicSpline(np.arange(len(x)), x)(np.abs(a)),
         lambda a, x: (scipy.stats.norm.cdf(x, scale=2), scipy.stats.linregress(x, a[0]).slope),

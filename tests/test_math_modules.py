@@ -8,11 +8,12 @@ import operator
 import numpy as np
 import pytest
 import scipy.special
+import test_special_functions
 from oracle import agree, outcome, random
 
 import hotloop
 from hotloop.frontend import mathematics
-from hotloop.frontend.numpy import formulas
+from hotloop.frontend.numpy import formulas, special_formulas
 
 SIZES = [0.0, 5e-324, 1e-200, 1e-9, 0.3, 1.0, 2.0, 2.5, 4.0, 30.0, 170.5, 709.9, 1e20, 1e200, 1.7e308, math.inf]
 FLOATS = [*SIZES, *(-size for size in SIZES), math.nan]
@@ -65,7 +66,9 @@ def defined_in(module):
 
 @pytest.mark.parametrize("name", defined_in(math))
 def test_math(name):
-    assert_same_for_each(getattr(math, name), itertools.product(*ARGUMENTS.get(name, [FLOATS])), 4)
+    # CPython's own `lgamma` loses digits where it is small.
+    ulps = 128 if name == "lgamma" else 4
+    assert_same_for_each(getattr(math, name), itertools.product(*ARGUMENTS.get(name, [FLOATS])), ulps)
 
 
 @pytest.mark.parametrize("name", defined_in(cmath))
@@ -126,7 +129,7 @@ def test_complex_ufunc_of_two(name):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize("name", formulas.SPECIAL)
+@pytest.mark.parametrize("name", [x for x in special_formulas.REAL if x not in test_special_functions.REAL])
 def test_scipy_special(name, dtype):
     ufunc = getattr(scipy.special, name)
     values = np.array([x for x in FLOATS if not 1e-300 > abs(x) > 0 and not 10 < abs(x) < math.inf] + [0.49], dtype)

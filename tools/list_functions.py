@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from hotloop.frontend import builtins, mathematics
-from hotloop.frontend.numpy import contractions, formulas, grids, sorting, table
+from hotloop.frontend.numpy import contractions, formulas, grids, sorting, special_formulas, table
 from hotloop.frontend.objects import containers
 
 OUTPUT = Path(__file__).parent.parent / "docs/functions.md"
@@ -118,7 +118,8 @@ def page():
         others=rows(
             "Module",
             {
-                "`scipy.special`, for real numbers": [*formulas.SPECIAL, *table.SPECIAL],
+                "`scipy.special`, for real numbers": [*special_formulas.REAL, "digamma", *table.SPECIAL],
+                "`scipy.special`, for complex numbers": special_formulas.COMPLEX,
                 "`math`": mathematics.REAL_FUNCTIONS,
                 "`cmath`": [
                     name for name, value in vars(cmath).items() if callable(value) and value in mathematics.FUNCTIONS

@@ -74,6 +74,15 @@ def _remainder(x: Value, y: Value, /) -> Value:
     return number(float, select(arithmetic.sign_is_set(as_float(x)), -rest, rest))
 
 
+def _is_pole_of_gamma(x: Expr) -> Expr:
+    return (x <= 0) & make(ops.FLOOR, x).equals(x)
+
+
+def _lgamma(x: Value, /) -> Value:
+    value = _math(ops.GAMMALN, lambda x: _is_pole_of_gamma(x) & is_finite(x), overflows=True)(x)
+    return number(float, select(is_infinite(as_float(x)), math.inf, as_float(value)))
+
+
 def _hypot(*coordinates: Value) -> Value:
     sizes = [abs(as_float(each)) for each in coordinates or (0.0,)]
     return number(float, functools.reduce(functools.partial(make, ops.HYPOT), sizes))
@@ -258,6 +267,8 @@ REAL_FUNCTIONS: dict[str, Definition] = {
     "pow": _math(
         ops.POWER, lambda x, y: is_negative(x) & is_fractional(y) | x.equals(0) & is_negative(y), overflows=True
     ),
+    "gamma": _math(ops.GAMMA, _is_pole_of_gamma, overflows=True),
+    "lgamma": _lgamma,
     "fabs": _math(ops.ABSOLUTE),
     "remainder": _remainder,
     "hypot": _hypot,

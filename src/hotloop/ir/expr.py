@@ -214,7 +214,11 @@ def fold(op: Op, type: Type, operands: tuple[Expr, ...], value: Any, values: lis
     if op is ops.FITS:
         return SIGNED[source.bits // 2].normalize(values[0]) == values[0]
     if op is ops.LOOKUP:
-        return value[0][values[0]][value[1]]
+        return value[0][values[0] % 16][value[1]]
+    if op in ops.SPECIAL:
+        from hotloop.lower.math.expand import compute  # It needs the functions of this module.
+
+        return compute(_intern(op, type, tuple(constant(each, type) for each in values), value))
     if not (source.is_float or type.is_float) and op.fold:
         return type.normalize(op.fold(*values))
     with np.errstate(all="ignore"):
@@ -228,6 +232,8 @@ def fold(op: Op, type: Type, operands: tuple[Expr, ...], value: Any, values: lis
         values = [o.type.dtype.type(v) if o.type.is_float else v for o, v in zip(operands, values, strict=True)]
         if op is ops.FIXED_POWER:
             return type.normalize(values[0] ** source.dtype.type(value))
+        if op is ops.LIBRARY:
+            return type.normalize(getattr(np, value)(*values))
         assert op.fold, op
         return type.normalize(op.fold(*values))
 

@@ -53,6 +53,15 @@ def _elementary(name: str, cost: int, fold: Callable[..., Any] | None = None) ->
     return Op(name, fold or getattr(np, name), cost, elementary=True)
 
 
+SPECIAL: set[Op] = set()
+
+
+def _special(name: str, cost: int) -> Op:
+    """NumPy lacks it, so its own formula serves to fold it. That formula works in float64."""
+    SPECIAL.add(op := Op(name, None, cost, elementary=True))
+    return op
+
+
 CONSTANT = Op("constant", cost=0)
 VARIABLE = Op("variable", cost=0)
 # An index polynomial. Its value is (a coefficient for each operand, a constant term).
@@ -118,6 +127,16 @@ ARCSINH, ARCCOSH, ARCTANH = (_elementary(name, 60) for name in ("arcsinh", "arcc
 POWER, HYPOT, CBRT = _elementary("power", 90), _elementary("hypot", 25), _elementary("cbrt", 40)
 FMOD = _elementary("fmod", 20)
 ERF, ERFC = _elementary("erf", 30, math.erf), _elementary("erfc", 80, math.erfc)
+ERFCX, DAWSN, ERFI, ERFINV = (_special(name, 70) for name in ("erfcx", "dawsn", "erfi", "erfinv"))
+GAMMA, GAMMALN, DIGAMMA = _special("gamma", 160), _special("gammaln", 130), _special("digamma", 90)
+# Its value is the order of the derivative of digamma, from 1 up.
+POLYGAMMA = _special("polygamma", 150)
+J0, J1, Y0, Y1, I0, I1, K0, K1 = (_special(f"{kind}{order}", 80) for kind in "jyik" for order in "01")
+I0E, I1E, K0E, K1E = (_special(f"{kind}{order}e", 50) for kind in "ik" for order in "01")
+# The two parts of a function of the finite number x + iy. Their formulas share nearly all the work.
+WOFZ_REAL, WOFZ_IMAGINARY, ERFI_REAL, ERFI_IMAGINARY, ERFC_REAL, ERFC_IMAGINARY = (
+    _special(f"{name}_{part}", 200) for name in ("wofz", "erfi", "erfc") for part in ("real", "imaginary")
+)
 # A select whose second operand is computed only when some lane needs it.
 RARE = Op("rare", SELECT.fold)
 # Its value is the exponent: a small whole or half number.

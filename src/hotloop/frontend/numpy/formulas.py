@@ -134,33 +134,6 @@ REAL: dict[str, Formula] = {
 }
 
 
-def _times_log(log: ops.Op) -> Formula:
-    return lambda x, y: select(x.equals(0) & ~is_nan(y), 0, x * make(log, y))
-
-
-def _logit(p: Expr) -> Expr:
-    # Near a half, the logarithm of the odds would lose its digits.
-    near, away = (p >= 0.3) & (p <= 0.65), (p - 0.5) * 2
-    return select(near, make(ops.ARCTANH, away) * 2, make(ops.LOG, p / (1 - p)))
-
-
-def _entropy(x: Expr) -> Expr:
-    return select(x < 0, -math.inf, select(x.equals(0), 0, -x * make(ops.LOG, x)))
-
-
-# The real functions of `scipy.special`, which is not imported.
-SPECIAL: dict[str, Formula] = {
-    **{op.name: _op(op) for op in (ops.ERF, ops.ERFC, ops.CBRT, ops.EXP2, ops.EXPM1, ops.LOG1P)},
-    "expit": lambda x: 1 / (1 + make(ops.EXP, -x)),
-    "log_expit": lambda x: select(x < 0, x, -0.0) - make(ops.LOG1P, make(ops.EXP, -abs(x))),
-    "logit": _logit,
-    "xlogy": _times_log(ops.LOG),
-    "xlog1py": _times_log(ops.LOG1P),
-    "entr": _entropy,
-    "ndtr": lambda x: make(ops.ERFC, x * -math.sqrt(0.5)) * 0.5,
-}
-
-
 def _function(name: str, usual: complexes.Function) -> complexes.Function:
     def formula(z: Element) -> Element:
         kind = np.dtype(f"c{2 * z[0].type.size}").type

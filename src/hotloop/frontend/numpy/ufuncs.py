@@ -9,7 +9,8 @@ from hotloop.frontend import numbers
 from hotloop.frontend.arithmetic import rarely
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.complexes import pick
-from hotloop.frontend.numpy.formulas import COMPARISONS, COMPLEX, REAL, SPECIAL, Formula
+from hotloop.frontend.numpy import special_formulas
+from hotloop.frontend.numpy.formulas import COMPARISONS, COMPLEX, REAL, Formula
 from hotloop.frontend.numpy.stages import (
     Operand,
     as_dtype,
@@ -34,7 +35,8 @@ from hotloop.ir.types import INDEX, INT128
 
 def formula_of(ufunc: np.ufunc, dtype: DType, output: int = 0) -> Callable[..., Element]:
     """Return the function that computes one element of an output of `ufunc` from elements of `dtype`."""
-    tables = (REAL, COMPLEX) if getattr(np, ufunc.__name__, None) is ufunc else (SPECIAL, {})
+    is_numpys = getattr(np, ufunc.__name__, None) is ufunc
+    tables = (REAL, COMPLEX) if is_numpys else (special_formulas.REAL, special_formulas.COMPLEX)
     formula = tables[dtype.kind == "c"].get(ufunc.__name__)
     if formula is None or (dtype.char == "e" and ufunc in (np.nextafter, np.spacing)):
         refuse(f"`{ufunc.__name__}` is not supported for {dtype}", WRAP_IN_PYTHON)

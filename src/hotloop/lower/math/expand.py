@@ -1,19 +1,36 @@
 """The formula of each elementary op."""
 
+from typing import Any
+
 from hotloop.ir import ops
-from hotloop.ir.expr import Expr
+from hotloop.ir.expr import Expr, cast, evaluate
 from hotloop.ir.schedule import Machine
-from hotloop.lower.math import error_function, exponential, logarithm, powers, trigonometric
+from hotloop.ir.types import FLOAT64
+from hotloop.lower.math import (
+    bessel,
+    error_function,
+    exponential,
+    faddeeva,
+    gamma_function,
+    logarithm,
+    powers,
+    trigonometric,
+)
 
 # An op's formula is the function of the same name.
 _FORMULAS = {
     name: function
-    for module in (exponential, logarithm, trigonometric, powers, error_function)
+    for module in (exponential, logarithm, trigonometric, powers, error_function, faddeeva, gamma_function, bessel)
     for name, function in vars(module).items()
 }
 
 
 def expand(node: Expr, machine: Machine) -> Expr:
-    extra = (node.value,) if node.op is ops.FIXED_POWER else ()
-    formula: Expr = _FORMULAS[node.op.name](*node.operands, *extra, machine)
-    return formula
+    extra = () if node.value is None else (node.value,)
+    operands = [cast(operand, FLOAT64) for operand in node.operands] if node.op in ops.SPECIAL else node.operands
+    return cast(_FORMULAS[node.op.name](*operands, *extra, machine), node.type)
+
+
+def compute(node: Expr) -> Any:
+    """Return what the formula gives for constant operands."""
+    return evaluate(expand(node, Machine("", "", "", "")), {})

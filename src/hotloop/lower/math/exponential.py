@@ -15,11 +15,15 @@ from hotloop.lower.math.floats import (
     odd_series,
     ordered_sum,
     pair_constant,
+    pair_product,
     polynomial,
     scale,
     shifter,
     sign_bit,
 )
+
+# As much as `scale` can take.
+LARGEST_EXPONENT = 1400
 
 
 def clamped(x: Expr) -> Expr:
@@ -59,6 +63,14 @@ def exp_parts(x: Expr, correction: Expr) -> tuple[Expr, Pair]:
     whole = r + correction
     head, tail = ordered_sum(x.like(1), r)
     return n, (head, tail + fma(whole * whole, polynomial(whole, coefficients.EXP[x.type.bits]), correction))
+
+
+def times_exp(factor: Pair, x: Pair, machine: Machine) -> Expr:
+    """Return factor * exp(x), rounded once, also where exp(x) alone is out of range. For float64."""
+    within = at_least(at_most(x[0], LARGEST_EXPONENT), -LARGEST_EXPONENT)
+    n, growth = exp_parts(within, select(abs(x[0]) < LARGEST_EXPONENT, x[1], 0))
+    head, tail = pair_product(factor, ordered_sum(*growth))
+    return scale(head + tail, n, machine)
 
 
 def expm1(x: Expr, machine: Machine) -> Expr:

@@ -1,5 +1,6 @@
 """Building blocks: the bits of a float, polynomials, and pairs of floats that give twice the precision."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from hotloop.ir import ops
@@ -64,6 +65,10 @@ def rarely(condition: Expr, slow: Expr, usual: Expr) -> Expr:
     return make(ops.RARE, condition, slow, usual)
 
 
+def rarely_pair(condition: Expr, slow: Pair, usual: Pair) -> Pair:
+    return rarely(condition, slow[0], usual[0]), rarely(condition, slow[1], usual[1])
+
+
 def library(name: str, *operands: Expr) -> Expr:
     return cast(make(ops.LIBRARY, *(cast(each, FLOAT64) for each in operands), value=name), operands[0].type)
 
@@ -104,6 +109,24 @@ def exact_sum(a: Expr, b: Expr) -> Pair:
     total = a + b
     part = total - a
     return total, (a - (total - part)) + (b - part)
+
+
+def pair_sum(a: Pair, b: Pair) -> Pair:
+    high, low = exact_sum(a[0], b[0])
+    return high, low + (a[1] + b[1])
+
+
+def negated(a: Pair) -> Pair:
+    return -a[0], -a[1]
+
+
+def as_pair(like: Expr, high: Operand, low: Operand = 0) -> Pair:
+    return like.like(high), like.like(low)
+
+
+def rounded(a: Pair) -> Expr:
+    """Where the first part has overflowed, the second is NaN."""
+    return select(abs(a[0]) < math.inf, a[0] + a[1], a[0])
 
 
 def exact_product(a: Expr, b: Expr) -> Pair:
