@@ -1,7 +1,9 @@
 """Every legal schedule gives NumPy's answer, and the same bits. Set PIPELINES=first:last to run others, or more."""
 
+import ctypes
 import itertools
 import json
+import mmap
 import os
 import random as randomness
 from pathlib import Path
@@ -204,3 +206,35 @@ def test_the_counts_of_tiled_loops_are_not_offered_for_folding(function, more, n
     compiler.translate(function, (random(9, 8), *more), {}, observe=seen.__setitem__)
     offered = {each.name for each in find_candidates(seen["attempt_loops"])}
     assert offered.isdisjoint(names) if names else not offered
+
+
+def between_guard_pages(array):
+    """Yield copies that start just after, and end just before, a page that cannot be read."""
+    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
+    for start in (0, size + mmap.PAGESIZE) if os.name == "posix" else ():
+        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages[start:].ctypes.data), mmap.PAGESIZE, 0)
+    for start in (0, size - array.nbytes):
+        copy = pages[mmap.PAGESIZE + start :][: array.nbytes].view(array.dtype).reshape(array.shape)
+        copy[...] = array
+        yield copy
+
+
+def far_and_near(a, w):
+    """Shifted copies of formulas inside formulas, and one that is too far off to be cut from the same vectors."""
+    slope = a[:, 1:] * w[0] - a[:, :-1]
+    bend = slope[:, :-3] * slope[:, 3:] + a[:, 2:-2]
+    return bend[:, 70:] - bend[:, :-70] + bend[:, 1:-69] * w[1], a[:, 2:] + a[:, :-2]
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i2", "f4", "f8"])
+@pytest.mark.parametrize(("shifts", "in_phase"), [(1, 0), (2, 0), (2, 1)])
+def test_shifts_between_registers_give_the_same_and_read_nothing_past_a_row(dtype, shifts, in_phase):
+    def answers(**given):
+        return Choices(otherwise=lambda x: given.get(x.name.partition(".")[2], x.greedy))
+
+    plain = kernel_for(far_and_near, choices=answers(shifts=0, inline=1))
+    shifting = kernel_for(far_and_near, choices=answers(shifts=shifts, in_phase=in_phase, inline=1))
+    for length in (75, 76, 90, 139, 1000):
+        for a in between_guard_pages(random(5, length, dtype=dtype)):
+            assert_same(shifting(a, a[0, :2].copy()), plain(a, a[0, :2].copy()), 0)

@@ -282,6 +282,10 @@ class Loop(Statement):
     usual: int = 0
     jam: int = 1
     role: str = ""
+    # Also set by scheduling. On lanes, shifts between registers replace the arithmetic that neighbours share (1), or
+    # their loads too (2). With `in_phase`, those loads run ahead until they are whole vectors from the store.
+    shifts: int = 0
+    in_phase: bool = False
     # Set by lowering, from the schedule, unless they are settled before.
     lanes: int = 1
     vectors: int = 1

@@ -158,7 +158,7 @@ def _parallel(module: Module, x86: bool) -> None:
     job = team[Team.JOBS] = team[Team.JOBS] + 1
     with code.each(0, size) as number:
         seat, first = _seat(team, number), count * number // size
-        words = function, frame, context, size, first, count * (number + 1) // size - first, 0
+        words: list[Word | int] = [function, frame, context, size, first, count * (number + 1) // size - first, 0]
         for position, word in enumerate(words, Seat.FUNCTION):
             seat[position] = word
     # Every range must be there before any worker looks at another's.

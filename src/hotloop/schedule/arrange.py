@@ -13,6 +13,7 @@ from hotloop.ir.rewriter import transform, with_blocks
 from hotloop.ir.schedule import THREADS, Machine
 from hotloop.ir.stages import is_free, order_shows
 from hotloop.ir.summary import summarize
+from hotloop.ir.windows import has_neighbours
 from hotloop.optimize.dead import drop_dead
 from hotloop.optimize.promote import escaping_memory
 from hotloop.schedule.choices import Choices
@@ -23,6 +24,7 @@ from hotloop.schedule.jam import jam_rows
 from hotloop.schedule.pipelines import form_pipelines
 from hotloop.schedule.products import tile_contraction
 from hotloop.schedule.recompute import recompute
+from hotloop.schedule.shifting import shift_windows
 from hotloop.schedule.skew import tile_in_time
 from hotloop.schedule.sweeps import tile_sweeps
 
@@ -47,7 +49,8 @@ class Arranger:
         return choices.remembering("caches", lambda: drop_dead(_for_caches(self.program.body, context)))
 
     def for_registers(self, body: Block, choices: Choices) -> Program:
-        return self.program._replace(body=_for_registers(body, replace(self.context, choices=choices)))
+        context = replace(self.context, choices=choices)
+        return self.program._replace(body=_for_lanes(_for_registers(body, context), context))
 
 
 def _is_open(statement: Statement) -> bool:
@@ -123,3 +126,14 @@ def _in_registers(statement: Statement, context: Context) -> list[Statement]:
     if free and is_rows and all(map(is_free, inner)) and isinstance(statement, Loop):
         return [*edges, *jam_rows(statement, context)]
     return [*edges, statement]
+
+
+def _for_lanes(block: Block, context: Context) -> Block:
+    return Block(tuple(new for each in block.statements for new in _in_lanes(each, context)), block.yields)
+
+
+@_each_once
+def _in_lanes(statement: Statement, context: Context) -> list[Statement]:
+    if isinstance(statement, Loop) and has_neighbours(statement) and is_free(statement):
+        return [shift_windows(statement, context)]
+    return [with_blocks(statement, functools.partial(_for_lanes, context=context))]

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from hotloop.backends.llvm.abi import Context, Service
 from hotloop.backends.llvm.access import Access
 from hotloop.backends.llvm.operations import Speller
+from hotloop.backends.llvm.shifting import Shifter
 from hotloop.backends.llvm.text import LIKELY, LOOPING, UNLIKELY, Code, type_text, vector_literal
 from hotloop.backends.llvm.values import Lanes, Slot, Vectors
 from hotloop.ir import ops
@@ -17,6 +18,7 @@ from hotloop.ir.schedule import Machine
 from hotloop.ir.summary import USUAL_COUNT, WORLD, level, summarize
 from hotloop.ir.symbolic import slope
 from hotloop.ir.types import BOOL, INDEX, INT64, Type
+from hotloop.ir.windows import windows_of
 
 # A loop with a constant count up to this needs no poll of its own.
 _SHORT = 256
@@ -170,7 +172,7 @@ class Loops(Access):
             yield
 
     def lane_loop(self, loop: Loop) -> None:
-        code, width, step = self.code, loop.lanes, loop.lanes * loop.vectors
+        code, width = self.code, loop.lanes
         first = Var("first", INDEX, loop.counter.low, loop.counter.high)
         nested, around = bool(self.loop_depths), summarize(self.around[0] if self.around else loop)
         read = [memory for memory, group in around.accesses.items() if any(not x.writes or x.combine for x in group)]
@@ -193,14 +195,8 @@ class Loops(Access):
         count = self.scalar(loop.count)
         if loop.masked:
             self._lane_pass(loop, "0", count, totals, masked=True)
-        elif (head := self._misaligned(loop)) is not None:
-            self._aligned_passes(loop, head)
         else:
-            whole = self.scalar(maximum(loop.count, 0) // step * step)
-            self._lane_pass(loop, "0", whole, totals, masked=False)
-            self.lanes = self.lanes._replace(vectors=1)
-            if not (loop.count.is_constant and loop.count.value % step == 0):
-                self._lane_pass(loop, whole, count, totals, masked=True)
+            self._whole_and_ragged(loop, totals)
         for carry, total in zip(loop.carries, totals, strict=True):
             assert carry.combine
             type = carry.variable.type
@@ -238,28 +234,43 @@ class Loops(Access):
         head = -start // common * pow(stride.value // common, -1, period) % period
         return self.scalar(select(loop.count >= _LEAST_ALIGNED * loop.lanes, head, 0))
 
-    def _aligned_passes(self, loop: Loop, head: str) -> None:
-        """The masked code runs twice: before the whole vectors and after them."""
+    def _whole_and_ragged(self, loop: Loop, totals: list[Slot]) -> None:
+        """Where the first iterations would misalign the rest, the same code runs twice: for those, and for the rest."""
         assert self.lanes
-        code, lanes, step = self.code, self.lanes, loop.lanes * loop.vectors
-        start, stop, top, end = code.slot("i64"), code.slot("i64"), code.new_label(), code.new_label()
-        count = self.scalar(loop.count)
+        code, lanes, step, count = self.code, self.lanes, loop.lanes * loop.vectors, self.scalar(loop.count)
+        head, found = self._misaligned(loop), windows_of(loop, loop.lanes) if self.machine.has_masks else None
+        shifter = found and Shifter(self, found, count)
+
+        def passes(start: str, stop: str) -> None:
+            length = code.value(f"sub i64 {code.value(f'sub i64 {stop}, {start}')}, {found.overshoot if found else 0}")
+            length = self.scalars.apply(ops.MAXIMUM, INT64, length, "0")
+            rounds = code.value(f"udiv i64 {length}, {step}")
+            whole = code.value(f"add i64 {start}, {code.value(f'mul i64 {rounds}, {step}')}")
+            if shifter:
+                shifter.prime(start)
+            self._lane_pass(loop, start, whole, totals, masked=False, shifter=shifter)
+            self.lanes = lanes._replace(vectors=1)
+            if head or shifter or not (loop.count.is_constant and loop.count.value % step == 0):
+                self._lane_pass(loop, whole, stop, totals, masked=True, shifter=shifter)
+
+        if head is None:
+            with self.scope_if(self.scalar(loop.count > 0) if shifter else "true"):
+                passes("0", count)
+            return
+        start, stop, top = code.slot("i64"), code.slot("i64"), code.new_label()
         code.store("i64", 0, start)
-        code.store("i64", head, stop)
-        with self.scope():
+        code.store("i64", self.scalars.choose(INT64, code.value(f"icmp eq i64 {head}, 0"), count, head), stop)
+        with self.scope_if(self.scalar(loop.count > 0)):
             code.start(top)
             first, last = code.load("i64", start), code.load("i64", stop)
-            self.lanes = lanes._replace(vectors=1)
-            self._lane_pass(loop, first, last, [], masked=True)
-            code.branch(code.value(f"icmp sge i64 {last}, {count}"), end)
-            left = code.value(f"urem i64 {code.value(f'sub i64 {count}, {last}')}, {step}")
-            whole, self.lanes = code.value(f"sub i64 {count}, {left}"), lanes
-            self._lane_pass(loop, last, whole, [], masked=False)
-            code.store("i64", whole, start)
+            passes(first, last)
+            code.store("i64", last, start)
             code.store("i64", count, stop)
-            code.lines += [f"br label %{top}", f"{end}:"]
+            code.branch(code.value(f"icmp slt i64 {last}, {count}"), top)
 
-    def _lane_pass(self, loop: Loop, start: str, stop: str, totals: list[Slot], *, masked: bool) -> None:
+    def _lane_pass(
+        self, loop: Loop, start: str, stop: str, totals: list[Slot], *, masked: bool, shifter: Shifter | None = None
+    ) -> None:
         assert self.lanes
         code, lanes, speller = self.code, self.lanes, self.vectors
         ranges = [list(range(vector * lanes.width, (vector + 1) * lanes.width)) for vector in range(lanes.vectors)]
@@ -274,7 +285,7 @@ class Loops(Access):
                 total.put((*old[lanes.vectors :], *new))
 
         # The ragged end of a loop with one vector is no loop, and LLVM then sets up no pointers for it.
-        once = masked and not loop.masked and loop.vectors == 1
+        once = masked and not loop.masked and loop.vectors == 1 and not (shifter and shifter.found.overshoot)
         with self.scope(loop=True), code.repeat(start, stop, lanes.width * lanes.vectors, once=once) as first:
             self.bind(lanes.first, first)
             everywhere = self.spread(lanes.first)[0]
@@ -287,8 +298,10 @@ class Loops(Access):
             mask = None
             if masked:
                 mask = self._first_lanes(code.value(f"sub i64 {stop}, {first}"), ranges)
+            if shifter:
+                shifter.advance(masked=masked)
             with self.under(mask):
-                self.block(Block(loop.body.statements), (), (), add_to_totals)
+                self.block(Block((shifter.found if shifter else loop).body.statements), (), (), add_to_totals)
             if loop.masked or not masked:
                 self.burn_fuel(loop)
 

@@ -97,6 +97,12 @@ class Speller:
     def spell_rounded(self, node: Expr, a: str) -> str:
         return a
 
+    def spell_shift_lanes(self, node: Expr, old: str, new: str) -> str:
+        first, bits = self.width - node.value, UNSIGNED[node.type.bits]
+        old, new = (self.reinterpret(each, node.type, bits) for each in (old, new))
+        moved = self.code.shuffle(self.text(bits), old, new, list(range(first, first + self.width)))
+        return self.reinterpret(moved, bits, node.type)
+
     def spell_negate(self, node: Expr, a: str) -> str:
         if node.type.is_float:
             return self.code.value(f"fneg {self.text(node.type)} {a}")

@@ -1,0 +1,35 @@
+"""Deciding which of the values that neighbouring lanes share are shifted between registers."""
+
+from dataclasses import replace
+
+from hotloop.ir.program import Block, Load, Loop, Store
+from hotloop.ir.summary import cost_of, summarize
+from hotloop.ir.windows import windows_of
+from hotloop.schedule.context import Context
+from hotloop.schedule.cost import Lanes, lane_obstacle
+
+# In cycles. A vector that starts anywhere mostly lies across two cache lines.
+_LOAD, _STORE, _OPERATION = 1.7, 1.0, 0.55
+
+
+def shift_windows(loop: Loop, context: Context) -> Loop:
+    """`loop` is a free stage that has neighbours. Only AVX-512 shifts a whole register cheaply."""
+    if not context.machine.has_masks or loop.masked or lane_obstacle(loop):
+        return loop
+    width, pick = loop.lanes if loop.lanes > 1 else Lanes(loop, context.machine, set()).width, context.choices.pick
+    greedy = min((1, 2), key=lambda shifts: _cycles(replace(loop, shifts=shifts), width))
+    shifts = pick(loop, "shifts", (0, 1, 2), greedy)
+    return replace(loop, shifts=shifts, in_phase=bool(shifts and pick(loop, "in_phase", (0, 1), 0)))
+
+
+def _cycles(loop: Loop, width: int) -> float:
+    """The loads and the arithmetic go on side by side, but not perfectly."""
+    found = windows_of(loop, width)
+    windows, body = (found.windows, found.body) if found else ([], loop.body)
+    body = Block((*(fetch.load for each in windows for fetch in each.fetches), *body.statements))
+    stores = [each.value for each in body.statements if isinstance(each, Store)]
+    loads = sum(isinstance(each, Load) and loop.counter in summarize(each).uses for each in body.statements)
+    varying = {x for each in body.statements for x in each.defines} | {x for each in windows for x in each.ages}
+    arithmetic = _OPERATION * cost_of([*(each.value for each in windows), *stores], set(), varying)
+    memory = _LOAD * loads + _STORE * len(stores)
+    return max(arithmetic, memory) + min(arithmetic, memory) / 4
