@@ -1,9 +1,25 @@
 """A JIT compiler for ordinary NumPy and plain Python loops."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from hotloop import cache
 from hotloop.errors import CompileError
 from hotloop.options import callback
 from hotloop.runtime.kernel import Kernel, jit, set_threads, settle
 
-__all__ = ["CompileError", "Kernel", "cache", "callback", "jit", "set_threads", "settle"]
+if TYPE_CHECKING:
+    from hotloop import random
+    from hotloop.tables import Table
+
+__all__ = ["CompileError", "Kernel", "Table", "cache", "callback", "jit", "random", "set_threads", "settle"]
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    """These load on first use, to keep the import quick."""
+    if name == "random":
+        return importlib.import_module("hotloop.random")
+    if name == "Table":
+        return globals().setdefault(name, importlib.import_module("hotloop.tables").Table)
+    raise AttributeError(f"module 'hotloop' has no attribute {name!r}")
