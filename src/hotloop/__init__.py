@@ -4,15 +4,29 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from hotloop import cache
-from hotloop.errors import CompileError
+from hotloop.errors import CompileError, DeviceError
 from hotloop.options import callback
 from hotloop.runtime.kernel import Kernel, jit, set_threads, settle
 
 if TYPE_CHECKING:
     from hotloop import random
+    from hotloop.runtime.gpu.arrays import DeviceArray, to_device
     from hotloop.tables import Table
 
-__all__ = ["CompileError", "Kernel", "Table", "cache", "callback", "jit", "random", "set_threads", "settle"]
+__all__ = [
+    "CompileError",
+    "DeviceArray",
+    "DeviceError",
+    "Kernel",
+    "Table",
+    "cache",
+    "callback",
+    "jit",
+    "random",
+    "set_threads",
+    "settle",
+    "to_device",
+]
 __version__ = "0.1.0"
 
 
@@ -22,4 +36,6 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("hotloop.random")
     if name == "Table":
         return globals().setdefault(name, importlib.import_module("hotloop.tables").Table)
+    if name in ("DeviceArray", "to_device"):
+        return globals().setdefault(name, getattr(importlib.import_module("hotloop.runtime.gpu.arrays"), name))
     raise AttributeError(f"module 'hotloop' has no attribute {name!r}")

@@ -30,6 +30,10 @@ class Location(NamedTuple):
         return "\n".join(lines)
 
 
+class DeviceError(RuntimeError):
+    """A device cannot be used, or its driver has failed. The message says what to install, if that would help."""
+
+
 class CompileError(Exception):
     """hotloop cannot give this function's exact behaviour, and says what to do instead."""
 

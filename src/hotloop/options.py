@@ -1,5 +1,6 @@
 """The options of `jit`, and `callback`."""
 
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,9 +14,28 @@ class Options(NamedTuple):
     specialize: tuple[str, ...] = ()
     # The pinned decisions, if there is a pinned schedule.
     schedule: tuple[tuple[str, int], ...] | None = None
+    device: str = "cpu"
+    # Its `ir.device.Device`, once it is open.
+    target: Any = None
 
 
 DEFAULTS = Options()
+
+
+def parse_device(device: object) -> tuple[str, str]:
+    """Return the kind of a device, and its number or "all"."""
+    kind, colon, which = device.partition(":") if isinstance(device, str) else ("", "", "")
+    is_number = which.isascii() and which.isdigit() and len(which) < 10
+    if device != "cpu" and (kind not in ("cuda", "opencl") or (colon and not is_number and which != "all")):
+        choices = '"cpu", "cuda" or "opencl", the last two with an optional ":0", ":1" and so on, or ":all"'
+        raise (ValueError if isinstance(device, str) else TypeError)(f"a device must be {choices}, not {device!r}")
+    return kind, which or "0"
+
+
+def chosen_device(device: str | None) -> str:
+    device = (os.environ.get("HOTLOOP_DEVICE") or "cpu") if device is None else device
+    kind, which = parse_device(device)
+    return kind if kind == "cpu" else f"{kind}:{which if which == 'all' else int(which)}"
 
 
 def callback(function: Callable[..., Any], result_like: T, /, *arguments: Any) -> T:

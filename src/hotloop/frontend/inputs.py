@@ -142,7 +142,8 @@ class Inputs:
     """All that a function has read from outside. The parameters outlive a trace; the guards do not."""
 
     def __init__(self, shared: bool, options: Options) -> None:
-        self.shared, self.assumptions, self.nan_to_zero = shared, Assumptions(options.math), options.nan_to_zero
+        self.shared, self.nan_to_zero, self.device = shared, options.nan_to_zero, options.device
+        self.assumptions = Assumptions(options.math, options.target)
         self.steps: dict[tuple[Source, Any], Guard | NumberInput | ArrayInput | ObjectInput] = {}
         # All that is read through these becomes a constant.
         self.specialized: set[Source] = set()
@@ -315,7 +316,16 @@ class Inputs:
             self.guard(source.then("attribute", "_options"), "equals", options := thing._options)
             # Inlined, it would lose what its own options promise.
             is_apart = options.nan_to_zero or (options.math == "strict" and not self.assumptions.strict)
+            is_apart |= options.device not in ("cpu", self.device)
             return Outside(thing, source) if is_apart else attribute("__wrapped__")
+        if hasattr(kind, "_is_hotloop_array"):
+            if not self.assumptions.device:
+                return Unusable(
+                    f"`{name}` is on {thing.device}", "give `jit` that `device`, or pass `np.asarray` of it"
+                )
+            key = "_filled_shadow" if constants.is_under(source, self.specialized) else "_shadow"
+            self.specialized.update([source.then("attribute", key)] * (source in self.specialized))
+            return self.read(source.then("attribute", key), thing._filled_shadow, name)
         if kind is FunctionType:
             return Outside(thing, source)
         if is_plain_tuple(thing) and len(thing) <= MOST_ITEMS:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from hotloop.ir import ops
+from hotloop.ir.device import Device
 from hotloop.ir.expr import (
     ONE,
     TRUE,
@@ -117,7 +118,9 @@ class Assumptions:
     is a function of the call alone, never of the calls before it.
     """
 
-    def __init__(self, math: str = "default") -> None:
+    def __init__(self, math: str = "default", device: Device | None = None) -> None:
+        # Where parallel loops run, if not on the host.
+        self.device = device
         # The liberties that may be taken with floats.
         self.strict, self.fast = math == "strict", math == "fast"
         self.examples: dict[Expr, Any] = {}

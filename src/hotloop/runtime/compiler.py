@@ -102,7 +102,12 @@ def _optimize_all(
     for routine in program.routines:
         frozen = _freeze(routine.program, passes_for(machine, caution, can_rerun=False), machine, show)
         routine.program = _schedule(frozen, machine, show, Choices(), reschedule).lowered
-    frozen = _freeze(fold_contents(program, interface), passes_for(machine, caution), machine, show)
+    passes = passes_for(machine, caution)
+    if device := program.assumptions.device:
+        from hotloop.runtime.gpu.offload import passes_for_device
+
+        passes = passes_for_device(device, caution, choices)
+    frozen = _freeze(fold_contents(program, interface), passes, machine, show)
     steps = _schedule(frozen, machine, show, choices, reschedule)
     choices.require_legal()
     return steps
@@ -112,6 +117,10 @@ def _emit(
     lowered: Program, interface: Interface, machine: Machine, watched: Sequence[Expr] = ()
 ) -> tuple[str, tuple[Any, ...]]:
     module = Module()
+    if lowered.assumptions.device:
+        from hotloop.runtime.gpu.offload import delivered
+
+        interface = interface._replace(result=delivered(interface.result))
     links = emit_program(module, outline(lowered), machine)
     constants = emit_entry(module, lowered, interface, links, machine, watched)
     return module.text(), constants
@@ -156,7 +165,7 @@ def build(traced: Traced, caution: int, machine: Machine, choices: Choices | Non
         program, interface = serialize.load(traced.text, table)
         program, _, _, lowered = _optimize_all(program, interface, caution, machine, dump.program, choices or Choices())
         # The most cautious code runs only to raise an error.
-        candidates = find_candidates(program) if caution < 2 and not choices else {}
+        candidates = find_candidates(program) if caution < 2 and not (choices or program.assumptions.device) else {}
         code = _finish(lowered, interface, machine, list(candidates), table, dump)
         if not candidates:
             return code

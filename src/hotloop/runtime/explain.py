@@ -42,7 +42,7 @@ class Explanation:
     @functools.cached_property
     def assembly(self) -> str:
         with compiler_lock:
-            return assembly_of(self.source, self._translation.machine)
+            return assembly_of(self._translation.text, self._translation.machine)
 
     def __repr__(self) -> str:
         program, machine = self._translation.program, self._translation.machine

@@ -10,7 +10,7 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from hotloop.diagnostics import switch
-from hotloop.options import DEFAULTS, MATH_MODES, Options
+from hotloop.options import DEFAULTS, MATH_MODES, Options, chosen_device
 from hotloop.runtime.dispatcher import enable_native_calls
 from hotloop.runtime.locks import compiler_lock, compiling, is_compiling
 from hotloop.runtime.records import Record, Stats
@@ -50,7 +50,7 @@ class Kernel(Variants, Generic[P, R]):
         found: Any = sys.modules.get(self.__module__)
         for part in name.split("."):
             found = getattr(found, part, None)
-        return name if found is self else (Kernel, (self.__wrapped__, self._options))
+        return name if found is self else (type(self), (self.__wrapped__, self._options))
 
     def explain(self, /, *arguments: P.args, **keywords: P.kwargs) -> Explanation:
         """Report how a call with these arguments is compiled, by source line. Nothing is run."""
@@ -70,7 +70,7 @@ class Kernel(Variants, Generic[P, R]):
             type(k) is not str or type(v) is not int for k, v in schedule.items()
         ):
             raise TypeError(f"a schedule is a dict from names to ints, as `explain(...).schedule` is, not {schedule!r}")
-        return Kernel(self.__wrapped__, self._options._replace(schedule=tuple(sorted(schedule.items()))))
+        return type(self)(self.__wrapped__, self._options._replace(schedule=tuple(sorted(schedule.items()))))
 
     def tune(self, /, *arguments: Any, seconds: float = 5.0, **keywords: Any) -> dict[str, int]:
         """Time schedules for about `seconds`, leaving the arguments alone. Keep the best, and return it."""
@@ -90,39 +90,54 @@ enable_native_calls(Kernel)
 
 @overload
 def jit(
-    function: Callable[P, R], /, *, specialize: Iterable[str] = ..., math: str = ..., nan_to_zero: bool = ...
+    function: Callable[P, R],
+    /,
+    *,
+    device: str | None = ...,
+    specialize: Iterable[str] = ...,
+    math: str = ...,
+    nan_to_zero: bool = ...,
 ) -> Kernel[P, R]: ...
 @overload
 def jit(
-    *, specialize: Iterable[str] = ..., math: str = ..., nan_to_zero: bool = ...
+    *, device: str | None = ..., specialize: Iterable[str] = ..., math: str = ..., nan_to_zero: bool = ...
 ) -> Callable[[Callable[P, R]], Kernel[P, R]]: ...
 def jit(
     function: Callable[P, R] | None = None,
     /,
     *,
+    device: str | None = None,
     specialize: Iterable[str] = (),
     math: str = "default",
     nan_to_zero: bool = False,
 ) -> Any:
     """Compile `function` on its first call, and again whenever the types or layouts of its inputs change.
 
+    `device` is "cpu", "cuda" or "opencl", the last two with an optional ":1" or ":all"; by default `HOTLOOP_DEVICE`.
     `specialize` names parameters whose values become constants, so that each new value is compiled for.
     `math="strict"` rounds and orders every operation as the plain function does, and `"fast"` allows algebra.
     `nan_to_zero` puts 0 in place of NaN in all that the function returns or writes to its caller's arrays.
     """
     if math not in MATH_MODES:
         raise ValueError(f"math must be one of {', '.join(map(repr, MATH_MODES))}, not {math!r}")
+    device = chosen_device(device)
     names = tuple(specialize) if isinstance(specialize, Iterable) and not isinstance(specialize, str) else (specialize,)
     if not all(isinstance(name, str) for name in names):
         raise TypeError(f"specialize takes the names of parameters, not {specialize!r}")
     if function is None:
-        return functools.partial(jit, specialize=names, math=math, nan_to_zero=nan_to_zero)
+        return functools.partial(jit, device=device, specialize=names, math=math, nan_to_zero=nan_to_zero)
     if not callable(function):
         raise TypeError(f"jit takes a function, not {type(function).__name__}")
-    options = Options(math, bool(nan_to_zero), names)
+    options = Options(math, bool(nan_to_zero), names, device=device)
     _check_parameters(function, names)
     if isinstance(function, Kernel):
-        return function if function._options == options else Kernel(function.__wrapped__, options)
+        if function._options == options:
+            return function
+        function = function.__wrapped__
+    if device != "cpu":
+        from hotloop.runtime.gpu.kernel import DeviceKernel
+
+        return DeviceKernel(function, options)
     return Kernel(function, options)
 
 

@@ -98,7 +98,7 @@ def _follow(owner: Any, step: str, key: Any) -> Any:
     try:
         if (step, kind) in (("key", dict), ("element", tuple), ("element", list)):
             return owner[key]
-        if step == "attribute" and (kind in (MethodType, functools.partial) or "_is_hotloop_kernel" in vars(kind)):
+        if step == "attribute" and (kind in (MethodType, functools.partial) or hasattr(kind, "_is_hotloop_kernel")):
             return getattr(owner, key)
         if step == "contents" and kind is CellType:
             return owner.cell_contents

@@ -46,6 +46,7 @@ def _suits_blas(dtype: DType, rows: Expr, depth: Expr, columns: Expr) -> Expr:
     sides = [minimum(extent, BLAS_VOLUME) for extent in (rows, depth, columns)]
     large = all_of(side >= BLAS_SIDE for side in sides) & (product(sides) >= BLAS_VOLUME)
     large &= TRUE if dtype.kind == "c" else depth > BLAS_DEPTH
+    large &= FALSE if current().assumptions.device else TRUE
     return current().settle(large) if dtype.char in "fdFD" and not any(map(_is_short, sides)) else FALSE
 
 

@@ -1,0 +1,1 @@
+"""One emitter of C for devices, in the dialects of CUDA and of OpenCL."""

@@ -1,0 +1,23 @@
+"""What the compiler knows of a GPU or another OpenCL device. It imports little, since a warm start needs it."""
+
+from typing import NamedTuple
+
+
+class Device(NamedTuple):
+    """`dialect` is "cuda" or "opencl". A device whose `style` is "cpu" wants few threads with vectors of their own."""
+
+    dialect: str
+    name: str
+    style: str
+    # Multiprocessors or cores.
+    units: int
+    vector_bytes: int = 16
+    # Of one work group.
+    most_threads: int = 1024
+    shared_bytes: int = 48 << 10
+    has_doubles: bool = True
+    has_wide_atomics: bool = True
+    # Whether float32 keeps its subnormals, and its division and roots are correctly rounded.
+    has_careful_singles: bool = True
+    # The devices that an ensemble is split over.
+    ways: int = 1

@@ -1,0 +1,185 @@
+"""The report of `explain` for a kernel on a device: its launches, what stays on the host, and every transfer."""
+
+import functools
+from typing import Any
+
+from hotloop.ir.aliases import Aliases, role
+from hotloop.ir.expr import Expr
+from hotloop.ir.grids import Grid
+from hotloop.ir.printer import format_program
+from hotloop.ir.program import Allocate, Block, Branch, Call, HostFunction, Loop, Program, walk
+from hotloop.ir.summary import summarize
+from hotloop.ir.types import MEMORY
+from hotloop.options import Options
+from hotloop.runtime import compiler
+from hotloop.runtime.explain import Explanation, _lines
+from hotloop.runtime.gpu import calls
+from hotloop.runtime.gpu.contexts import Context
+
+
+class DeviceExplanation(Explanation):
+    """`ir` is the program with its grids, `source` the kernels' C, and `assembly` that of the host's part."""
+
+    def __init__(
+        self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], options: Options, context: Context
+    ) -> None:
+        steps: dict[str, Program] = {}
+        super().__init__(compiler.translate(function, arguments, keywords, options, observe=steps.__setitem__))
+        self._context = context.name
+        self._placed, self._host = steps["place_on_device"], steps["offload"]
+        self.ir = format_program(self._placed)
+        launches = (each for each in walk(self._host.body) if _function_of(each) in (calls.launch, calls.launch_share))
+        self.kernels: list[str] = list(dict.fromkeys(_fixed(each)[0] for each in launches))
+        self.source = "\n".join(self.kernels)
+
+    def __repr__(self) -> str:
+        device = self._placed.assumptions.device
+        assert device
+        others = f" and {device.ways - 1} more like it" * (device.ways > 1)
+        title = f"{self._placed.name}, compiled for {self._context} ({device.name}{others}) as a {device.style.upper()}"
+        note = "A DeviceArray starts and ends on the device. No array is copied to where it is up to date."
+        return "\n".join([title, "", *_Report(self._placed, self._host).lines, *self._decisions(), "", note])
+
+
+def _function_of(statement: object) -> Any:
+    function = getattr(getattr(statement, "target", None), "function", None)
+    return function.func if isinstance(function, functools.partial) else None
+
+
+def _fixed(call: Any) -> tuple[Any, ...]:
+    return call.target.function.args  # type: ignore[no-any-return]
+
+
+class _State:
+    """The arrays whose copy may be out of date on the device, and those whose copy may be on the host."""
+
+    def __init__(self, on_device: set[Expr], on_host: set[Expr]) -> None:
+        self.on_device, self.on_host = set(on_device), set(on_host)
+
+    def copy(self) -> "_State":
+        return _State(self.on_device, self.on_host)
+
+    def include(self, other: "_State") -> None:
+        self.on_device |= other.on_device
+        self.on_host |= other.on_host
+
+
+class _Report:
+    def __init__(self, placed: Program, host: Program) -> None:
+        self.aliases = Aliases(host.body)
+        grids = (each for each in walk(placed.body) if isinstance(each, Grid))
+        launches = (each for each in walk(host.body) if _function_of(each) in (calls.launch, calls.launch_share))
+        self.grids = dict(zip(launches, grids, strict=True))
+        self.places = {each.memory: each.at for each in walk(host.body) if isinstance(each, Allocate)}
+        self.inputs: set[Expr] = {each for each in host.parameters if each.type is MEMORY}
+        self.visible: set[Expr] = self.inputs | {
+            x for each in walk(host.body) if isinstance(each, Call) for x in each.results
+        }
+        state = _State(set(self.visible) | self.places.keys(), set())
+        self.lines = self.block(host.body, state, "")
+        self.lines += self.copies(
+            "At the end: copies {} to the host", state.on_host & (self.visible | self.roots(*host.body.yields))
+        )
+
+    def roots(self, *memories: Expr) -> set[Expr]:
+        variables = (x for each in memories if each.type is MEMORY for x in each.variables if x.type is MEMORY)
+        return {root for each in variables for root in self.aliases.roots(each) if role(root) != "none"}
+
+    def copies(self, text: str, memories: set[Expr]) -> list[str]:
+        def name(memory: Any) -> str:
+            if memory not in self.places:
+                return f"`{memory.name}`"
+            what = memory.name if memory.name in ("status", "partials") else "array"
+            return f"the {what} of {_lines({self.places[memory]})}"
+
+        return [text.format(", ".join(dict.fromkeys(map(name, sorted(memories, key=lambda x: x.serial)))))] * bool(
+            memories
+        )
+
+    def block(self, block: Block, state: _State, indent: str) -> list[str]:
+        lines: list[str] = []
+        for each in block.statements:
+            place = f"{indent}{_lines({each.at})}: "
+            if each in self.grids:
+                assert isinstance(each, Call)
+                lines += [place + each.at.text.strip(), *(f"{indent}  - {x}" for x in self.launch(each, state))]
+            elif isinstance(each, Call):
+                lines += [place + text for text in self.call(each, state)]
+            elif isinstance(each, Loop) and any(x in self.grids for x in walk(each.body)):
+                # What one pass leaves out of date, the next one meets.
+                first = state.copy()
+                self.block(each.body, first, "")
+                state.include(first)
+                lines += [place + each.at.text.strip(), f"{indent}  - the host repeats this: {each.obstacle}"]
+                lines += self.block(each.body, first := state.copy(), indent + "    ")
+                state.include(first)
+            elif isinstance(each, Loop):
+                reason = f"adds up {each.role}" if each.role else each.obstacle or "its iterations must run in order"
+                lines += [place + each.at.text.strip(), f"{indent}  - on the host: {reason}"]
+                lines += self.block(each.body, state, indent + "    ") if summarize(each).raises else []
+            elif isinstance(each, Branch):
+                other = state.copy()
+                lines += self.block(each.then, state, indent)
+                # The second block of an attempt runs only to raise an error.
+                if each.condition is not None or each.catches:
+                    lines += self.block(each.otherwise, other, indent)
+                    state.include(other)
+        return lines
+
+    def launch(self, call: Call, state: _State) -> list[str]:
+        grid, uses = self.grids[call], _fixed(call)[2]
+        memories = call.arguments[1 : len(uses) + 1]
+        used, written = (
+            self.roots(*memories),
+            self.roots(*(x for x, use in zip(memories, uses, strict=True) if use == calls.WRITES)),
+        )
+        others = {at for at in grid.fused if at[:2] != grid.at[:2]}
+        facts = [f"on the device, in groups of {grid.threads.count.value}", *grid.remarks]
+        facts += [f"fused with {_lines(others)}"] if others else []
+        if grid.share:
+            facts += self.copies("copies {} to the host", used & state.on_host)
+            facts += self.copies(
+                f"copies its share of {{}} to device {grid.share.number}",
+                used & (state.on_device | state.on_host | self.visible),
+            )
+            facts += self.copies("copies its share of {} back", written)
+            state.on_host -= used
+            state.on_device |= written
+            return facts
+        filled = self.roots(*dict(grid.filled)) & state.on_device
+        facts += self.copies("copies {} to the device", used & state.on_device - filled)
+        facts += self.copies("copies {} to the device, unless all of it is written", filled)
+        state.on_device -= self.roots(*(each for each in memories if len(self.roots(each)) == 1))
+        state.on_host |= written
+        return facts
+
+    def call(self, call: Call, state: _State) -> list[str]:
+        function, memories = _function_of(call), self.roots(*call.arguments)
+        if function is calls.fresh:
+            state.on_device -= memories
+            state.on_host -= memories
+            return []
+        if function is calls.read:
+            return self.copies("copies one element of {} to the host", memories & state.on_host)
+        if function is calls.wrote:
+            lines = self.copies(
+                "copies one element of {} to the device",
+                memories - state.on_device - {x for x in memories if x in self.places and x not in state.on_host},
+            )
+            state.on_device |= memories - state.on_host
+            return lines
+        if function is calls.fetch:
+            written = self.roots(
+                *(x for x, use in zip(call.arguments, _fixed(call)[0], strict=True) if use == calls.WRITES)
+            )
+        elif function is calls.lend:
+            self.visible |= memories
+            memories = written = set(self.visible)
+        else:
+            return [
+                f"calls `{call.target.name}`{' through Python' * isinstance(call.target, HostFunction)}, on the host"
+            ]
+        lines = self.copies("copies {} to the host", memories & state.on_host)
+        state.on_host -= memories
+        state.on_device |= written
+        return lines
