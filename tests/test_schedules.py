@@ -19,6 +19,7 @@ import hotloop
 from hotloop.ir.program import Allocate
 from hotloop.optimize.candidates import find_candidates
 from hotloop.runtime import compiler
+from hotloop.schedule import skew
 from hotloop.schedule.choices import Choices
 from hotloop.tuning import search
 
@@ -200,12 +201,18 @@ def test_scratch_memory_does_not_grow_with_the_image():
     assert [[each.name for each in ring.operands[0].variables] for ring in rings] == [["$window"]]
 
 
-@pytest.mark.parametrize(("function", "more", "names"), [(relax, (5,), {"steps"}), (lambda u: u @ u.T, (), None)])
-def test_the_counts_of_tiled_loops_are_not_offered_for_folding(function, more, names):
+@pytest.mark.parametrize(
+    ("function", "more", "uses"),
+    [
+        (relax, (5,), {"u_extent0": "count", "u_extent1": "row"}),
+        (lambda u: u @ u.T, (), {"u_extent0": "row", "u_extent1": "row"}),
+    ],
+)
+def test_the_counts_of_tiled_loops_are_offered_only_as_the_lengths_of_rows(function, more, uses):
     seen = {}
     compiler.translate(function, (random(9, 8), *more), {}, observe=seen.__setitem__)
-    offered = {each.name for each in find_candidates(seen["attempt_loops"])}
-    assert offered.isdisjoint(names) if names else not offered
+    offered = {each.name: use for each, use in find_candidates(seen["attempt_loops"]).items()}
+    assert offered == uses
 
 
 def between_guard_pages(array):
@@ -238,3 +245,29 @@ def test_shifts_between_registers_give_the_same_and_read_nothing_past_a_row(dtyp
     for length in (75, 76, 90, 139, 1000):
         for a in between_guard_pages(random(5, length, dtype=dtype)):
             assert_same(shifting(a, a[0, :2].copy()), plain(a, a[0, :2].copy()), 0)
+
+
+@pytest.mark.parametrize("seed", [each for each in SEEDS if "for t in" in source_of(each)][::2])
+def test_steep_bands_on_padded_grids_give_numpy_s_integers(monkeypatch, seed):
+    """Only a large grid's bands slope at its edges, and are so steep that their wedges nearly meet."""
+    monkeypatch.setattr(skew, "_LARGE_WORK", 0)
+    function = load(source_of(seed), f"<pipeline {seed}>")
+    kernel = kernel_for(function, choices=Choices(otherwise=lambda x: 1 if x.name.endswith(".pad") else x.greedy))
+    for shape in [(61, 900), (18, 2500)]:
+        agree(function, *(random(*shape, dtype="i4", seed=k) for k in (0, 1)), 37, kernel=kernel, ulps=0)
+
+
+def leapfrog(start, steps):
+    old, u = start.copy(), start * 2
+    for _ in range(steps):
+        around = u[4:, 1:-1, 1:-1] + u[:-4, 1:-1, 1:-1] + u[2:-2, 2:, 1:-1] - u[2:-2, 1:-1, :-2] + u[2:-2, 1:-1, 2:]
+        old[2:-2, 1:-1, 1:-1] += around
+        old, u = u, old
+    return old, u, u[1:]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_schedule_of_a_volume_gives_numpy_s_integers(seed):
+    kernel = kernel_for(leapfrog, choices=at_random(seed))
+    for shape in [(41, 37, 50), (5, 3, 3), (0, 4, 4)]:
+        agree(leapfrog, random(*shape, dtype="i4"), 11, kernel=kernel, ulps=0)

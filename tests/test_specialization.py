@@ -7,6 +7,7 @@ import random as chance
 from dataclasses import dataclass
 
 import numpy as np
+import pipelines
 import pytest
 from oracle import agree, outcome, random
 from programs import arguments_of, source_of
@@ -355,3 +356,10 @@ def test_bad_uses_of_specialize():
         hotloop.jit(convolve, specialize="taps")(random(400), random(300))
     with pytest.raises(TypeError, match="positional"):
         hotloop.jit(convolve, specialize="taps")(1, 2, 3)
+
+
+@pytest.mark.parametrize("seed", [3, 7, 11, 12, 15, 19, 20])
+def test_time_loops_and_contractions_give_the_same_bits_with_their_rows_known(eager, seed):
+    function = load(pipelines.source_of(seed), f"<pipeline {seed}>")
+    folded = same_bits(function, lambda: [*(random(70, 45, dtype="f4", seed=k) / 4 for k in (0, 1)), 9])
+    assert 45 in folded.values()

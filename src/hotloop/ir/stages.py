@@ -48,6 +48,15 @@ def _fixes_an_order(statement: Statement) -> bool:
     return isinstance(statement, Store) and statement.combine is not None and statement.value.type.is_float
 
 
+def is_time_loop(statement: Statement) -> bool:
+    """Whether it repeats some stages on the same elements."""
+    if not isinstance(statement, Loop) or statement.independent:
+        return False
+    accesses = (each for group in summarize(statement).accesses.values() for each in group)
+    moves = any(statement.counter in i.variables for each in accesses if each.writes for i in each.index)
+    return not moves and any(map(is_stage, statement.body.statements))
+
+
 def only_reads(statement: Statement) -> bool:
     summary = summarize(statement)
     return isinstance(statement, Load | Branch) and not summary.written and not summary.raises

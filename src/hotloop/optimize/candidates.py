@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from hotloop.ir import ops
 from hotloop.ir.contractions import contraction_of
 from hotloop.ir.expr import Expr, Var, postorder
-from hotloop.ir.program import Block, Branch, Loop, Program, strides_of, walk
+from hotloop.ir.program import Block, Branch, Loop, Program, Statement, strides_of, walk
 from hotloop.ir.schedule import loops_of
-from hotloop.ir.stages import is_stage
+from hotloop.ir.stages import is_time_loop
 from hotloop.ir.summary import expressions_at_level, level, summarize
 from hotloop.ir.types import BOOL, INDEX
 
@@ -27,20 +27,31 @@ def find_candidates(program: Program) -> dict[Expr, str]:
     # A test of a count is mostly whether its loop runs at all, and is settled anyway once the count is folded.
     counts = {expr for expr, use in found.items() if use == "count"}
     kept = [(expr, use) for expr, use in found.items() if use != "condition" or not expr.variables <= counts]
-    tiled = {variable for loop in _tiled_loops(program) for variable in loop.count.variables}
-    kept = [(expr, use) for expr, use in kept if use != "count" or expr not in tiled]
-    return dict(kept[:MOST_CANDIDATES])
+    tiled = tiled_counts(program)
+    found = {expr: use for expr, use in kept if use != "count" or expr not in tiled}
+    if not program.routines:
+        loops = [each for each in walk(program.body) if contraction_of(each) or is_time_loop(each)]
+        found.update({each: "row" for each in _row_lengths(loops, program) if found.get(each, "count") == "count"})
+    return dict(list(found.items())[:MOST_CANDIDATES])
 
 
-def _tiled_loops(program: Program) -> Iterator[Loop]:
-    """Yield the loops of contractions and the time loops of stencils. Unrolled, they could no longer be tiled."""
-    for loop in walk(program.body):
+def _row_lengths(loops: list[Statement], program: Program) -> list[Var]:
+    """Return the extents that space the rows of what `loops` walk. Known, they leave one pointer for each array."""
+    accesses = (x for loop in loops for group in summarize(loop).accesses.values() for x in group)
+    spacing = {variable for each in accesses for stride in strides_of(each.buffer) for variable in stride.variables}
+    counts = {variable for loop in loops_of(Block(tuple(loops))) for variable in loop.count.variables}
+    return sorted((x for x in spacing & counts & set(program.parameters) if x.high is not None), key=_serial)
+
+
+def tiled_counts(program: Program) -> set[Var]:
+    """Return what the counts of contractions and of stencils' steps depend on. Unrolled, they could not be tiled."""
+    loops = list[Loop]()
+    for loop in loops_of(program.body):
         if contraction_of(loop):
-            yield from loops_of(Block((loop,)))
-        elif isinstance(loop, Loop) and not loop.independent:
-            stages = [each for each in loop.body.statements if is_stage(each)]
-            if stages and not any(loop.counter in summarize(each).uses for each in loop.body.statements):
-                yield loop
+            loops += loops_of(Block((loop,)))
+        elif is_time_loop(loop) and not any(loop.counter in summarize(each).uses for each in loop.body.statements):
+            loops.append(loop)
+    return {variable for loop in loops for variable in loop.count.variables}
 
 
 class _Finder:

@@ -11,7 +11,7 @@ from hotloop.ir.expr import Var
 from hotloop.ir.program import Allocate, Block, Loop, Program, Statement, walk
 from hotloop.ir.rewriter import transform, with_blocks
 from hotloop.ir.schedule import THREADS, Machine
-from hotloop.ir.stages import is_free, order_shows
+from hotloop.ir.stages import is_free, nest_of, order_shows
 from hotloop.ir.summary import summarize
 from hotloop.ir.windows import has_neighbours
 from hotloop.optimize.dead import drop_dead
@@ -20,7 +20,8 @@ from hotloop.schedule.choices import Choices
 from hotloop.schedule.context import Context
 from hotloop.schedule.crossing import reorder
 from hotloop.schedule.edges import split_edges
-from hotloop.schedule.jam import jam_rows
+from hotloop.schedule.jam import jam_planes, jam_rows
+from hotloop.schedule.padding import pad_grids
 from hotloop.schedule.pipelines import form_pipelines
 from hotloop.schedule.products import tile_contraction
 from hotloop.schedule.recompute import recompute
@@ -45,8 +46,10 @@ class Arranger:
         self.context = Context(machine, program.assumptions, Aliases(body), escaping_memory(body), Choices())
 
     def for_caches(self, choices: Choices) -> Block:
-        context = replace(self.context, choices=choices, failed=set())
-        return choices.remembering("caches", lambda: drop_dead(_for_caches(self.program.body, context)))
+        context = replace(self.context, choices=choices, failed=set(), padded={})
+        return choices.remembering(
+            "caches", lambda: drop_dead(_for_caches(pad_grids(self.program.body, context), context))
+        )
 
     def for_registers(self, body: Block, choices: Choices) -> Program:
         context = replace(self.context, choices=choices)
@@ -118,13 +121,17 @@ def _in_registers(statement: Statement, context: Context) -> list[Statement]:
     free = is_free(statement) and isinstance(statement, Loop) and statement.lanes == 1
     if free and isinstance(statement, Loop):
         edges, statement = split_edges(statement, context)
+    is_volume = free and isinstance(statement, Loop) and len(nest_of(statement)) == 3
     if _is_open(statement):
         inside = replace(context, streams=False) if getattr(statement, "role", "") == "bands" else context
+        inside = replace(inside, in_volume=True) if is_volume else inside
         statement = with_blocks(statement, functools.partial(_for_registers, context=inside))
     inner = [each for side in statement.blocks for each in side.statements if isinstance(each, Loop)]
     is_rows = inner and not any(isinstance(x, Loop) for each in inner for x in walk(each.body))
     if free and is_rows and all(map(is_free, inner)) and isinstance(statement, Loop):
         return [*edges, *jam_rows(statement, context)]
+    if is_volume and isinstance(statement, Loop):
+        return [*edges, *jam_planes(statement, context)]
     return [*edges, statement]
 
 

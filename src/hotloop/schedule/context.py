@@ -23,8 +23,12 @@ class Context:
     threads: bool = True
     # False where what is written is soon read again.
     streams: bool = True
+    # True inside a stage of three loops.
+    in_volume: bool = False
     # What `typical` has guessed so far.
     guesses: dict[Expr, Any] = field(default_factory=dict)
+    # The grids whose rows are padded, with the shape of their allocation.
+    padded: dict[Expr, list[Expr]] = field(default_factory=dict)
     failed: set[Loop] = field(default_factory=set)
 
     def temporaries(self, block: Block) -> dict[Expr, tuple[Allocate, int]]:

@@ -12,9 +12,10 @@ from typing import Any
 from hotloop.ir.aliases import Aliases
 from hotloop.ir.expr import Expr, Var, make
 from hotloop.ir.program import Block, Load, Loop, Program, Statement, Store, expressions_in, walk
-from hotloop.ir.rewriter import transform, with_blocks
+from hotloop.ir.rewriter import Rewriter, transform, with_blocks
 from hotloop.ir.schedule import LoopPlan, Machine, Schedule, loops_of
 from hotloop.ir.summary import cost_of, summarize, work_of
+from hotloop.optimize.candidates import tiled_counts
 from hotloop.optimize.dependence import analyse, collides_with_itself
 from hotloop.optimize.pipeline import drop_dead_code
 from hotloop.optimize.promote import promote
@@ -127,13 +128,15 @@ def specialize(program: Program, values: dict[Expr, Expr], machine: Machine) -> 
     assumptions.strict, assumptions.fast = True, False
     for expr, value in values.items():
         assumptions.decide(expr.equals(value))
+    # These come last, so that the loops stay loops and can be tiled.
+    rows = {x: values[x] for x in tiled_counts(program) if x in values and x.high is not None}
     program = program._replace(body=_made_plain(program.body))
     # An unrolled loop may show the counts of those inside it only once it is simplified.
     for _ in range(2):
-        program = drop_dead_code(simplify(unroll(program, values)))
+        program = drop_dead_code(simplify(unroll(program, {x: values[x] for x in values if x not in rows})))
         if not scatters:
             program = drop_dead_code(simplify(promote(program)))
-    program = _find_independent_loops(program)
+    program = _find_independent_loops(program._replace(body=Rewriter(rows).block(program.body)) if rows else program)
     if not _scatters(program) <= scatters or _size(program) > size + _MOST_GROWTH:
         raise NoVariant
     plans = zip(loops_of(program.body), greedy_schedule(program.body, machine), strict=True)

@@ -13,7 +13,7 @@ from typing import Any
 from hotloop.ir.aliases import Aliases
 from hotloop.ir.expr import TRUE, ZERO, Expr, maximum, select
 from hotloop.ir.lanes import is_streamed
-from hotloop.ir.program import Block, Carry, Load, Loop, Statement, Store, counter, memory_of, walk
+from hotloop.ir.program import Block, Carry, Load, Loop, Statement, Store, counter, memory_of, strides_of, walk
 from hotloop.ir.rewriter import Rewriter, with_blocks
 from hotloop.ir.stages import disturbs, part_of
 from hotloop.ir.summary import level, summarize
@@ -22,6 +22,7 @@ from hotloop.schedule.cost import Lanes, lane_obstacle
 
 _FACTORS = (1, 2, 3, 4, 6, 8)
 _MOST_STATEMENTS, _MOST_STREAMED_LOADS = 400, 9
+_LARGEST_CACHED_PLANE = 16 << 10
 
 
 class _Sharer(Rewriter):
@@ -123,6 +124,8 @@ def jam_rows(loop: Loop, context: Context) -> list[Statement]:
         return [loop]
     # Each further row needs `fresh` loads of its own, and shares the rest.
     greedy = 1 if alone - fresh < 2 or 4 * fresh > 3 * alone else 4
+    # One row after another is a single run of memory, which the hardware fetches ahead.
+    greedy = 1 if context.in_volume and _has_large_planes(loop, unknown=True) else greedy
     greedy = max(each for each in factors if each <= min(greedy, loop.usual or greedy))
     factor = context.choices.pick(loop, "jam", factors, greedy)
     if factor == 1:
@@ -136,6 +139,25 @@ def jam_rows(loop: Loop, context: Context) -> list[Statement]:
     rest = part_of(loop, groups * factor, loop.count - groups * factor, usual=1)
     main = _with_vectors(_by(loop, factor, groups, context), factor, context)
     return [main, rest if streams else _with_vectors(rest, 0, context)]
+
+
+def jam_planes(loop: Loop, context: Context) -> list[Statement]:
+    """`loop` is a free stage over the planes of a volume."""
+    alone = _loads_in(loop)
+    if summarize(loop).size > _MOST_STATEMENTS // 4 or _loads_in(_by(loop, 2, loop.count, context)) >= 2 * alone:
+        return [loop]
+    factor = context.choices.pick(loop, "planes", (1, 2, 3, 4), 2 if _has_large_planes(loop, unknown=False) else 1)
+    if factor == 1:
+        return [loop]
+    groups = maximum(loop.count, 0) // factor
+    return [_by(loop, factor, groups, context), part_of(loop, groups * factor, loop.count - groups * factor, usual=1)]
+
+
+def _has_large_planes(loop: Loop, *, unknown: bool) -> bool:
+    """Whether it writes a volume of which a few planes overflow the first cache. Without their size, say `unknown`."""
+    buffers = [each.buffer for each in walk(loop.body) if isinstance(each, Store) and len(each.index) > 2]
+    strides = [each for buffer in buffers for each in strides_of(buffer)]
+    return any(each.value > _LARGEST_CACHED_PLANE if each.is_constant else unknown for each in strides)
 
 
 def _with_vectors(loop: Loop, factor: int, context: Context) -> Loop:

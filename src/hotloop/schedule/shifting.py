@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from hotloop.ir.program import Block, Load, Loop, Store
+from hotloop.ir.expr import constant
+from hotloop.ir.program import Block, Load, Loop, Store, strides_of
 from hotloop.ir.summary import cost_of, summarize
 from hotloop.ir.windows import windows_of
 from hotloop.schedule.context import Context
-from hotloop.schedule.cost import Lanes, lane_obstacle
+from hotloop.schedule.cost import Lanes, lane_obstacle, usual_count
 
 # In cycles. A vector that starts anywhere mostly lies across two cache lines.
 _LOAD, _STORE, _OPERATION = 1.7, 1.0, 0.55
@@ -19,7 +20,24 @@ def shift_windows(loop: Loop, context: Context) -> Loop:
     width, pick = loop.lanes if loop.lanes > 1 else Lanes(loop, context.machine, set()).width, context.choices.pick
     greedy = min((1, 2), key=lambda shifts: _cycles(replace(loop, shifts=shifts), width))
     shifts = pick(loop, "shifts", (0, 1, 2), greedy)
-    return replace(loop, shifts=shifts, in_phase=bool(shifts and pick(loop, "in_phase", (0, 1), 0)))
+    if (
+        loop.lanes == 1
+        and not loop.role
+        and usual_count(loop, set()) > 2 * width
+        and windows_of(replace(loop, shifts=shifts), width)
+    ):
+        # Each pass waits for no other, and LLVM spends a copy on each shift between two new vectors.
+        loop = replace(loop, lanes=width, vectors=pick(loop, "vectors", (1, 2, 4), 1))
+    return replace(
+        loop, shifts=shifts, in_phase=bool(shifts and pick(loop, "in_phase", (0, 1), int(_is_aligned(loop))))
+    )
+
+
+def _is_aligned(loop: Loop) -> bool:
+    """Whether all rows that it stores start at the same place in a cache line, as those of a padded grid do."""
+    buffers = [each.buffer for each in loop.body.statements if isinstance(each, Store)]
+    pitches = [x for each in buffers for x in strides_of(each) if x is not constant(each.type.size)]
+    return bool(pitches) and all(each.is_constant and each.value % 64 == 0 for each in pitches)
 
 
 def _cycles(loop: Loop, width: int) -> float:

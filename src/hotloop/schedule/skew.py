@@ -36,10 +36,12 @@ from hotloop.schedule.context import Context, parts_for, share_of
 from hotloop.schedule.pipelines import Mover
 from hotloop.schedule.swapping import as_swapping, in_step
 
-_STEPS = (1, 2, 4, 8, 16, 32)
+_STEPS = (1, 2, 4, 8, 16, 32, 64)
 _MOST_STAGES, _LONGEST_LAG = 24, 16
 # A band is this many times as high as the steps of a group trail, so that the wedges are a small part.
 _STEEPNESS = 8
+# In instructions for one step.
+_LARGE_WORK = 1 << 23
 
 
 class _Place(NamedTuple):
@@ -127,6 +129,8 @@ class _Skewer:
         try:
             if len(axes[-1]) == 1 and axes[-1] != axes[0]:
                 self.columns = _Axis(self.stages, changing, axes[1][0])
+                # A tile's rows then start at the same place in a cache line in every step.
+                self.columns.lag = _LONGEST_LAG if self.depth == 2 else self.columns.lag
         except Unsuitable:
             return
 
@@ -195,26 +199,28 @@ class _Skewer:
 
     def statements(self) -> list[Statement]:
         loop, rows, pick, at = self.loop, self.rows, self.context.choices.pick, self.at
-        most = pick(loop, "steps", _STEPS, 8 if self.depth > 2 else 16)
+        most = pick(loop, "steps", _STEPS, (16, 64, 32)[min(self.depth, 3) - 1])
         if most == 1:
             raise Unsuitable
         loops = [each for each in self.stages if isinstance(each, Loop)]
         work = sum((minimum(maximum(x.count, 0), 2**30) * work_of(x, summarize(x).inner) for x in loops), ZERO)
-        height, steep = rows.stop - rows.start, _STEEPNESS * rows.lag
+        height, steep, spread = rows.stop - rows.start, _STEEPNESS * rows.lag, 2 * max(rows.offsets)
         bands = parts_for(minimum(work, 2**50) * most, height // (steep * most), ONE)
-        bands = maximum(minimum(bands, height // (4 * rows.lag)), 1)
+        bands = maximum(minimum(bands, height // (4 * rows.lag + spread)), 1)
+        # A large grid is worth more steps in a group. Its outer edges then slope too, so every thread has a wedge.
+        is_large = (work >= _LARGE_WORK) & (bands > 1)
         # Wedges must not meet. With one band there are none.
-        room = maximum(height // bands // steep, 1)
+        room = maximum((height // bands - spread) // select(is_large, 2 * rows.lag, steep), 1)
         levels = select(bands > 1, minimum(room, most), most)
         groups = (maximum(loop.count, 0) + levels - 1) // levels
         group, phase = counter("group", groups), counter("phase", ONE + 1)
-        parts = bands - phase
+        parts = bands + select(is_large, phase, -phase)
         band, steps = counter("band", parts), minimum(loop.count - group * levels, levels)
         first, last = (rows.start + each for each in share_of(band, bands, height, 1))
         trail = steps * rows.lag + max(rows.offsets)
-        # The outer edges do not slope.
-        low = select(phase > 0, last, select(band > 0, first, first - trail))
-        high = select(phase > 0, last, select(band < bands - 1, last, last + trail))
+        middle = select(band < bands, last, rows.start)
+        low = select(phase > 0, middle, select(is_large | (band > 0), first, first - trail))
+        high = select(phase > 0, middle, select(is_large | (band < bands - 1), last, last + trail))
         body = self._sweep(group * levels, steps, low, high, phase > 0)
         each_work = minimum(minimum(work, 2**50) * levels // bands, 2**24)
         sweeps = Loop(at, band, parts, Block((body,)), independent=True, work=each_work, role="bands")
@@ -225,7 +231,8 @@ class _Skewer:
 
     def _sweep(self, done: Expr, steps: Expr, low: Expr, high: Expr, widens: Expr) -> Loop:
         loop, rows, columns, pick, at = self.loop, self.rows, self.columns, self.context.choices.pick, self.at
-        thick = pick(loop, "step", (1, 2, 4, 8), 8 if self.depth == 2 else 1) * (1024 if self.depth == 1 else 1)
+        thick = pick(loop, "step", (1, 2, 4, 8, 16), (1, 8, 4)[min(self.depth, 3) - 1])
+        thick *= 1024 if self.depth == 1 else 1
         trail = steps * rows.lag + max(rows.offsets)
         start = maximum(select(widens, low - trail, low), rows.start)
         fronts = (minimum(select(widens, high + trail, high), rows.stop) + trail - start + (thick - 1)) // thick

@@ -63,7 +63,8 @@ def as_swapping(loop: Loop, context: Context) -> tuple[list[Statement], Loop, li
     if allocation is None or new in context.escaping or len(touching) != 1 or memory_of(state) in written:
         return [], loop, []
     [(producer, around)] = touching
-    spare = fresh_buffer("spare", state.type, shape_of(state), allocation.order)
+    room = fresh_buffer("spare", state.type, context.padded.get(memory_of(state), shape_of(state)), allocation.order)
+    spare = substitute(state, {memory_of(state): memory_of(room)})
     buffers = {access.buffer for access in summarize(loop).accesses[memory_of(state)]}
     if (
         not isinstance(producer, Store)
@@ -72,7 +73,7 @@ def as_swapping(loop: Loop, context: Context) -> tuple[list[Statement], Loop, li
         or producer not in around[-1].body.statements
         or _counts(producer, around) != shape_of(old)
         or buffers != {state}
-        or state.operands[1:] != spare.operands[1:]
+        or not (state.operands[1:] == room.operands[1:] or memory_of(state) in context.padded)
         or context.aliases.others_overlapping(memory_of(state), summarize(loop))
         or not context.choices.pick(loop, "swap", (0, 1), 1)
     ):
@@ -86,7 +87,7 @@ def as_swapping(loop: Loop, context: Context) -> tuple[list[Statement], Loop, li
     def copy(source: Expr, target: Expr) -> Block:
         return nest(loop.at, shape_of(state), allocation.order, lambda i: copy_elements(loop.at, source, target, i))
 
-    before = [Allocate(loop.at, spare, allocation.order), *copy(state, spare).statements]
+    before = [Allocate(loop.at, room, allocation.order), *copy(state, spare).statements]
     after = Branch(loop.at, maximum(loop.count, 0) % 2 > 0, copy(spare, state), Block())
     return before, replace(loop, body=Block(body.statements, (following, now)), carries=carries), [after]
 

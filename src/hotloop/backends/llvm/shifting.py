@@ -55,13 +55,8 @@ class Shifter:
                     emitter.load([fetch.load])
             emitter.prepare([window.value])
             kind, bits, recast = window.value.type, UNSIGNED[window.value.type.bits], emitter.vectors.reinterpret
-            # LLVM finds the one instruction for a shift only among integers, so it must not see that these are floats.
+            # LLVM finds the one instruction for a shift only among integers.
             new = [recast(each, kind, bits) for each in emitter.spread(window.value)]
-            if kind.is_float and 16 <= kind.size * emitter.width <= 64:
-                new = [
-                    code.value(f'call {type} asm "", "=v,0"({type} {each}) memory(none) willreturn nounwind')
-                    for each in new
-                ]
             run: Sequence[str] = [*(code.load(type, slot) for slot in history), *new]
             for age, variable in enumerate(window.ages):
                 emitter.bind(variable, tuple(recast(x, bits, kind) for x in run[len(history) - age :][: len(new)]))
