@@ -1,0 +1,178 @@
+"""Beam search over the decisions of a schedule, judged by the cost model.
+
+A state holds the decisions made so far, and leaves the others greedy, so each can be arranged and
+given a time. The passes go from coarse to fine: first the decisions that shape the tiles, for all
+stages at once and then stage by stage, and then in the same way those that shape the registers.
+
+The effort is counted in statements arranged, as if the memo caches were on. So the result depends
+neither on them nor on the clock.
+"""
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from hotloop.ir.program import Program
+from hotloop.ir.schedule import Machine
+from hotloop.ir.summary import summarize
+from hotloop.schedule.arrange import Arranger
+from hotloop.schedule.choices import Choices, Decision
+from hotloop.schedule.features import Extractor
+from hotloop.schedule.greedy import plan_loops
+from hotloop.schedule.memo import Memo
+from hotloop.schedule.model import Prediction
+
+WIDTH, EFFORT = 3, 12_000
+# For each pass: whether its decisions are coarse, whether it goes stage by stage, and its share of the effort left.
+_PASSES = ((True, False, 0.4), (True, True, 0.25), (False, False, 0.35), (False, True, 1.0))
+# Beside its statements, a state costs as much as this many. Those that it finds in the caches cost this share.
+_OVERHEAD, _CACHED = 12, 0.03
+# A change must be predicted to gain this share of the time, and so much more in a finalist that is like another.
+_DOUBT, _LIKENESS = 0.005, 0.15
+
+
+class State(NamedTuple):
+    """`wanted` has values by the name of a decision, or by its kind. `coarse` names those that shape the tiles."""
+
+    wanted: Mapping[str, int]
+    decisions: Mapping[str, Decision]
+    coarse: frozenset[str]
+    seconds: float
+    size: int
+
+    @property
+    def schedule(self) -> dict[str, int]:
+        return {name: each.value for name, each in self.decisions.items()}
+
+    @property
+    def changes(self) -> frozenset[tuple[str, int]]:
+        return frozenset((each.kind, each.value) for each in self.decisions.values() if each.value != each.greedy)
+
+    @property
+    def score(self) -> float:
+        return self.seconds * (1 + _DOUBT * len(self.changes))
+
+
+def choices_for(wanted: Mapping[str, int], tilings: Memo | None = None) -> Choices:
+    """Unlike a pinned value, one that is wanted gives way where it is not legal."""
+
+    def answer(decision: Decision) -> int:
+        value = wanted.get(decision.name, wanted.get(decision.kind))
+        return value if value in decision.legal else decision.greedy
+
+    return Choices(otherwise=answer, tilings=tilings)
+
+
+class Search:
+    """The schedules of a program whose numerics are frozen, for the sizes in its assumptions.
+
+    `tilings` remembers what each stage was turned into, and `features` the parts of a nest that were measured.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        machine: Machine,
+        threads: int,
+        pinned: Mapping[str, int] | None = None,
+        *,
+        tilings: Memo | None = None,
+        features: Memo | None = None,
+    ) -> None:
+        self.machine, self.pinned = machine, dict(pinned or {})
+        self.tilings, self.features = tilings or Memo(), features or Memo()
+        self.arranger = Arranger(program, machine)
+        self.extractor = Extractor(machine, program.assumptions.examples, threads, self.features)
+        self.states: dict[frozenset[tuple[str, int]], State] = {}
+        self.greedy = self.state_of(self.pinned)
+        self.beam = [self.greedy]
+
+    def state_of(self, wanted: Mapping[str, int]) -> State:
+        choices = choices_for(wanted, self.tilings)
+        tiled = self.arranger.for_caches(choices)
+        coarse = frozenset(choices.made)
+        body = self.arranger.for_registers(tiled, choices).body
+        seconds = Prediction(self.extractor, body, plan_loops(body, self.machine, choices)).seconds
+        size = sum(summarize(each).size for each in body.statements)
+        state = State(wanted, choices.made, coarse, float(f"{seconds:.5g}"), size)
+        return self.states.setdefault(frozenset(state.schedule.items()), state)
+
+    def run(self, effort: float = EFFORT, width: int = WIDTH, deadline: float = math.inf) -> State:
+        """Return the best state. `deadline` is by `time.monotonic`."""
+        best = None
+        # A later decision may have changed what is best for an earlier one.
+        while best is not self.beam[0]:
+            best = self.beam[0]
+            for coarse, by_stage, share in _PASSES:
+                effort -= self._pass(self._moves(coarse, by_stage), share * effort, width, deadline)
+        return self.beam[0]
+
+    def _moves(self, coarse: bool, by_stage: bool) -> dict[str, list[Decision]]:
+        """Return the decisions to move together, by their kind or by the name of the only one."""
+        best, kinds = self.beam[0], dict[str, list[Decision]]()
+        for name, each in best.decisions.items():
+            if (name in best.coarse) == coarse and len(each.legal) > 1 and name not in self.pinned:
+                kinds.setdefault(each.kind, []).append(each)
+        if not by_stage:
+            return kinds
+        return {
+            name: [x] for name, x in best.decisions.items() if len(group := kinds.get(x.kind, ())) > 1 and x in group
+        }
+
+    def _pass(self, moves: dict[str, list[Decision]], effort: float, width: int, deadline: float) -> float:
+        """Return the effort spent. Each move gets a share by its number of values, and hands on what it leaves."""
+        values, spent, allowed = sum(len(group[0].legal) - 1 for group in moves.values()), 0.0, 0.0
+        for key, group in moves.items():
+            allowed += effort * (len(group[0].legal) - 1) / values
+            found = list(self.beam)
+            for parent, wanted in self._children(key):
+                is_local = key in parent.decisions and key not in parent.coarse
+                stages = sum(each.kind == "vectors" for each in parent.decisions.values())
+                cost = _OVERHEAD + parent.size * (_CACHED + 1 / max(stages, 1) if is_local else 1)
+                if spent + cost > allowed or time.monotonic() > deadline:
+                    break
+                spent += cost
+                found.append(self.state_of(wanted))
+            self.beam = _distinct(sorted(found, key=lambda each: each.score))[:width]
+        return spent
+
+    def _children(self, key: str) -> Iterator[tuple[State, dict[str, int]]]:
+        """Yield the states that a move gives: those from the best parent, and by the smallest change, first."""
+        options = []
+        for rank, parent in enumerate(self.beam):
+            group = [x for name, x in parent.decisions.items() if key in (name, x.kind) and name not in self.pinned]
+            legal = sorted({value for each in group for value in each.legal})
+            for place, value in enumerate(legal):
+                moved = {each.name: value for each in group if value in each.legal}
+                if frozenset((parent.schedule | moved).items()) not in self.states:
+                    distance = abs(place - legal.index(group[-1].value))
+                    options.append((distance + 2 * rank, parent, {**parent.wanted, **moved, key: value}))
+        for _, parent, wanted in sorted(options, key=lambda each: each[0]):
+            yield parent, wanted
+
+    def finalists(self, count: int) -> list[State]:
+        """Return the best states to time beside the greedy one. The model errs alike on like states, so they differ."""
+        states = _distinct([self.greedy, *sorted(self.states.values(), key=lambda each: each.score)])[1:]
+        waiting = [(each, each.changes, each.score) for each in states if each.score < 1.25 * self.greedy.score]
+        chosen: list[frozenset[tuple[str, int]]] = []
+        result = []
+
+        def worth(entry: tuple[State, frozenset[tuple[str, int]], float]) -> float:
+            likeness = max((len(entry[1] & each) / max(len(entry[1] | each), 1) for each in chosen), default=0)
+            return entry[2] * (1 + _LIKENESS * likeness)
+
+        while waiting and len(result) < count:
+            waiting.sort(key=worth)
+            state, changes, _ = waiting.pop(0)
+            result.append(state)
+            chosen.append(changes)
+        return result
+
+
+def _distinct(states: list[State]) -> list[State]:
+    """States with the same time differ only in what does not matter at these sizes. The first of them stays."""
+    firsts: dict[float, State] = {}
+    for each in states:
+        firsts.setdefault(each.seconds, each)
+    return list(firsts.values())
