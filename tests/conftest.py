@@ -20,6 +20,6 @@ compiler.observers.append(lambda name, program: verify(program))
 @pytest.fixture(autouse=True)
 def surroundings():
     """Three threads split work unevenly, on any machine."""
-    for each in (codes.kernels, codes.specializations, recall.recipes):
+    for each in (codes.kernels, codes.specializations, codes.schedules, recall.recipes):
         each.invalidate()
     hotloop.set_threads(3)

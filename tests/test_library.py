@@ -104,7 +104,8 @@ def test_single_draws_make_no_python_call_in_the_loop():
         return sum(rng.random() ** 2 + rng.random() ** 2 < 1 for _ in range(n))
 
     assert agree(estimate, 3, 1000) is None
-    in_loop = [line for line in repr(hotloop.jit(estimate).explain(3, 9)).splitlines() if line.startswith("    ")]
+    report = repr(hotloop.jit(estimate).explain(3, 9)).split("\n\n")[2]
+    in_loop = [line for line in report.splitlines() if line.startswith("    ")]
     assert in_loop and all("C interface" in line for line in in_loop)
 
 

@@ -96,10 +96,10 @@ def test_a_schedule_can_be_read_edited_and_pinned():
 
 
 def test_tuning_keeps_its_winner_and_leaves_the_arguments_alone(monkeypatch):
-    verdicts = iter([0.5])
-    timed = search._Trial.ratio
-    monkeypatch.setattr(search._Trial, "ratio", lambda *each: timed(*each) and next(verdicts, 2))
-    monkeypatch.setattr(search, "_neighbours", lambda x, every=search._neighbours: itertools.islice(every(x), 4))
+    verdicts, timed = iter([True]), search._Trial.beats
+    monkeypatch.setattr(search._Trial, "beats", lambda *each: (timed(*each), next(verdicts, False))[1])
+    monkeypatch.setattr(search, "_FINALISTS", 2)
+    monkeypatch.setattr(search, "_neighbours", lambda *x, every=search._neighbours: itertools.islice(every(*x), 2))
     kernel, u = hotloop.jit(relax), random(60, 70)
     greedy = kernel.explain(u, 5).schedule
     assert kernel.tune(u, 5, seconds=60) != greedy

@@ -31,6 +31,7 @@ def eager(monkeypatch):
             failures.append(error)
             raise
 
+    monkeypatch.setenv("HOTLOOP_AUTO_SCHEDULE", "0")
     monkeypatch.setattr(watcher, "HOT_SECONDS", 1e-9)
     monkeypatch.setattr(watcher.Trial, "consider", lambda self, sample: watcher.NEVER)
     monkeypatch.setattr(background, "run", run)

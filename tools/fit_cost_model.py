@@ -126,8 +126,8 @@ def races_in(path: Path) -> list[tuple[list[Any], list[float]]]:
                 # The last parameter is the stored copy of the variable for the threads.
                 inputs = {**table.values(), program.parameters[-1]: row["threads"]}
                 extractor = Extractor(host_machine(), inputs, row["threads"], Memo())
-                nests = extractor.nests(program.body, dict(zip(loops_of(program.body), plans, strict=True)))
-                features.append(extractor.features(nests))
+                plans = dict(zip(loops_of(program.body), plans, strict=True))
+                features.append(model.Prediction(extractor, program.body, plans).features)
         races.append((features, np.min([each["seconds"] for each in (row, *again)], axis=0)))
     return races
 

@@ -12,6 +12,7 @@ import os
 import subprocess
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -39,8 +40,9 @@ class Failed(Exception):
 class _State:
     def __init__(self) -> None:
         self.changed = threading.Condition()
-        # The first job is the one that is running.
-        self.jobs: collections.deque[Callable[[], None]] = collections.deque()
+        # The first job is the one that is running. Each is with whether it lets later ones go first.
+        self.jobs: collections.deque[tuple[Callable[[], None], bool]] = collections.deque()
+        self.unsettled: list[weakref.WeakMethod[Callable[[], None]]] = []
         self.process: subprocess.Popen[bytes] | None = None
         self.closed = False
 
@@ -48,15 +50,31 @@ class _State:
 _state = _State()
 
 
-def submit(job: Callable[[], None]) -> None:
-    """Have the waiting thread call `job`, which should leave its hard work to `run`."""
+def submit(job: Callable[[], None], *, last: bool = False) -> None:
+    """Have the waiting thread call `job`, which should leave its hard work to `run`. With `last`, others go first."""
     state = _state
     # Python starts no thread while it shuts down.
     with state.changed, suppress(RuntimeError):
         if not state.closed:
             if not state.jobs:
                 threading.Thread(target=_work, args=(state,), name="hotloop-background", daemon=True).start()
-            state.jobs.append(job)
+            yielding = (k for k, (_, yields) in enumerate(state.jobs) if k and yields and not last)
+            state.jobs.insert(next(yielding, len(state.jobs)), (job, last))
+
+
+def when_settling(method: Callable[[], None]) -> None:
+    """Have `settle` make a job of a method, if its object is still alive then."""
+    with _state.changed:
+        _state.unsettled = [*(each for each in _state.unsettled if each()), weakref.WeakMethod(method)]
+
+
+def settle() -> None:
+    wait()
+    with _state.changed:
+        methods, _state.unsettled = [each() for each in _state.unsettled], []
+        for method in filter(None, methods):
+            submit(method)
+    wait()
 
 
 def wait(seconds: float | None = None) -> None:
@@ -68,7 +86,7 @@ def wait(seconds: float | None = None) -> None:
 def _work(state: _State) -> None:
     while True:
         with state.changed:
-            job = state.jobs[0]
+            job, _ = state.jobs[0]
         try:
             job()
         except Exception as error:
@@ -104,7 +122,7 @@ def command() -> list[str]:
     return [sys.executable, "-P", "-c", _START, *paths, home]
 
 
-def run(function: str, *arguments: Any) -> bytes:
+def run(function: str, *arguments: Any, seconds: float = LONGEST_JOB) -> bytes:
     """Return what `function`, written "module:name", returns in a subprocess. The arguments go as JSON."""
     mark = keys.toolchain().encode()
     request = json.dumps([keys.toolchain(), function, arguments]).encode() + b"\n"
@@ -122,7 +140,7 @@ def run(function: str, *arguments: Any) -> bytes:
         try:
             if _state.closed:
                 raise Failed("the process is exiting")
-            output, errors = process.communicate(request, LONGEST_JOB)
+            output, errors = process.communicate(request, seconds)
         finally:
             process.kill()
     # The marks set the result apart from what start-up hooks print, and show that it is whole.

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import importlib
+import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from hotloop.cache import Cache, keys
 from hotloop.runtime.dispatcher import Meter, Variant
+from hotloop.runtime.locks import compiler_lock
 
 if TYPE_CHECKING:
     from hotloop.backends.llvm.target import Library
@@ -17,6 +22,10 @@ if TYPE_CHECKING:
 NEVER = 2**63 - 1
 # Little is needed, as a kernel keeps its own code, and reading more from disk takes far less than tracing.
 _BYTES_IN_MEMORY = 2 << 20
+
+# Among a call's parameters: for each integer its position, its bytes and whether a loop's count depends on it, and for
+# each array its position, its dtype, and the positions of its extents and of its strides.
+Layout = tuple[Sequence[tuple[int, int, bool]], Sequence[tuple[int, str, list[int], list[int]]]]
 
 
 class Code(NamedTuple):
@@ -28,14 +37,37 @@ class Code(NamedTuple):
     guards: str
     # For each value that the entry samples: its name, its use and its code for `struct`.
     watched: Sequence[tuple[str, str, str]] = ()
-    # The program with its numerics frozen, from which variants are made. Only if something is watched.
+    # The program with its numerics frozen, from which variants are made. Only if the entry samples its calls.
     frozen: str = ""
     # The folded values of its specializations that have served well, newest first.
     best: Sequence[tuple[Any, ...]] = ()
+    # Only if its schedules are searched. Then the folded values and the magnitudes of the sizes that have a winner.
+    layout: Layout | None = None
+    searched: Sequence[tuple[tuple[Any, ...], tuple[int, ...]]] = ()
+    # The decisions, if a search made them.
+    schedule: dict[str, int] | None = None
 
     @property
     def tag(self) -> str:
         return keys.checksum(self.guards.encode())[:32]
+
+
+def sizes_in(code: Code, parameters: bytes, *, all_integers: bool = False) -> tuple[int, ...]:
+    """Return the integers on which the counts of a call's loops depend."""
+    integers = code.layout[0] if code.layout else ()
+    words = (parameters[8 * position :][:size] for position, size, counts in integers if counts or all_integers)
+    return tuple(int.from_bytes(each, "little", signed=True) for each in words)
+
+
+def magnitude(size: int) -> int:
+    """Sizes between the same two powers of two share a schedule."""
+    return max(size, 0).bit_length()
+
+
+def background() -> ModuleType:
+    """Return the module. A child that was forked in the middle of an import could never finish it."""
+    with nullcontext() if "hotloop.runtime.background" in sys.modules else compiler_lock:
+        return importlib.import_module("hotloop.runtime.background")
 
 
 # The codes for one traced program, which differ in their guards.
@@ -67,11 +99,15 @@ def _weight(codes: Codes) -> int:
 kernels = Cache[Codes]("kernels", _BYTES_IN_MEMORY, weigh=_weight, codec=(pack, unpack))
 # By those, the general code's tag, and the values that were folded.
 specializations = Cache[Codes]("specializations", _BYTES_IN_MEMORY, weigh=_weight, codec=(pack, unpack))
+# By those, and then the magnitudes of the sizes for a "winner", if any, or all the integers for the "finalists".
+schedules = Cache[Codes]("schedules", _BYTES_IN_MEMORY, weigh=lambda x: _weight(x) + 1000, codec=(pack, unpack))
 # An image holds no address and no captured value, so kernels that are alike share one copy.
 libraries: Cache[Library] = Cache("libraries", 64)
 
 
-def link(image: bytes, constants: Sequence[Any], observer: Sampler | None = None) -> Variant:
+def link(
+    image: bytes, constants: Sequence[Any], observer: Sampler | None = None, schedule: dict[str, int] | None = None
+) -> Variant:
     """Call this with the compiler's lock held."""
     from hotloop.backends.llvm.target import Library
     from hotloop.runtime.native import runtime
@@ -82,4 +118,4 @@ def link(image: bytes, constants: Sequence[Any], observer: Sampler | None = None
     meter[Meter.NEXT_SAMPLE] = 0 if observer else NEVER
     if observer:
         observer.meter = meter
-    return Variant(library["entry"], (meter, observer, *constants), library)
+    return Variant(library["entry"], (meter, observer, *constants), library, schedule)

@@ -1,7 +1,8 @@
 """The pipeline, from a traced program to code. A warm start imports none of it."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 from hotloop.backends.llvm.emitter import emit_program
@@ -9,7 +10,7 @@ from hotloop.backends.llvm.target import compile_object, host_machine
 from hotloop.backends.llvm.text import Module
 from hotloop.errors import Location
 from hotloop.ir import serialize
-from hotloop.ir.expr import Expr, constant, keeping_elementary_functions
+from hotloop.ir.expr import Expr, Var, constant, keeping_elementary_functions
 from hotloop.ir.interface import Interface
 from hotloop.ir.printer import format_expression
 from hotloop.ir.program import Program
@@ -27,6 +28,7 @@ from hotloop.runtime.dispatcher import Variant
 from hotloop.runtime.dumps import Dump
 from hotloop.runtime.entry import emit_entry
 from hotloop.runtime.locks import compiling
+from hotloop.runtime.parameters import layout_of, sizes_of
 from hotloop.runtime.traced import Traced, trace_call
 from hotloop.schedule.arrange import arrange
 from hotloop.schedule.choices import Choices, Decision
@@ -114,7 +116,7 @@ def _optimize_all(
 
 
 def _emit(
-    lowered: Program, interface: Interface, machine: Machine, watched: Sequence[Expr] = ()
+    lowered: Program, interface: Interface, machine: Machine, watched: Sequence[Expr] | None = None
 ) -> tuple[str, tuple[Any, ...]]:
     module = Module()
     if lowered.assumptions.device:
@@ -155,7 +157,7 @@ def load(translation: Translation) -> Variant:
 def build(traced: Traced, caution: int, machine: Machine, choices: Choices | None = None) -> Code:
     """Return the general code of a call. It depends only on the traced text, on what its guards say, and on `choices`.
 
-    Code with `choices` is never specialized, since a variant would have a schedule of its own.
+    Code with `choices` is never specialized or searched, since either would give it another schedule.
     """
     table = Table.of_stand_ins(traced.table.descriptions, traced.table.examples)
     # Locations shape no code, and a dump is of more use with the real ones.
@@ -163,21 +165,21 @@ def build(traced: Traced, caution: int, machine: Machine, choices: Choices | Non
     dump = Dump(traced.name)
     with compiling():
         program, interface = serialize.load(traced.text, table)
-        program, _, _, lowered = _optimize_all(program, interface, caution, machine, dump.program, choices or Choices())
         # The most cautious code runs only to raise an error.
-        candidates = find_candidates(program) if caution < 2 and not (choices or program.assumptions.device) else {}
+        is_watched, choices = caution < 2 and not (choices or program.assumptions.device), choices or Choices()
+        program, _, _, lowered = _optimize_all(program, interface, caution, machine, dump.program, choices)
+        candidates = find_candidates(program) if is_watched else {}
+        layout = layout_of(program, interface) if is_watched and not caution and choices.made else None
+        if not (candidates or layout):
+            return _finish(lowered, interface, machine, None, table, dump)
         code = _finish(lowered, interface, machine, list(candidates), table, dump)
-        if not candidates:
-            return code
         watched = [(format_expression(each), use, _struct_code(each)) for each, use in candidates.items()]
-        frozen = serialize.dump(
-            (pin(program, greedy_schedule(program.body, machine)), interface, tuple(candidates)), table
-        )
-        return code._replace(watched=watched, frozen=frozen)
+        frozen = serialize.dump((program, interface, tuple(candidates)), table)
+        return code._replace(watched=watched, frozen=frozen, layout=layout)
 
 
 def _finish(
-    lowered: Program, interface: Interface, machine: Machine, watched: Sequence[Expr], table: Table, dump: Dump
+    lowered: Program, interface: Interface, machine: Machine, watched: Sequence[Expr] | None, table: Table, dump: Dump
 ) -> Code:
     text, constants = _emit(lowered, interface, machine, watched)
     dump.code(text, machine)
@@ -190,24 +192,55 @@ def _struct_code(value: Expr) -> str:
     return {"i8": "q", "u8": "Q", "i4": "i", "u4": "I"}.get(value.type.dtype.str[1:], value.type.dtype.char)
 
 
-def build_variant(frozen: str, descriptions: list[Any], words: str, values: list[Any], target: Sequence[Any]) -> bytes:
-    """The background compiler's job: return the packed code, if any, that folds `values`.
+def build_variant(*job: Any) -> bytes:
+    """The background compiler's job: return the packed code, if any. `job` is as for `thawed`."""
+    try:
+        with thawed(*job) as variant:
+            return codes.pack((variant.build(Choices()),))
+    except NoVariant:
+        return codes.pack(())
+
+
+class Thawed(NamedTuple):
+    """`build` schedules the program, and compiles it. `sizes` are those of the general code."""
+
+    program: Program
+    machine: Machine
+    sizes: list[Var]
+    build: Callable[[Choices], Code]
+
+
+@contextmanager
+def thawed(
+    frozen: str, descriptions: list[Any], words: str, values: list[Any], target: Sequence[Any]
+) -> Iterator[Thawed]:
+    """Give a general code's program, with those of the watched `values` folded that are not None.
 
     `words` are the parameters of a call that had those values. What else is assumed, is assumed of that call.
     """
-    table, machine = Table.of_stand_ins(descriptions), Machine(*target)
-    with compiling(), keeping_elementary_functions():
+    table, machine, folds = Table.of_stand_ins(descriptions), Machine(*target), any(x is not None for x in values)
+    with compiling(), keeping_elementary_functions() if folds else nullcontext():
         program, interface, watched = serialize.load(frozen, table)
-        dump, data = Dump(program.name), bytes.fromhex(words)
+        dump, data, sizes = Dump(program.name), bytes.fromhex(words), sizes_of(program)
+        show = _showing(dump.program)
         for position, each in enumerate(program.parameters):
             if each in program.assumptions.inputs:
                 program.assumptions.examples[each] = struct.unpack_from("=" + _struct_code(each), data, 8 * position)[0]
-        folded = {each: constant(x, each.type) for each, x in zip(watched, values, strict=True) if x is not None}
-        try:
-            program = specialize(program, folded, machine)
-        except NoVariant:
-            return codes.pack(())
-        show = _showing(dump.program)
-        show("specialize", program)
-        lowered = _schedule(program, machine, show, Choices()).lowered
-        return codes.pack((_finish(lowered, interface, machine, watched, table, dump),))
+        if folds:
+            folded = {each: constant(x, each.type) for each, x in zip(watched, values, strict=True) if x is not None}
+            program = specialize(pin(program, greedy_schedule(program.body, machine)), folded, machine)
+            show("specialize", program)
+
+        def build(choices: Choices) -> Code:
+            lowered = _schedule(program, machine, show, choices).lowered
+            return _finish(lowered, interface, machine, watched, table, dump)
+
+        yield Thawed(program, machine, sizes, build)
+
+
+@contextmanager
+def frozen_program(traced: Traced, machine: Machine) -> Iterator[Program]:
+    """Give a call's program as scheduling gets it."""
+    with compiling():
+        program, interface = serialize.load(traced.text, traced.table)
+        yield _freeze(fold_contents(program, interface), passes_for(machine), machine, lambda name, program: None)

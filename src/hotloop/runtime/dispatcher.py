@@ -35,6 +35,8 @@ class Variant(NamedTuple):
     entry: int
     constants: tuple[Any, ...]
     library: object
+    # The decisions, if a search made them.
+    schedule: dict[str, int] | None = None
 
     @property
     def meter(self) -> Any:

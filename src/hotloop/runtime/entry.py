@@ -23,10 +23,16 @@ from hotloop.runtime.words import Routine, Variable, Word
 
 
 def emit_entry(
-    module: Module, program: Program, interface: Interface, links: Links, machine: Machine, watched: Sequence[Expr] = ()
+    module: Module,
+    program: Program,
+    interface: Interface,
+    links: Links,
+    machine: Machine,
+    watched: Sequence[Expr] | None = None,
 ) -> tuple[Any, ...]:
     """Define `entry` in `module`, and return the objects that it expects after its meter and its observer.
 
+    Unless `watched` is None, the entry shows samples of its calls, with those values, to the observer.
     The constants are stored on disk, so a function among them must be a module's own, or a partial of one.
     """
     entry = _Entry(module, interface, machine)
@@ -38,7 +44,29 @@ def emit_entry(
     entry.run_body(program, functools.partial(raise_failure, checks), watched)
     for number, call in enumerate(links.hosts):
         emit_host_call(module, f"host{number}", call, entry.objects)
+    if watched is not None:
+        _emit_rehearsal(module, program.body.yields)
     return tuple(entry.objects[2:])
+
+
+def _emit_rehearsal(module: Module, yields: Sequence[Expr]) -> None:
+    """status rehearse(context*, words* parameters) runs the body, and drops its results."""
+    code = Routine(module, "rehearse", 2)
+    results = code.words(len(yields))
+    status = _call_body(code, *code.parameters, results)
+    code.give_if(status, status)
+    _release(code, yields, results)
+    code.end()
+
+
+def _call_body(code: Routine, *arguments: Word) -> Word:
+    return Word(code, code.call("i64", "@body", *(f"ptr {each.pointer()}" for each in arguments)))
+
+
+def _release(code: Routine, yields: Sequence[Expr], results: Word) -> None:
+    for position, value in enumerate(yields):
+        if value.type is MEMORY:
+            code.run("release", results[position])
 
 
 class _Entry(Boxing):
@@ -171,10 +199,11 @@ class _Entry(Boxing):
                 found, expected = self.code.load(bits, data.pointer(offset)), int.from_bytes(element, "little")
                 self.code.branch(self.code.value(f"icmp ne {bits} {found}, {expected}"), "leave", UNLIKELY)
 
-    def run_body(self, program: Program, raiser: Callable[..., None], watched: Sequence[Expr]) -> None:
+    def run_body(self, program: Program, raiser: Callable[..., None], watched: Sequence[Expr] | None) -> None:
         code, yields = self.code, program.body.yields
         parameters: list[Var] = [each for each in program.parameters if self.values.find(each)]
         # A sample is the call's duration, the watched values, and then the body's own inputs.
+        samples, watched = watched is not None, watched or ()
         sampled = (*watched, *parameters)
         context, sample, results = code.words(CONTEXT_WORDS), code.words(1 + len(sampled)), code.words(len(yields))
         for position, value in enumerate(sampled, 1):
@@ -184,7 +213,7 @@ class _Entry(Boxing):
         with code.given(launches.equals(0), UNLIKELY):
             self.result.set(dispatcher.RERUN)
             code.leave("br label %leave")
-        if watched:
+        if samples:
             sample[0] = 0
             with code.given(launches > meter[Meter.NEXT_SAMPLE], UNLIKELY):
                 sample[0] = code.run("read_clock")
@@ -193,9 +222,7 @@ class _Entry(Boxing):
         )
         context[Context.FUEL], context[Context.HOST_CONSTANTS] = FIRST_FUEL, self.table
         context[Context.PARENT] = context[Context.STOP] = context[Context.HOST_STATE] = 0
-        status = Word(
-            code, code.call("i64", "@body", *(f"ptr {each.pointer()}" for each in (context, inputs, results)))
-        )
+        status = _call_body(code, context, inputs, results)
         with code.given(context[Context.HOST_STATE], UNLIKELY):
             code.run("PyEval_RestoreThread", context[Context.HOST_STATE])
         with code.given(status, UNLIKELY):
@@ -209,10 +236,8 @@ class _Entry(Boxing):
             code.run("PyObject_Vectorcall", self.constant(raiser), arguments, 2, 0)
             code.leave("br label %leave")
         self.result.set(self.box(self.interface.result, results))
-        for position, value in enumerate(yields):
-            if value.type is MEMORY:
-                code.run("release", results[position])
-        if watched:
+        _release(code, yields, results)
+        if samples:
             with code.given(sample[0], UNLIKELY):
                 self.result.set(code.run("report_sample", self.table[1], sample, 1 + len(sampled), self.result.get()))
         code.start("leave")

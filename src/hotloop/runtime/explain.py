@@ -24,20 +24,40 @@ from hotloop.ir.summary import level
 from hotloop.optimize.promote import escaping_memory
 from hotloop.runtime.compiler import Translation
 from hotloop.runtime.locks import compiler_lock
+from hotloop.runtime.parameters import follows_from_sizes
+from hotloop.runtime.sketch import Sketch, format_seconds
+from hotloop.schedule.features import Extractor
+from hotloop.schedule.memo import Memo
+from hotloop.schedule.model import Prediction
 
 
 class Explanation:
     """Print it for the report. `ir` is the optimized program, `source` LLVM text and `assembly` machine code.
 
-    `schedule` is a dict of the decisions, which can be edited and given to `Kernel.with_schedule`.
+    `schedule` is a dict of the decisions, which can be edited and given to `Kernel.with_schedule`. `seconds` is its
+    predicted time. `searched` has the decisions that serve this call instead, if a search or `tune` found better ones.
     """
 
     def __init__(self, translation: Translation) -> None:
         self._translation = translation
+        self.seconds: float | None = None
+        self.searched: dict[str, int] | None = None
+        self._sketch: list[str] = []
         self.ir = format_program(translation.program)
         self.source = translation.text
         self.plans = translation.schedule
         self.schedule = {each.name: each.value for each in translation.decisions}
+
+    def predict(self, threads: int) -> None:
+        """Call this in the same compile as the translation."""
+        program = self._translation.program
+        plans = dict(zip(loops_of(program.body), self.plans, strict=True))
+        extractor = Extractor(self._translation.machine, program.assumptions.examples, threads, Memo())
+        prediction = Prediction(extractor, program.body, plans)
+        self.seconds = prediction.seconds
+        heading = f"Predicted time: {format_seconds(self.seconds)} on {threads} thread{'s' * (threads > 1)}"
+        doubt = "" if follows_from_sizes(program) else ", apart from calls, and guessing what depends on the data"
+        self._sketch = [f"{heading}{doubt}.", *Sketch(program.body, plans, prediction).lines(), ""]
 
     @functools.cached_property
     def assembly(self) -> str:
@@ -55,12 +75,18 @@ class Explanation:
             [
                 f"{program.name}, compiled for {machine.cpu} ({machine.family})",
                 "",
+                *self._sketch,
                 *lines,
                 *self._decisions(),
+                *self._searched(),
                 "",
                 summary,
             ]
         )
+
+    def _searched(self) -> list[str]:
+        changes = {name: x for name, x in (self.searched or {}).items() if self.schedule.get(name) != x}
+        return ["", f"A searched schedule serves this call. It differs in {changes}."] if changes else []
 
     def _decisions(self) -> list[str]:
         lines = [

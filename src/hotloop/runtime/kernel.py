@@ -54,9 +54,14 @@ class Kernel(Variants, Generic[P, R]):
 
     def explain(self, /, *arguments: P.args, **keywords: P.kwargs) -> Explanation:
         """Report how a call with these arguments is compiled, by source line. Nothing is run."""
-        from hotloop.runtime import compiler, explain
+        from hotloop.runtime import compiler, explain, native
 
-        return explain.Explanation(compiler.translate(self.__wrapped__, arguments, keywords, self._options))
+        with compiling():
+            report = explain.Explanation(compiler.translate(self.__wrapped__, arguments, keywords, self._options))
+            report.predict(native.thread_count())
+            schedule = next((each.schedule for each in self._variants if each.accepts(arguments, keywords)), None)
+        report.searched = schedule and dict(schedule)
+        return report
 
     def precompile(self, /, *arguments: P.args, **keywords: P.kwargs) -> None:
         """Compile for a call with these arguments, or load its code. Nothing is run."""
@@ -162,11 +167,11 @@ def set_threads(count: int) -> None:
 
 
 def settle() -> None:
-    """Wait until all compiling has ended, so that the calls after this run the best code that there is."""
+    """Wait until all compiling and searching has ended, so that later calls run the best code that there is."""
     if is_compiling():
         # Tracing runs some of the user's code, and the background jobs may be waiting for this very compile.
         return
     if background := sys.modules.get("hotloop.runtime.background"):
-        background.wait()
+        background.settle()
     with compiler_lock:
         pass

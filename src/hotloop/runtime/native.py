@@ -15,6 +15,7 @@ from hotloop.backends.llvm.text import Module
 from hotloop.cache import Cache, keys
 from hotloop.ir.schedule import Machine
 from hotloop.runtime import buffers, dispatcher, layouts, threads
+from hotloop.runtime.locks import compiler_lock
 from hotloop.runtime.words import Routine, Variable, state
 
 _HANDLER_FUNCTIONS = ("handler_malloc", "handler_calloc", "handler_realloc", "handler_free")
@@ -152,3 +153,8 @@ class Runtime:
 def runtime() -> Runtime:
     """Call this with the compiler's lock held."""
     return Runtime()
+
+
+def thread_count() -> int:
+    with compiler_lock:
+        return int(runtime().services[Service.THREADS])

@@ -46,7 +46,7 @@ class Record:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.compiles = self.disk_hits = self.dropped_calls = self.automatic = 0
+        self.compiles = self.disk_hits = self.dropped_calls = self.automatic = self.searches = 0
         self.tallies: tuple[Tally, ...] = ()
 
     def count(self, origin: str) -> None:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import functools
-import sys
 import weakref
-from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from hotloop.diagnostics import dump_folder, note, switch
@@ -14,8 +12,8 @@ from hotloop.ir.serialize import Table
 from hotloop.runtime import codes
 from hotloop.runtime.codes import Code, Codes
 from hotloop.runtime.dispatcher import Variant
-from hotloop.runtime.locks import compiler_lock
 from hotloop.runtime.records import describe_folded
+from hotloop.runtime.searcher import Searcher
 from hotloop.runtime.watcher import Sample, Sampler, Trial, Values, Watcher
 
 if TYPE_CHECKING:
@@ -31,17 +29,28 @@ class Specializer:
         self.owner, self.key, self.general, self.signature = weakref.ref(owner), key, general, signature
         self.table = Table(table.objects, table.descriptions)
         self.enabled = switch("HOTLOOP_AUTO_SPECIALIZE", default=True)
+        searches = general.layout and switch("HOTLOOP_AUTO_SCHEDULE", default=self.enabled)
+        name = owner._record.name + signature
+        self.searcher = Searcher(owner, key, general, self.table, name) if searches else None
+        self.unfolded: Values = (None,) * len(general.watched)
 
-    def watcher(self) -> Watcher | None:
-        return Watcher(self.general.watched, self.request) if self.general.watched and self.enabled else None
+    def watcher(self, code: Code, values: Values) -> Watcher | None:
+        """Return the observer of the general code, or of a variant that folds `values`."""
+        request = self.request if self.general.watched and self.enabled and code is self.general else None
+        search = functools.partial(self.searcher.request, code, values) if self.searcher else None
+        return Watcher(self.general, request, search) if request or search else None
 
-    def load_best(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        """Add the variant that an earlier process found for a call like this one."""
-        for values in self.general.best if self.enabled else ():
+    def load_best(self, base: Variant, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        """Add the variant and the schedule that an earlier process found for a call like this one."""
+        folded = self.unfolded
+        for values in map(tuple, self.general.best if self.enabled else ()):
             found = codes.specializations.get(self.key_of(values))
-            if found and (variant := self.link(found[0], None)).accepts(arguments, keywords):
+            if found and (variant := self.link(found[0], self.watcher(found[0], values))).accepts(arguments, keywords):
                 self.add(variant, values)
-                return
+                base, folded = variant, values
+                break
+        if self.searcher:
+            self.searcher.load_best(base, folded, arguments, keywords)
 
     def key_of(self, values: Values) -> tuple[str, ...]:
         return (*self.key, self.general.tag, repr(tuple(values)))
@@ -52,25 +61,26 @@ class Specializer:
         }
 
     def link(self, code: Code, observer: Sampler | None) -> Variant:
-        return codes.link(code.image, serialize.load(code.constants, self.table), observer)
+        return codes.link(code.image, serialize.load(code.constants, self.table), observer, code.schedule)
 
     def add(self, variant: Variant, values: Values) -> None:
         if owner := self.owner():
             owner._add(variant, self.signature, self.folded(values))
 
-    def request(self, values: Values, samples: list[Sample]) -> bool:
-        # A child that was forked in the middle of an import could never finish it.
-        with nullcontext() if "hotloop.runtime.background" in sys.modules else compiler_lock:
-            from hotloop.runtime import background
-
+    def request(self, values: Values, meter: Any, samples: list[Sample]) -> bool:
+        """`meter` is the general code's. Return whether the request is granted."""
         owner = self.owner()
         if owner is None or owner._record.automatic >= MOST_AUTOMATIC:
             return False
         owner._record.automatic += 1
-        background.submit(functools.partial(self.make, values, samples))
-        return owner._record.automatic < MOST_AUTOMATIC
+        codes.background().submit(functools.partial(self.make, values, meter, samples))
+        return True
 
-    def make(self, values: Values, samples: list[Sample]) -> None:
+    def search_general(self, meter: Any, samples: list[Sample]) -> None:
+        if self.searcher:
+            self.searcher.request(self.general, self.unfolded, meter, samples)
+
+    def make(self, values: Values, meter: Any, samples: list[Sample]) -> None:
         from hotloop.backends.llvm.target import host_machine
         from hotloop.runtime import background
 
@@ -88,13 +98,21 @@ class Specializer:
         what = f"{record.name}{self.signature}{describe_folded(self.folded(values))}"
         if not found:
             note(f"{what}: not specialized, as that would change the order of a sum or make too much code")
+            self.search_general(meter, samples)
             return
+
+        def reject(own: Any) -> None:
+            background.submit(lambda: self.reject(own, values, what))
+            self.search_general(meter, samples)
+
         with background.unless_exiting():
             record.count(origin)
-            trial = Trial(
-                self.general.watched, samples, lambda x: background.submit(lambda: self.reject(x, values, what))
-            )
-            self.add(self.link(found[0], trial), values)
+            watcher = self.watcher(found[0], values)
+            variant = self.link(found[0], Trial(self.general.watched, samples, reject, watcher))
+            self.add(variant, values)
+            if watcher:
+                watcher.meter = variant.meter
+                watcher.search_like(samples)
         how = "compiled in the background" if origin == "built" else f"loaded from {origin}"
         note(f"{what}: {how}, as the kernel is hot and these stay the same")
         self.remember(values, is_good=True)
@@ -111,6 +129,10 @@ class Specializer:
     def remember(self, values: Values, *, is_good: bool) -> None:
         def change(code: Code) -> Code:
             best = [values] * is_good + [each for each in code.best if tuple(each) != values]
-            return code._replace(best=best[:MOST_AUTOMATIC]) if code.guards == self.general.guards else code
+            return (
+                code._replace(best=best[:MOST_AUTOMATIC])
+                if code.guards == self.general.guards and code.frozen
+                else code
+            )
 
         codes.kernels.update(self.key, lambda known: tuple(map(change, known)))

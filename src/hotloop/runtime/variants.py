@@ -89,7 +89,7 @@ class Variants(Dispatcher):
             found = found or self._obtain(traced, key, signature, (*arguments, *keywords.values()))
         self._record.count(found.origin)
         self._add(found.variant, signature, {})
-        found.specializer.load_best(arguments, keywords)
+        found.specializer.load_best(found.variant, arguments, keywords)
         if traced and tracing():
             how = "compiled" if found.origin == "built" else f"loaded from {found.origin}"
             milliseconds = (time.perf_counter() - start) * 1e3
@@ -100,7 +100,9 @@ class Variants(Dispatcher):
         from hotloop.runtime.specializer import Specializer
 
         specializer = Specializer(self, key, code, table, signature)
-        return _Found(code, origin, specializer, specializer.link(code, specializer.watcher()))
+        return _Found(
+            code, origin, specializer, specializer.link(code, specializer.watcher(code, specializer.unfolded))
+        )
 
     def _recall(
         self, key: tuple[str, str], signature: str, arguments: tuple[Any, ...], keywords: dict[str, Any]
@@ -167,19 +169,30 @@ class Variants(Dispatcher):
         return "a call met an error or a negative index" if self._caution else "this is its first call"
 
     def _add(self, variant: Variant, signature: str, folded: dict[str, Any]) -> None:
-        """Call this, and the two below, with the compiler's lock held."""
+        """Call this, and those below, with the compiler's lock held."""
         self._record.add(Tally(signature, folded, variant.meter, careful=bool(self._caution)))
         self._keep((variant, *self._variants[: MOST_VARIANTS - 1]))
 
     def _remove(self, meter: Any) -> None:
         self._keep(tuple(each for each in self._variants if each.meter is not meter))
 
+    def _with_meter(self, meter: Any) -> Variant | None:
+        return next((each for each in self._variants if each.meter is meter), None)
+
+    def _put_before(self, meter: Any, variant: Variant) -> bool:
+        """Have other code take some calls of the variant with `meter`. Return whether that one still serves."""
+        for position, each in enumerate(self._variants):
+            if each.meter is meter:
+                self._keep((*self._variants[:position], variant, *self._variants[position:]))
+                return True
+        return False
+
     def _keep(self, variants: tuple[Variant, ...]) -> None:
         """Code that is dropped lives on until its running calls end."""
         from hotloop.runtime.native import runtime
 
         for each in self._variants:
-            if not any(each is other for other in variants):
+            if not any(each.meter is other.meter for other in variants):
                 self._record.drop(each.meter)
         self._install(runtime().dispatch, variants, self._compile, self._careful or self._compile)
         self._variants = variants

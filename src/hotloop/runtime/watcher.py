@@ -11,12 +11,13 @@ import struct
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
-from hotloop.runtime.codes import NEVER
+from hotloop.runtime.codes import NEVER, Code, magnitude, sizes_in
 from hotloop.runtime.dispatcher import Meter
 
+T = TypeVar("T")
 HOT_SECONDS = 0.25
 # An input that has had more values than this is never folded again.
 MOST_VALUES = 3
@@ -67,13 +68,20 @@ class Sampler:
 
 
 class Watcher(Sampler):
-    """It calls `request` with values to fold and with recent calls that had them, until that returns False."""
+    """It calls `request` with values to fold, or else `search`, each with its meter and with recent calls of one kind.
+
+    It leaves off either once that returns False.
+    """
 
     def __init__(
-        self, watched: Sequence[tuple[str, str, str]], request: Callable[[Values, list[Sample]], bool]
+        self,
+        code: Code,
+        request: Callable[[Values, Any, list[Sample]], bool] | None,
+        search: Callable[[Any, list[Sample]], bool] | None,
     ) -> None:
-        super().__init__(watched)
-        self.request = request
+        super().__init__(watched := code.watched)
+        self.code, self.request, self.search = code, request, search
+        self.searched: set[tuple[int, ...]] = set()
         self.window: deque[Sample] = deque(maxlen=_WINDOW)
         self.seen: list[set[Any]] = [set() for _ in watched]
         self.requested: set[Values] = set()
@@ -94,9 +102,12 @@ class Watcher(Sampler):
         self.window.append(sample)
         for seen, value in zip(self.seen, self.paying(sample), strict=True):
             seen.update([value] * (value is not None))
-        if self.seconds >= self.next_decision and len(self.window) > 1 and not self.decide():
-            return NEVER
+        if self.seconds >= self.next_decision and len(self.window) > 1:
+            if self.decide() or len(self.window) == _WINDOW:
+                self.next_decision = self.seconds + HOT_SECONDS
         if all(len(seen) > MOST_VALUES for seen in self.seen):
+            self.request = None
+        if not (self.request or self.search):
             return NEVER
         wanted = min(max(_SECONDS_BETWEEN_SAMPLES, self.seconds / 200), HOT_SECONDS / 4) / sample.seconds
         # Uneven gaps, so that a pattern of calls is not always met at the same point.
@@ -104,39 +115,69 @@ class Watcher(Sampler):
         self.gap = max(round(min(wanted, int(self.meter[Meter.LAUNCHES])) * (0.5 + self.phase)), 1)
         return self.gap
 
+    def magnitudes(self, sample: Sample) -> tuple[int, ...]:
+        return tuple(map(magnitude, sizes_in(self.code, sample.parameters)))
+
+    def steady(self, kind_of: Callable[[Sample], T]) -> Iterator[tuple[T, list[Sample]]]:
+        """Yield each kind of call that makes up a good part of the recent ones, with those calls."""
+        kinds = list(map(kind_of, self.window))
+        for kind, count in Counter(kinds).most_common():
+            if count > 1 and 4 * count >= len(kinds):
+                yield kind, [each for each, own in zip(self.window, kinds, strict=True) if own == kind]
+
     def decide(self) -> bool:
-        choices = Counter(map(self.paying, self.window))
-        for values, count in choices.most_common():
-            steady = count > 1 and 4 * count >= len(self.window)
-            if steady and values not in self.requested and any(each is not None for each in values):
-                samples = [each for each in self.window if self.paying(each) == values]
+        """Return whether something was asked for."""
+        for values, samples in self.steady(self.paying):
+            if self.request and values not in self.requested and any(each is not None for each in values):
                 self.requested.add(values)
-                self.next_decision = self.seconds + HOT_SECONDS
-                return self.request(values, samples)
-        if len(self.window) == _WINDOW:
-            self.next_decision = self.seconds + HOT_SECONDS
+                if self.request(values, self.meter, samples):
+                    # Whichever code serves these calls in the end is searched then.
+                    self.searched.update(map(self.magnitudes, samples))
+                    return True
+                self.request = None
+        return any(self.search_like(samples) for _, samples in self.steady(self.magnitudes))
+
+    def search_like(self, samples: list[Sample]) -> bool:
+        kind = self.magnitudes(samples[-1])
+        if self.search is None or kind in self.searched:
+            return False
+        self.searched.add(kind)
+        if not self.search(self.meter, [each for each in samples if self.magnitudes(each) == kind]):
+            self.search = None
         return True
 
 
 class Trial(Sampler):
-    """It calls `reject` with the meter if, on like calls, a variant's best time is over the general code's median."""
+    """It calls `reject` with the meter if, on like calls, a variant's best time is over the general code's median.
+
+    A variant that stays is observed by `successor` from then on.
+    """
 
     def __init__(
-        self, watched: Sequence[tuple[str, str, str]], general: Sequence[Sample], reject: Callable[[Any], None]
+        self,
+        watched: Sequence[tuple[str, str, str]],
+        general: Sequence[Sample],
+        reject: Callable[[Any], None],
+        successor: Sampler | None = None,
     ) -> None:
         super().__init__(watched)
-        self.general, self.reject = general, reject
+        self.general, self.reject, self.successor = general, reject, successor
+        self.is_over = False
         self.ratios: list[float] = []
         self.calls = 0
 
     def consider(self, sample: Sample) -> int:
+        if self.is_over:
+            return self.successor.consider(sample) if self.successor else NEVER
         times = sorted(each.seconds for each in self.general if each.values == sample.values)
         self.ratios += [sample.seconds / times[len(times) // 2]] if times else []
         self.calls += 1
         has_passed = min(self.ratios, default=1) < 1
         if len(self.ratios) == TRIAL_SAMPLES and not has_passed:
             self.reject(self.meter)
+            self.successor = None
         elif not has_passed and self.calls < 4 * TRIAL_SAMPLES:
             # Spread out, since the first calls meet cold caches and a busy background thread.
             return math.ceil(_SECONDS_BETWEEN_SAMPLES / sample.seconds)
-        return NEVER
+        self.is_over = True
+        return 1 if self.successor else NEVER

@@ -156,7 +156,7 @@ class Search:
         states = _distinct([self.greedy, *sorted(self.states.values(), key=lambda each: each.score)])[1:]
         waiting = [(each, each.changes, each.score) for each in states if each.score < 1.25 * self.greedy.score]
         chosen: list[frozenset[tuple[str, int]]] = []
-        result = []
+        result: list[State] = []
 
         def worth(entry: tuple[State, frozenset[tuple[str, int]], float]) -> float:
             likeness = max((len(entry[1] & each) / max(len(entry[1] | each), 1) for each in chosen), default=0)

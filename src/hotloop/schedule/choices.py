@@ -27,6 +27,11 @@ class Decision(NamedTuple):
         return self.name.partition(".")[2].rstrip("0123456789")
 
 
+def label_of(loop: Loop) -> str:
+    # A label below zero is that of a loop which was copied around one of its inner ones.
+    return f"{'rows' if loop.label < 0 else 'loop'}{abs(loop.label)}"
+
+
 class _Fork(NamedTuple):
     """A question that some work asked. For each answer so far it has the next question, or else the result."""
 
@@ -52,9 +57,9 @@ class Choices:
         self._asked: list[tuple[Decision, int]] = []
 
     def pick(self, loop: Loop, what: str, legal: Sequence[int], greedy: int) -> int:
-        # A label below zero is that of a loop which was copied around one of its inner ones.
-        name = f"{'rows' if loop.label < 0 else 'loop'}{abs(loop.label)}.{what}"
-        return self._answer(Decision(name, loop.at, tuple(sorted({*legal, greedy})), greedy, greedy))
+        return self._answer(
+            Decision(f"{label_of(loop)}.{what}", loop.at, tuple(sorted({*legal, greedy})), greedy, greedy)
+        )
 
     def _answer(self, question: Decision) -> int:
         name, _, legal, greedy, _ = question

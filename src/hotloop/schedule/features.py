@@ -54,6 +54,8 @@ class Nest(NamedTuple):
 
     loop: Loop
     inner: tuple["Nest", ...]
+    # The samples of its iterations.
+    body: Place
     # The features in `IN_CORE`: of its own level, and in all.
     own: NDArray[Any]
     core: NDArray[Any]
@@ -80,10 +82,13 @@ class Extractor:
         self.inputs, self.capacities = {**inputs, THREADS: threads}, footprints.cache_sizes(machine)
         self.plans: Mapping[Loop, LoopPlan] = {}
 
-    def nests(self, body: Block, plans: Mapping[Loop, LoopPlan]) -> list[Nest]:
+    def nests(self, body: Block, plans: Mapping[Loop, LoopPlan], place: Place) -> list[Nest]:
         """Return the outermost loops."""
         self.plans = plans
-        return list(self._nests(body, self.memo.get(Place, lambda: Place(dict(self.inputs))), None))
+        return list(self._nests(body, place, None))
+
+    def outside(self) -> Place:
+        return self.memo.get(Place, lambda: Place(dict(self.inputs)))
 
     def features(self, nests: list[Nest]) -> NDArray[Any]:
         """Return a row of `FEATURES` for each outermost loop. A hot kernel finds what its last call left in cache."""
@@ -168,7 +173,7 @@ class Extractor:
         operations = work.each_vector["operations"] * place.total(count) * self._lanes_around(axis, step)
         operations += sum(nest.operations for nest in inner)
         touched = {memory: each[:, :-1] for memory, each in touched.items()}
-        return Nest(loop, inner, own * split, core * split, split, share * split, operations, touched, misses)
+        return Nest(loop, inner, body, own * split, core * split, split, share * split, operations, touched, misses)
 
     @staticmethod
     def _lanes_around(axis: LaneAxis | None, step: int) -> int:
@@ -188,7 +193,7 @@ class Extractor:
 
         return self.memo.get((loop, Var), find)
 
-    def _counts(self, work: Instructions, axis: LaneAxis | None, passes: float, masked: float) -> Counter[str]:
+    def _counts(self, work: Instructions, axis: LaneAxis | None, passes: float, masked: float) -> dict[str, float]:
         vectors, registers = axis.vectors if axis else 1, self.machine.registers
         each: Any = Counter({name: amount * vectors for name, amount in work.each_vector.items()})
         each.update(work.each_pass, passes=1)
@@ -200,9 +205,7 @@ class Extractor:
         each["reloads"] = min(max(live + work.steady - registers, 0), work.steady)
         each["address_spills"] = max(work.rows - _ADDRESS_REGISTERS, 0)
         each["decoded"] = max(each["arithmetic"] + each["loads"] + each["scalar"] - _DECODED, 0)
-        counts: Any = Counter({name: amount * passes for name, amount in each.items()})
-        counts["masked"] = masked * (each["loads"] + each["stores"])
-        return counts  # type: ignore[no-any-return]
+        return {name: each[name] * passes for name in IN_CORE} | {"masked": masked * (each["loads"] + each["stores"])}
 
     def _split(self, loop: Loop, count: Any, step: int, place: Place) -> tuple[float, float, float]:
         """Return the busiest thread's share of a loop, how often threads are woken for it, and their tasks."""

@@ -13,10 +13,9 @@ from hotloop.ir.expr import Expr, terms_of
 from hotloop.ir.lanes import is_streamed
 from hotloop.ir.program import memory_of, shape_of, strides_of
 from hotloop.ir.schedule import Machine
-from hotloop.schedule.instructions import LaneAxis, Window
+from hotloop.schedule.instructions import LINE, LaneAxis, Window
 from hotloop.schedule.places import Place
 
-_LINE = 64
 # In elements: how near two accesses are that share their lines, and the most that an index from the data ranges over.
 _NEAR, _LONGEST_TABLE = 32, 2**20
 # A footprint has a column for each depth. It says what is touched while the loops up to that depth stand still:
@@ -110,16 +109,16 @@ def _footprint(windows: list[Window], place: Place, axis: LaneAxis | None) -> ND
     extents = np.minimum(np.maximum(1 - box[..., count:] - box[..., :count], 0), shape)
     length, stretches = np.full(box.shape[:2], float(buffer.type.size)), np.minimum(extents[..., 0], 1)
     for k in sorted(range(count), key=strides.__getitem__):
-        joins = strides[k] <= length + _LINE
+        joins = strides[k] <= length + LINE
         length = np.where(joins, length + np.maximum(extents[..., k] - 1, 0) * strides[k], length)
         stretches = np.where(joins, stretches, stretches * extents[..., k])
-    sizes = stretches * (length + _LINE // 2)
+    sizes = stretches * (length + LINE // 2)
     size = np.minimum(sizes.sum(axis=1), np.maximum(sizes.max(axis=1), math.prod(shape) * buffer.type.size))
     weight = np.concatenate([each.ravel() for each in place.weights])
     starts = np.cumsum([0, *(each.size for each in place.weights[:-1])])
     total, squares, runs = np.add.reduceat(weight * np.array([size, size**2, stretches.sum(axis=1)]), starts, axis=1)
     # A box around a few far elements holds much that is never touched.
-    touched = np.minimum.accumulate(total[::-1])[::-1]
+    touched = np.minimum.accumulate(total[::-1])[::-1].clip(max=place.runs * sum(x.most_bytes for x in windows))
     # A store reads its line first, unless it can bypass the caches.
     written = sum(window.rows_written for window in windows)
     moves = 2 if written > 1 or (written and not _number(place, is_streamed(buffer), 0)) else 1

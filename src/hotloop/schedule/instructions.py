@@ -10,6 +10,7 @@ from hotloop.ir.schedule import Machine
 from hotloop.ir.summary import summarize
 from hotloop.ir.symbolic import slope
 
+LINE = 64
 # Up to this stride, in elements, whole vectors are loaded and shuffled.
 _DENSE_STRIDE = 4
 # In simple instructions.
@@ -31,6 +32,8 @@ class Window(NamedTuple):
     lows: tuple[int, ...]
     highs: tuple[int, ...]
     rows_written: int
+    # No pass touches more, however far apart its elements are.
+    most_bytes: int
 
 
 class Instructions(NamedTuple):
@@ -110,7 +113,9 @@ class _Counter:
             count["gathered" if stride is None else "strided"] += loads * axis.lanes
             count["scattered"] += stores * axis.lanes
         columns = list(zip(*(offsets for offsets, _ in cells), strict=True))
-        return Window(buffer, bases, tuple(map(min, columns)), tuple(map(max, columns)), sum(x for _, x in rows))
+        spacing = LINE if step is None or own is None else min(size * max(step, 1), LINE)
+        most = len(cells) * (spacing * (axis.lanes * axis.vectors if axis else 1) + LINE // 2)
+        return Window(buffer, bases, tuple(map(min, columns)), tuple(map(max, columns)), sum(x for _, x in rows), most)
 
     def arithmetic(self, roots: list[Expr]) -> tuple[int, int]:
         """Count the instructions. Return the most values that wait for a later root, and those that never change."""

@@ -35,7 +35,8 @@ class Prediction:
     """`features` has a row for each of the outermost loops, which are `nests`."""
 
     def __init__(self, extractor: Extractor, body: Block, plans: Mapping[Loop, LoopPlan]) -> None:
-        self.nests = extractor.nests(body, plans)
+        self.place = extractor.outside()
+        self.nests = extractor.nests(body, plans, self.place)
         self.features = extractor.features(self.nests)
         self._times = nanoseconds_of(self.features) * 1e-9
         self.seconds = float(self._times.sum()) + CALL * 1e-9

@@ -1,6 +1,7 @@
-"""Searching schedules by timing them: coarse to fine, one decision at a time, keeping whatever is clearly faster."""
+"""`Kernel.tune`: timing the beam search's finalists on a real call, and then the neighbours of the fastest."""
 
 import copy
+import itertools
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -14,53 +15,71 @@ from hotloop.runtime import codes, compiler
 from hotloop.runtime.codes import Code
 from hotloop.runtime.dispatcher import Variant
 from hotloop.runtime.locks import compiling
+from hotloop.runtime.native import thread_count
 from hotloop.runtime.records import Record
 from hotloop.runtime.traced import Traced, trace_call
 from hotloop.runtime.variants import Variants
+from hotloop.schedule.beam import Search, choices_for
 from hotloop.schedule.choices import Choices, Decision
+from hotloop.tuning.contest import Contest
 
-# A candidate must take less than this share of the best time. Smaller gains are mostly noise.
-_CLEARLY = 0.95
-_TIMED_SECONDS = 0.02
+_FINALISTS = 8
+# A change is not timed if the model finds every schedule that has it this much slower than the greedy one.
+_HOPELESS = 1.5
 
 
 def tune(kernel: Variants, arguments: tuple[Any, ...], keywords: dict[str, Any], seconds: float) -> dict[str, int]:
     """The kernel has compiled for this call already."""
-    deadline = time.monotonic() + seconds
+    start = time.monotonic()
     traced = trace_call(kernel.__wrapped__, arguments, keywords, kernel._options)
     trial = _Trial(kernel, traced, arguments, keywords)
     first = best = trial.candidate({})
-    tried = {best.values}
-    while trial.is_harmless and time.monotonic() < deadline:
-        change = next((each for each in _neighbours(best.decisions) if _key(each) not in tried), None)
+    if not trial.is_harmless:
+        return dict(best.values)
+    tried, (finalists, hopeless) = {best.values}, _searched(kernel, traced, start + seconds / 3)
+    while time.monotonic() < start + seconds:
+        changes = itertools.chain(finalists, _neighbours(best.decisions, hopeless))
+        change = next((each for each in changes if _key(each) not in tried), None)
         if change is None:
             break
         tried.add(_key(change))
         candidate = trial.candidate(change)
         tried.add(candidate.values)
-        if candidate.code.image != best.code.image and trial.ratio(candidate, best) < _CLEARLY:
+        if candidate.code.image != best.code.image and trial.beats(candidate, best, start + seconds):
             best = candidate
     if best is not first:
-        key, code = kernel._key_of(traced), best.code
+        key, code = kernel._key_of(traced), best.code._replace(schedule=dict(best.values))
         with compiling():
             codes.kernels.update(key, lambda known: (code, *(x for x in known if not traced.satisfies(x.guards))))
             kernel._prepare(arguments, keywords)
     return dict(best.values)
 
 
+def _searched(kernel: Variants, traced: Traced, deadline: float) -> tuple[list[dict[str, int]], set[tuple[str, int]]]:
+    """Return the finalists, and the changes that are hopeless."""
+    with compiler.frozen_program(traced, host_machine()) as program:
+        search = Search(program, host_machine(), thread_count(), dict(kernel._options.schedule or ()))
+        search.run(deadline=deadline)
+    slow, fast = set[tuple[str, int]](), set[tuple[str, int]]()
+    for each in search.states.values():
+        (slow if each.seconds > _HOPELESS * search.greedy.seconds else fast).update(each.changes)
+    return [each.schedule for each in search.finalists(_FINALISTS)], slow - fast
+
+
 def _key(schedule: dict[str, int]) -> tuple[tuple[str, int], ...]:
     return tuple(schedule.items())
 
 
-def _neighbours(decisions: list[Decision]) -> Iterator[dict[str, int]]:
+def _neighbours(decisions: list[Decision], hopeless: set[tuple[str, int]]) -> Iterator[dict[str, int]]:
     """Yield schedules that move all decisions of one kind to the next choice, and then those that move only one."""
     current, kinds = {each.name: each.value for each in decisions}, dict[str, list[Decision]]()
     for each in decisions:
-        kinds.setdefault(each.name.partition(".")[2], []).append(each)
+        kinds.setdefault(each.kind, []).append(each)
     for group in (*kinds.values(), *([each] for each in decisions)):
         for step in (1, -1):
             places = {each: each.legal.index(each.value) + step for each in group}
-            yield current | {each.name: each.legal[k] for each, k in places.items() if 0 <= k < len(each.legal)}
+            moved = {each: each.legal[k] for each, k in places.items() if 0 <= k < len(each.legal)}
+            yield current | {each.name: value for each, value in moved.items() if (each.kind, value) not in hopeless}
 
 
 class _Candidate:
@@ -88,11 +107,7 @@ class _Trial:
         return copy.deepcopy(self.call) if self.copies else self.call
 
     def candidate(self, wanted: dict[str, int]) -> _Candidate:
-        def answer(decision: Decision) -> int:
-            value = pinned.get(decision.name, wanted.get(decision.name))
-            return value if value in decision.legal else decision.greedy
-
-        kernel, choices, pinned = self.kernel, Choices(otherwise=answer), dict(self.kernel._options.schedule or ())
+        kernel, choices = self.kernel, choices_for(wanted | dict(self.kernel._options.schedule or ()))
         runner = Variants(kernel.__wrapped__, kernel._options, Record("candidate"))
         with compiling():
             code = compiler.build(self.traced, 0, host_machine(), choices)
@@ -100,17 +115,14 @@ class _Trial:
             runner._add(variant, "", {})
         return _Candidate(code, choices, runner)
 
-    def ratio(self, candidate: _Candidate, best: _Candidate) -> float:
-        """They take turns, so that a slow spell hits both."""
-        least = [float("inf")] * 2
-        for side in (0, 1) * 3:
-            end = time.perf_counter() + _TIMED_SECONDS
-            while time.perf_counter() < end:
-                arguments, keywords = self.inputs()
-                start = time.perf_counter()
-                (candidate, best)[side].runner(*arguments, **keywords)
-                least[side] = min(least[side], time.perf_counter() - start)
-        return least[0] / least[1]
+    def beats(self, candidate: _Candidate, best: _Candidate, deadline: float) -> bool:
+        contest = Contest(1)
+        while contest.winner is None and time.monotonic() < deadline:
+            runner, (arguments, keywords) = (best, candidate)[contest.current].runner, self.inputs()
+            start = time.perf_counter()
+            runner(*arguments, **keywords)
+            contest.record(time.perf_counter() - start)
+        return bool(contest.winner)
 
 
 def _is_argument(source: Source) -> bool:
