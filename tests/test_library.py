@@ -215,3 +215,12 @@ def test_unbound_method_changes_the_list_itself():
         return items
 
     assert agree(grow, X) is None
+
+
+def test_a_generator_lives_until_its_last_draw():
+    def two_streams(seed):
+        first = np.random.default_rng(seed)
+        others = [np.random.default_rng(seed + k) for k in (1, 2, 3)]
+        return first.random(), [each.random() for each in others]
+
+    assert agree(two_streams, 5) is None

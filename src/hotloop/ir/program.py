@@ -213,7 +213,10 @@ class Routine:
 
 
 class Foreign(NamedTuple):
-    """A C function of 64-bit integers, with one result. A call's first argument is its address."""
+    """A C function of 64-bit integers, with one result.
+
+    A call's first argument is its address. A memory among the others is only kept alive.
+    """
 
     name: str
 

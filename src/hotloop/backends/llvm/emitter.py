@@ -294,7 +294,8 @@ class _Emitter(Loops):
             return
         if isinstance(target, Foreign):
             address, (result,) = code.value(f"inttoptr i64 {values[0]} to ptr"), call.results
-            self.bind(result, code.call(type_text(result.type), address, *(f"i64 {each}" for each in values[1:])))
+            words = [f"i64 {x}" for x, each in zip(values, call.arguments, strict=True) if each.type is not MEMORY]
+            self.bind(result, code.call(type_text(result.type), address, *words[1:]))
             return
         inputs, results = (code.slot(f"[{len(each) + 1} x i64]") for each in (values, call.results))
         for position, (argument, value) in enumerate(zip(call.arguments, values, strict=True)):

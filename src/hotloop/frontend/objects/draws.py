@@ -45,7 +45,8 @@ def _draw(generator: Live | Outside, name: str, type: Type = FLOAT64, *arguments
         # An address differs from one process to the next, so it cannot be a part of the code.
         function = hosts.call(name, _function_address, [name], INT)
         state = generator.extras if isinstance(generator, Live) else state_of(generator)
-    builder.emit(Call(builder.at, Foreign(name), (function.expr, as_index(state), *arguments), (result,)))
+    owner = [generator.memory] if isinstance(generator, Live) else []
+    builder.emit(Call(builder.at, Foreign(name), (function.expr, as_index(state), *arguments, *owner), (result,)))
     return result
 
 
