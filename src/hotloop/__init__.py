@@ -4,6 +4,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from hotloop import cache
+from hotloop.derivatives import (
+    custom_vjp,
+    grad,
+    hessian,
+    jacobian,
+    jvp,
+    newton,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+    vmap,
+)
 from hotloop.errors import CompileError, DeviceError
 from hotloop.options import callback
 from hotloop.runtime.kernel import Kernel, jit, set_threads, settle
@@ -21,11 +33,21 @@ __all__ = [
     "Table",
     "cache",
     "callback",
+    "custom_vjp",
+    "grad",
+    "hessian",
+    "jacobian",
     "jit",
+    "jvp",
+    "newton",
     "random",
     "set_threads",
     "settle",
+    "stop_gradient",
     "to_device",
+    "value_and_grad",
+    "vjp",
+    "vmap",
 ]
 __version__ = "0.1.0"
 

@@ -2,6 +2,7 @@
 
 import math
 
+from hotloop.frontend.builder import current
 from hotloop.frontend.control import loop
 from hotloop.frontend.values import Scalar, Value, as_scalar
 from hotloop.ir import ops
@@ -27,11 +28,23 @@ def copysign(size: Expr | float, sign: Expr) -> Expr:
     return make(ops.COPYSIGN, sign.like(size), sign)
 
 
+def with_slopes(value: Expr, *pairs: tuple[Expr, Expr]) -> Expr:
+    """Set the derivative, if one is being taken. Each pair is an operand and the slope along it."""
+    if not (current().differentiating and value.type.is_float):
+        return value
+    return make(ops.DERIVED, value, *(each for pair in pairs if not pair[0].is_constant for each in pair))
+
+
+def sloped_as(value: Expr, smooth: Expr) -> Expr:
+    return value if value is smooth else with_slopes(value, (smooth, smooth.like(1)))
+
+
 def remainder(a: Expr, b: Expr) -> Expr:
     if not a.type.is_float:
         return a % b
     rest = make(ops.FMOD, a, b)
-    return select(rest.equals(0), copysign(0, b), select((b < 0) ^ (rest < 0), rest + b, rest))
+    value = select(rest.equals(0), copysign(0, b), select((b < 0) ^ (rest < 0), rest + b, rest))
+    return with_slopes(value, (a, a.like(1)), (b, -floor_divide(a, b)))
 
 
 def floor_divide(a: Expr, b: Expr) -> Expr:
@@ -43,7 +56,7 @@ def floor_divide(a: Expr, b: Expr) -> Expr:
     # The quotient is a whole number but for the rounding of the subtraction.
     below = make(ops.FLOOR, quotient)
     nearest = select(quotient - below > 0.5, below + 1, below)
-    return select(b.equals(0), a / b, select(quotient.equals(0), copysign(0, a / b), nearest))
+    return with_slopes(select(b.equals(0), a / b, select(quotient.equals(0), copysign(0, a / b), nearest)))
 
 
 def float_power(base: Expr, exponent: Expr) -> Expr:
@@ -69,7 +82,7 @@ def sign_is_set(x: Expr) -> Expr:
 
 
 def fraction(x: Expr) -> Expr:
-    return copysign(select(is_infinite(x), 0, x - make(ops.TRUNC, x)), x)
+    return sloped_as(copysign(select(is_infinite(x), 0, x - make(ops.TRUNC, x)), x), x)
 
 
 def _power_of_two(exponent: Expr) -> Expr:

@@ -89,6 +89,10 @@ class Builder:
         self.halves: set[Expr] = set()
         self.takes_halves = True
         self.tracing_wrapped: set[Any] = set()
+        # How many derivatives are being taken of this point, and meanwhile each view that a merge has made.
+        self.differentiating = 0
+        self.inside_rules: list[object] = []
+        self.merged_views: dict[Expr, dict[Expr, tuple[int, ...]]] = {}
 
     @property
     def will_restart(self) -> bool:
@@ -133,6 +137,14 @@ class Builder:
             yield
         finally:
             self.statements, self.facts, self.region, self.loop_depth, self.catching = saved
+
+    @contextmanager
+    def located(self, at: Location) -> Iterator[None]:
+        before, self.at = self.at, at
+        try:
+            yield
+        finally:
+            self.at = before
 
     @contextmanager
     def with_halves(self, allowed: bool) -> Iterator[None]:

@@ -46,6 +46,7 @@ from hotloop.frontend.values import (
     usable,
 )
 from hotloop.ir.expr import Expr, cast
+from hotloop.ir.program import Program
 from hotloop.ir.types import INDEX
 from hotloop.options import callback
 
@@ -90,6 +91,10 @@ class Caller:
     def enter(self, callee: Function | Outside, arguments: list[Value], keywords: dict[str, Value]) -> Value:
         """Step into a Python function."""
         raise NotImplementedError
+
+    def finish(self, program: Program) -> Program:
+        """Has the last word on a traced program."""
+        return program
 
     def knows(self, function: Any) -> bool:
         """Whether a function has a definition or runs for real, rather than being stepped into."""

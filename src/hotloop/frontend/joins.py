@@ -182,6 +182,9 @@ def _join_arrays(arrays: list[Value], first: Array, slot: Slot, name: str) -> Ar
         slot(label, list(each)) for label, *each in zip(names, *sides, strict=True)
     )
     buffer = array_buffer(first.dtype, memory, offset, rest[:ndim], rest[ndim:])
+    if current().differentiating and all(side[0] is not memory for side in sides):
+        order = (*first.order, *[ndim] * (first.dtype.kind == "c"))
+        current().merged_views.setdefault(memory, {})[buffer] = order
     return Array.of(first.dtype, buffer, first.order, whole, writeable)
 
 

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from hotloop.frontend import arithmetic, complexes, numbers
+from hotloop.frontend import arithmetic, complexes, numbers, slopes
 from hotloop.frontend.arithmetic import is_finite, is_infinite, is_nan, magnitude
 from hotloop.frontend.builder import current
 from hotloop.frontend.control import loop
@@ -215,7 +215,7 @@ def _complex_function(name: str) -> Definition:
             _require_defined(infinite)
         elif not name.startswith(("sqrt", "arc", "tan")):
             current().check(~infinite, OverflowError, "math range error")
-        return number(complex, *complexes.with_special_values(cases, parts, usual))
+        return number(complex, *slopes.holomorphic(name, parts, complexes.with_special_values(cases, parts, usual)))
 
     return function
 
@@ -229,7 +229,7 @@ def _complex_log(z: Value, base: Value = None, /) -> Value:
     cases = complexes.special_cases("log", cmath.log, parts)
     top, bottom = complexes.with_special_values(cases, parts, complexes.log(parts)), as_scalar(log(base)).parts
     _require_defined(complexes.is_zero(bottom))
-    return operate(operator.truediv, number(complex, *top), number(complex, *bottom))
+    return operate(operator.truediv, number(complex, *slopes.holomorphic("log", parts, top)), number(complex, *bottom))
 
 
 def _phase(z: Value, /) -> Value:
@@ -243,7 +243,8 @@ def _rect(r: Value, phi: Value, /) -> Value:
     no_angle = ~is_finite(angle)
     x = select(no_angle & (size.equals(0) | is_infinite(size)), abs(size), x)
     y = select(angle.equals(0), select(is_nan(size), 0, angle * arithmetic.copysign(1, size)), y)
-    return number(complex, x, select(no_angle & size.equals(0), 0, y))
+    value = x, select(no_angle & size.equals(0), 0, y)
+    return number(complex, *map(arithmetic.sloped_as, value, complexes.from_polar(size, angle)))
 
 
 REAL_FUNCTIONS: dict[str, Definition] = {

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from hotloop.frontend import arithmetic, complexes
+from hotloop.frontend import arithmetic, complexes, slopes
 from hotloop.frontend.arithmetic import is_finite, is_infinite, is_nan
 from hotloop.frontend.builder import current
 from hotloop.frontend.control import branch, loop
@@ -193,7 +193,7 @@ def _complex(function: Operator, a: Element, b: Element = ()) -> Value:
         whole = complexes.is_whole(b, complexes.LARGEST_WHOLE_POWER)
         result = branch(whole, lambda: _whole_power(a, b[0]), lambda: _complex_power(a, b))
         current().check(~any_of(map(is_infinite, as_scalar(result).parts)), OverflowError, "complex exponentiation")
-        return result
+        return number(complex, *slopes.complex_power(as_scalar(result).parts, a, b))
     if function is operator.truediv:
         current().check(~complexes.is_zero(b), ZeroDivisionError, "complex division by zero")
         parts, divisor = complexes.quotient_parts(a, b)

@@ -1,5 +1,6 @@
 """The front end's entry: from a function and one call's arguments to a program and its interface."""
 
+import inspect
 import sys
 from typing import Any
 
@@ -22,12 +23,12 @@ _MOST_TRACES = 400
 
 
 def trace(
-    function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], options: Options
+    function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], options: Options, caller: type[Stepper]
 ) -> tuple[Program, Interface]:
     """Trace for arrays that do not overlap, and once more, with caution, if this call's do."""
     for shared in (False, True):
         inputs = Inputs(shared, options)
-        program, interface = _trace(function, arguments, keywords, inputs, options)
+        program, interface = _trace(function, arguments, keywords, inputs, options, caller)
         if inputs.are_apart(_written(program, inputs)):
             break
     return program, interface
@@ -43,10 +44,15 @@ def _written(program: Program, inputs: Inputs) -> set[Expr]:
 
 
 def _trace(
-    function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], inputs: Inputs, options: Options
+    function: Any,
+    arguments: tuple[Any, ...],
+    keywords: dict[str, Any],
+    inputs: Inputs,
+    options: Options,
+    caller: type[Stepper],
 ) -> tuple[Program, Interface]:
     equalities: dict[Var, Expr] = {}
-    code, lessons = getattr(function, "__code__", None), Lessons()
+    code, lessons = getattr(inspect.unwrap(function), "__code__", None), Lessons()
     at = Location(code.co_filename, code.co_firstlineno) if code else Location("<unknown>", 0)
     names = [*(code.co_varnames[: code.co_argcount] if code else ()), *["argument"] * len(arguments)][: len(arguments)]
     sources = [Source("argument", position) for position in range(len(arguments) + len(keywords))]
@@ -70,7 +76,7 @@ def _trace(
 
     for _ in range(_MOST_TRACES):
         builder, yields = Builder(at, inputs.assumptions, equalities, lessons), list[Expr]()
-        builder.inputs, builder.caller = inputs, Stepper()
+        builder.inputs, builder.caller = inputs, caller()
         lessons.start_trace()
         try:
             with building(builder):
@@ -99,7 +105,7 @@ def _trace(
     parameters += [step.memory for step in steps if isinstance(step, ObjectInput)]
     body = Block((*builder.prologue, *builder.statements), tuple(yields))
     program = Program(getattr(function, "__name__", "function"), tuple(parameters), body, inputs.assumptions)
-    program = close_routines(program, at)
+    program = builder.caller.finish(close_routines(program, at))
     if options.nan_to_zero:
         program = nans.store_no_nans(program)
     guards = tuple(variable.equals(value) for variable, value in equalities.items())

@@ -137,6 +137,9 @@ I0E, I1E, K0E, K1E = (_special(f"{kind}{order}e", 50) for kind in "ik" for order
 WOFZ_REAL, WOFZ_IMAGINARY, ERFI_REAL, ERFI_IMAGINARY, ERFC_REAL, ERFC_IMAGINARY = (
     _special(f"{name}_{part}", 200) for name in ("wofz", "erfi", "erfc") for part in ("real", "imaginary")
 )
+# (value, x, slope along x, y, slope along y, ...). It is its first operand, whose own derivative does not count.
+# It appears only inside a function that is being differentiated.
+DERIVED = Op("derived", lambda value, *slopes: value, 0)
 # A select whose second operand is computed only when some lane needs it.
 RARE = Op("rare", SELECT.fold)
 # Its value is the exponent: a small whole or half number.

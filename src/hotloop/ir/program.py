@@ -7,7 +7,7 @@ gives scalar loops the same mark.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -201,6 +201,8 @@ class HostFunction(NamedTuple):
     function: Any
     arguments: Result
     returns: Result
+    # It only computes its result, so it may run again, or not at all.
+    is_pure: bool = False
 
 
 class Routine:
@@ -221,6 +223,18 @@ class Foreign(NamedTuple):
     name: str
 
 
+class Rule(NamedTuple):
+    """Does nothing, but gives the derivative of some arrays. It appears only inside a function being differentiated.
+
+    A call's arguments are the memory and the extents of each dense array, and then the other values that the
+    results were computed from. `arrays` has their dtypes and dimensions: inputs, outputs, and what `backward` needs.
+    """
+
+    name: str
+    arrays: tuple[tuple[tuple[Any, int], ...], ...]
+    backward: Callable[..., Any]
+
+
 # Takes no arguments, and gives the bytes of stack that the kernel has used so far.
 STACK_USED = Foreign("stack used")
 
@@ -229,7 +243,7 @@ STACK_USED = Foreign("stack used")
 class Call(Statement):
     """It may raise, and may read and write any memory that has been handed to a call."""
 
-    target: HostFunction | Routine | Foreign
+    target: HostFunction | Routine | Foreign | Rule
     arguments: tuple[Expr, ...]
     results: tuple[Var, ...]
 

@@ -19,6 +19,7 @@ from hotloop.ir.program import (
     Statement,
     Store,
     counter,
+    shape_of,
 )
 
 
@@ -59,6 +60,10 @@ def nest(at: Location, shape: Sequence[Expr], order: Sequence[int], body: Callab
 def copy_elements(at: Location, source: Expr, target: Expr, index: tuple[Expr, ...]) -> list[Statement]:
     value = Var("element", source.type)
     return [Load(at, value, source, index), Store(at, target, index, value)]
+
+
+def copy_box(at: Location, source: Expr, target: Expr, order: Sequence[int]) -> tuple[Statement, ...]:
+    return nest(at, shape_of(target), order, lambda index: copy_elements(at, source, target, index)).statements
 
 
 class Rewriter:

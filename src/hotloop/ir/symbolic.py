@@ -15,8 +15,10 @@ from hotloop.ir.expr import (
     constant,
     evaluate,
     from_terms,
+    make,
     postorder,
     product,
+    rebuild,
     terms_of,
 )
 from hotloop.ir.types import BOOL, INDEX, INT128
@@ -24,6 +26,8 @@ from hotloop.ir.types import BOOL, INDEX, INT128
 Interval = tuple[int, int]
 # No address space holds more elements.
 LARGEST_EXTENT = 2**48
+# A constant bound past this comes from a type, and says nothing of the values.
+_SMALL = 4096
 
 
 def interval(root: Expr, known: dict[Expr, Interval] | None = None) -> Interval:
@@ -294,6 +298,49 @@ def slope(index: Expr, variable: Var, varying: frozenset[Var] | set[Var]) -> Exp
             return None
         total += scale * factor
     return total
+
+
+def largest(root: Expr, is_known: Callable[[Var], bool], highs: dict[Expr, Expr] | None = None) -> Expr | None:
+    """Return an upper bound in known variables, of an index or of a float that counts something.
+
+    `highs` bounds the counters. Without it, each variable's own bound is taken.
+    """
+
+    def bound(node: Expr, upper: bool) -> Expr | None:
+        if all(map(is_known, node.variables)):
+            return node
+        if node.op is ops.SUM:
+            parts = [bound(x, upper == (weight > 0)) for x, weight in zip(node.operands, node.value[0], strict=True)]
+            return None if None in parts else make(ops.SUM, *parts, value=node.value)  # type: ignore[arg-type]
+        if isinstance(node, Var) and node.type is INDEX:
+            limit = node.low if not upper else node.high if highs is None else highs.get(node)
+            if limit is not None and not (limit.is_constant and abs(limit.value) > _SMALL):
+                return bound(limit, upper)
+        elif node.op in (ops.MINIMUM, ops.MAXIMUM, ops.SELECT):
+            found = [each for x in node.operands[-2:] if (each := bound(x, upper)) is not None]
+            if found and node.op is (ops.MINIMUM if upper else ops.MAXIMUM):
+                return found[0] if len(found) == 1 else make(node.op, *found)
+            if len(found) == 2:
+                return make(ops.MAXIMUM if upper else ops.MINIMUM, *found)
+        elif _grows_with_its_operands(node):
+            parts = [bound(each, upper) for each in node.operands]
+            return None if None in parts else rebuild(node, tuple(parts))  # type: ignore[arg-type]
+        small = node.type is INDEX and max(map(abs, interval(node))) <= _SMALL
+        return constant(interval(node)[upper]) if small else None
+
+    return bound(root, True)
+
+
+def _grows_with_its_operands(node: Expr) -> bool:
+    if node.op is ops.FLOOR_DIVIDE:
+        return node.operands[1].is_constant and node.operands[1].value > 0
+    if node.op is ops.MULTIPLY and node.type is INDEX:
+        return all(interval(each)[0] >= 0 for each in node.operands)
+    return (
+        node.type.is_float
+        and node.op in (ops.ADD, ops.MULTIPLY, ops.CAST)
+        and (node.op is not ops.CAST or node.operands[0].type is INDEX)
+    )
 
 
 def never_negative(node: Expr, depth: int = 16) -> bool:

@@ -13,6 +13,7 @@ from hotloop.ir.interface import Interface
 from hotloop.ir.serialize import Table
 from hotloop.options import Options
 from hotloop.runtime.locks import compiling
+from hotloop.transforms.caller import Transformer
 
 
 class Traced(NamedTuple):
@@ -31,6 +32,6 @@ class Traced(NamedTuple):
 
 def trace_call(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], options: Options) -> Traced:
     with compiling():
-        program, interface = trace(function, arguments, keywords, options)
+        program, interface = trace(function, arguments, keywords, options, Transformer)
         table = Table()
         return Traced(program.name, serialize.dump((program, interface), table, extend=True), table, interface)

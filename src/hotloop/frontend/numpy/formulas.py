@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hotloop.frontend import arithmetic, complexes, numbers
+from hotloop.frontend import arithmetic, complexes, numbers, slopes
 from hotloop.frontend.arithmetic import copysign, is_finite, is_infinite, is_nan, magnitude
 from hotloop.frontend.builder import current
 from hotloop.frontend.complexes import like, pick
@@ -52,7 +52,8 @@ def _truncated_remainder(a: Expr, b: Expr) -> Expr:
 def _log_of_sum(exp: ops.Op, scale: float, doubling: float) -> Formula:
     def formula(a: Expr, b: Expr) -> Expr:
         gain = make(ops.LOG1P, make(exp, -abs(a - b))) * scale
-        return select(a.equals(b), a + doubling, maximum(a, b) + gain)
+        shares = (a, slopes.logistic(a - b, exp)), (b, slopes.logistic(-(a - b), exp))
+        return arithmetic.with_slopes(select(a.equals(b), a + doubling, maximum(a, b) + gain), *shares)
 
     return formula
 
@@ -138,7 +139,7 @@ def _function(name: str, usual: complexes.Function) -> complexes.Function:
     def formula(z: Element) -> Element:
         kind = np.dtype(f"c{2 * z[0].type.size}").type
         cases = complexes.special_cases(name, lambda value: getattr(np, name)(kind(value)), z)
-        return complexes.with_special_values(cases, z, usual(z))
+        return slopes.holomorphic(name, z, complexes.with_special_values(cases, z, usual(z)))
 
     return formula
 
@@ -183,7 +184,7 @@ def _power(z: Element, exponent: Element) -> Element:
     whole = complexes.is_whole(exponent, complexes.LARGEST_WHOLE_POWER - 1)
     of_zero = pick(count > 0, like(z, 0), like(z, complex(math.nan, math.nan)))
     result = pick(complexes.is_zero(z), of_zero, as_scalar(branch(whole, by_squaring, by_logarithm)).parts)
-    return pick(complexes.is_zero(exponent), like(z, 1), result)
+    return slopes.complex_power(pick(complexes.is_zero(exponent), like(z, 1), result), z, exponent)
 
 
 def _expm1(z: Element) -> Element:

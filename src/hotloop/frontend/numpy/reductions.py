@@ -92,7 +92,7 @@ def _loop_dtype(ufunc: np.ufunc, array: Array, dtype: Value, out: Value) -> DTyp
 
 
 def keeps_order(dtype: DType) -> bool:
-    return current().assumptions.strict and dtype.kind in "fc"
+    return current().assumptions.strict and dtype.kind in "fc" and not current().differentiating
 
 
 def require_free_order(dtype: DType) -> None:
@@ -145,7 +145,9 @@ def reduce_box(
     """Combine what `read` gives along `axes` of a box. `order` is that of the loops, and of the result in memory."""
     inner = [axis for axis in order if axis in axes]
     after = order[order.index(inner[-1]) + 1 :] if inner else ()
-    if builtins.all(shape[each].is_constant and shape[each].value <= _SHORT for each in after):
+    # The derivative of an extreme is shared among the elements that tie, which have to be counted.
+    counts_ties = current().differentiating and op in (ops.MINIMUM, ops.MAXIMUM)
+    if counts_ties or builtins.all(shape[each].is_constant and shape[each].value <= _SHORT for each in after):
         return collapse(kind, shape, order, axes, keep, lambda index: fold(op, start, inner, shape, [*index], read))
     # The innermost axis is kept, so whole rows are combined, in the order that they lie in memory.
     result = collapse(kind, shape, order, axes, keep, lambda _: start)

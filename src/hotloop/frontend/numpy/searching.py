@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from hotloop.frontend import arithmetic
 from hotloop.frontend.arithmetic import is_finite, is_nan, rarely
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch, loop
@@ -109,6 +110,7 @@ def interp(x: Value, xp: Value, fp: Value, left: Value = None, right: Value = No
         forward, backward = slope * (key - x0) + y0, slope * (key - x1) + y1
         between = rarely(is_nan(forward) & (x0 < key), select(is_nan(backward) & y0.equals(y1), y0, backward), forward)
         result = select(j.equals(last) | x0.equals(key), y0, between)
+        result = arithmetic.sloped_as(result, select(j.equals(last), y0, forward))
         result = select(key < place(ZERO), height(ZERO) if below is None else below, result)
         result = select(key > place(last), height(last) if above is None else above, result)
         return select(is_nan(key) & (last > 0), key, result)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hotloop.frontend import numbers
+from hotloop.frontend import arithmetic, numbers
 from hotloop.frontend.arithmetic import rarely
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.complexes import pick
@@ -126,7 +126,8 @@ def _compute(ufunc: np.ufunc, output: int, operands: list[Operand], dtypes: list
 
         def power(x: Element, exponent: Element) -> Element:
             # NumPy takes the square root for this exponent, which differs from a power at -0 and -inf.
-            return (rarely(exponent[0].equals(0.5), make(ops.SQRT, x[0]), formula(x, exponent)[0]),)
+            (usual,) = formula(x, exponent)
+            return (arithmetic.sloped_as(rarely(exponent[0].equals(0.5), make(ops.SQRT, x[0]), usual), usual),)
 
         return elementwise(power, operands, dtypes, result)
     return elementwise(formula, operands, dtypes, result)

@@ -226,7 +226,7 @@ def put(owner: Value, name: str, value: Value) -> None:
         hosts.call(f"{kind.__name__}.{name}", function, [owner, name, value], NOTHING)
 
 
-def _blank(kind: type) -> Value:
+def blank(kind: type) -> Value:
     builder, site = current(), (current().at, kind)
     if builder.lessons.level(site) is not Level.LIVE:
         return Instance(kind).born(site)
@@ -243,7 +243,7 @@ def construct(kind: type, arguments: list[Value], keywords: dict[str, Value]) ->
     if issubclass(kind, tuple) and "_fields" in vars(member_of(kind, "__new__")[0]):
         return run_static(kind, *arguments, **keywords)
     if kind is SimpleNamespace and not arguments:
-        made = _blank(kind)
+        made = blank(kind)
         for name, value in keywords.items():
             put(made, name, value)
         return made
@@ -254,7 +254,7 @@ def construct(kind: type, arguments: list[Value], keywords: dict[str, Value]) ->
         refuse(problem, "make the object outside, and pass it in")
     if inspect.isabstract(kind):
         current().fail(TypeError(f"Can't instantiate abstract class {kind.__name__}"))
-    made = _blank(kind)
+    made = blank(kind)
     if member_of(kind, "__init__")[0] is not object:
         caller.call(inputs.read_attribute(kind, inputs.constant(kind), "__init__"), [made, *arguments], keywords)
     elif arguments or keywords:

@@ -1,0 +1,146 @@
+"""Derivatives of linear algebra, and of sorting."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hotloop.frontend.builder import current, refuse
+from hotloop.frontend.numpy import contractions, selecting, shapes, sorting, stages, ufuncs
+from hotloop.frontend.values import Array, DType, Element, Value, static
+from hotloop.ir.expr import select
+from hotloop.transforms.marks import Site, computed, mark, with_shape
+
+
+def _inexact(*arrays: Array) -> DType:
+    return stages.native(np.result_type(*(x.dtype if x.dtype.kind in "fc" else float for x in arrays)))
+
+
+def _square(a: Value, dtype: DType | None = None) -> Array:
+    array = stages.as_array(a)
+    if array.ndim < 2:
+        current().fail(
+            np.linalg.LinAlgError(f"{array.ndim}-dimensional array given. Array must be at least two-dimensional")
+        )
+    message = "Last 2 dimensions of the array must be square"
+    stages.require_same_shape(array.shape[-1:], array.shape[-2:-1], message, np.linalg.LinAlgError)
+    return stages.as_array(array, dtype or _inexact(array))
+
+
+def _adjoint(a: Array) -> Array:
+    turned = shapes.matrix_transpose(a)
+    return stages.as_array(ufuncs.apply(np.conjugate, turned)) if a.dtype.kind == "c" else turned
+
+
+def _product(a: Value, b: Value) -> Array:
+    return stages.as_array(contractions.matmul(a, b))
+
+
+def _lower_half(a: Array) -> Array:
+    """Return the lower triangle, with half of the diagonal."""
+
+    def element(index: stages.Index) -> Element:
+        i, j = index[-2:]
+        return tuple(select(i > j, x, select(i.equals(j), x * 0.5, 0)) for x in a.read(index))
+
+    return stages.tabulate(a.dtype, a.shape, element)
+
+
+def solve(a: Value, b: Value) -> Value:
+    right = stages.as_array(b)
+    dtype = _inexact(stages.as_array(a), right)
+    matrix, is_vector = _square(a, dtype), right.ndim == 1
+    right = stages.as_array(right[:, None] if is_vector else right, dtype)
+    stages.require_same_shape(
+        right.shape[-2:-1], matrix.shape[-1:], "solve: the operands' core dimensions do not match"
+    )
+    batch = stages.broadcast_shapes(matrix.shape[:-2], right.shape[:-2])
+    matrix, right = (stages.broadcast_to(each, (*batch, *each.shape[-2:])) for each in (matrix, right))
+
+    def backward(site: Site) -> list[Array]:
+        slope = solve(_adjoint(site.inputs[0]), site.cotangents[0])
+        return [-_product(slope, _adjoint(site.outputs[0])), slope]
+
+    (x,) = mark(
+        "solve", [matrix, right], [with_shape(computed(np.linalg.solve, matrix, right), right.shape)], [], backward
+    )
+    return x[..., 0] if is_vector else x
+
+
+def inv(a: Value) -> Array:
+    def backward(site: Site) -> list[Array]:
+        turned = _adjoint(site.outputs[0])
+        return [-_product(_product(turned, site.cotangents[0]), turned)]
+
+    matrix = _square(a)
+    return mark("inv", [matrix], [with_shape(computed(np.linalg.inv, matrix), matrix.shape)], [], backward)[0]
+
+
+def _adjugate(a: Any) -> Any:
+    """Unlike an inverse, it exists for a singular matrix too."""
+    try:
+        return np.linalg.det(a)[..., None, None] * np.linalg.inv(a)
+    except np.linalg.LinAlgError:
+        u, s, v = np.linalg.svd(a)
+        others = np.where(np.eye(s.shape[-1], dtype=bool), 1, s[..., None, :]).prod(axis=-1)
+        return np.linalg.det(u @ v)[..., None, None] * ((u * others[..., None, :]) @ v).mT.conj()
+
+
+def _for_each_matrix(name: str, matrix: Array, value: Value, slope: Callable[[Array, Array], Array]) -> Value:
+    def backward(site: Site) -> list[Array]:
+        return [site.cotangents[0][..., None, None] * _adjoint(slope(site.inputs[0], site.outputs[0]))]
+
+    return mark(name, [matrix], [with_shape(stages.as_array(value), matrix.shape[:-2])], [], backward)[0][()]
+
+
+def det(a: Value) -> Value:
+    def adjugate(matrix: Array, value: Array) -> Array:
+        if current().differentiating:
+            return stages.as_array(value[..., None, None] * inv(matrix))
+        return with_shape(computed(_adjugate, matrix), matrix.shape)
+
+    matrix = _square(a)
+    return _for_each_matrix("det", matrix, computed(np.linalg.det, matrix), adjugate)
+
+
+def slogdet(a: Value) -> Value:
+    matrix = _square(a)
+    if matrix.dtype.kind == "c":
+        refuse("`slogdet` of complex numbers has no derivative", "use `det`")
+    result = computed(np.linalg.slogdet, matrix)
+    return tuple.__new__(type(result), (result[0], _for_each_matrix("slogdet", matrix, result[1], lambda x, _: inv(x))))
+
+
+def cholesky(a: Value, /, *, upper: Value = False) -> Array:
+    """As NumPy reads only one triangle, only that one has a derivative."""
+
+    def backward(site: Site) -> list[Array]:
+        turned = _adjoint(site.outputs[0])
+        half = solve(turned, _adjoint(solve(turned, _lower_half(_product(turned, site.cotangents[0])))))
+        return [_lower_half(half + _adjoint(half))]
+
+    matrix = _square(a)
+    if static(upper, "`upper`"):
+        return _adjoint(cholesky(_adjoint(matrix)))
+    return mark("cholesky", [matrix], [with_shape(computed(np.linalg.cholesky, matrix), matrix.shape)], [], backward)[0]
+
+
+def solve_triangular(a: Value, b: Value, *, lower: Value = False, check_finite: Value = True) -> Value:
+    return solve((selecting.tril if static(lower, "`lower`") else selecting.triu)(a), b)
+
+
+def sort(a: Value, axis: Value = -1) -> Value:
+    array = shapes.ravel(a) if axis is None else stages.as_array(a)
+    along = stages.as_axis(0 if axis is None else axis, array.ndim)
+    count = array.shape[along]
+    if count.is_constant and 0 < count.value <= sorting.LONGEST_SORT and array.dtype.kind == "f":
+        return sorting.sort(array, along)
+    order = with_shape(computed(np.argsort, array, along, kind="stable"), array.shape)
+    return selecting.take_along_axis(array, order, along)
+
+
+NUMPY: dict[str, Callable[..., Value]] = {each.__name__: each for each in (solve, inv, det, slogdet, cholesky)}
+SCIPY: dict[str, Callable[..., Value]] = {
+    **{each.__name__: each for each in (solve, inv, det, solve_triangular)},
+    "cholesky": lambda a, lower=False: cholesky(a, upper=not static(lower, "`lower`")),
+}

@@ -1,0 +1,43 @@
+"""Finding the transforms' definitions. Most programs use none, so they are imported only once one is met."""
+
+from typing import Any
+
+from hotloop.frontend.builder import current
+from hotloop.frontend.entering import Stepper
+from hotloop.frontend.values import Value
+from hotloop.ir.program import Program
+
+_HOME = "hotloop.derivatives"
+# The rest of that module is stepped into.
+_PRIMITIVES = ("transformed", "stop_gradient", "_custom", "_kernel")
+
+
+def _is_primitive(function: Any) -> bool:
+    return getattr(function, "__module__", None) == _HOME and getattr(function, "__name__", None) in _PRIMITIVES
+
+
+class Transformer(Stepper):
+    has_transformed = False
+
+    def finish(self, program: Program) -> Program:
+        if not self.has_transformed:
+            return program
+        from hotloop.transforms.marks import without_marks
+
+        for routine in program.routines:
+            routine.program = without_marks(routine.program)
+        return without_marks(program)
+
+    def knows(self, function: Any) -> bool:
+        return _is_primitive(function) or super().knows(function)
+
+    def call(self, function: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+        if not (_is_primitive(function) or current().differentiating):
+            return super().call(function, arguments, keywords)
+        from hotloop.transforms import definitions, libraries
+
+        self.has_transformed = True
+        if _is_primitive(function):
+            return definitions.call(function.__name__, arguments, keywords)
+        served = libraries.definition_of(function, arguments, keywords)
+        return served() if served else super().call(function, arguments, keywords)

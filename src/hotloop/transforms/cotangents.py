@@ -1,0 +1,89 @@
+"""Carrying cotangents down through the expressions of one block."""
+
+import heapq
+from collections.abc import Callable
+from typing import NamedTuple
+
+from hotloop.errors import Location
+from hotloop.frontend.builder import current
+from hotloop.ir.expr import FALSE, TRUE, Expr, Var, cast, select
+from hotloop.transforms.activity import Activity
+from hotloop.transforms.rules import CHOICES, Scaled, partials_of
+
+OUTSIDE = -1
+
+
+class Term(NamedTuple):
+    """A cotangent that is `amount` where `gate` holds, and zero elsewhere, whatever NaN it has met on its way.
+
+    `origin` is the factor that it started from, if that may be the zero of a branch that was not taken.
+    """
+
+    amount: Scaled
+    gate: Expr = TRUE
+    origin: Expr | None = None
+
+    @property
+    def value(self) -> Expr:
+        return self.opened().value
+
+    def opened(self) -> Scaled:
+        gate, rest = self.gate, self.amount.rest
+        if self.origin is not None and rest is not self.origin:
+            counts = self.origin.differs(0)
+            # A cotangent that is zero by chance still has a derivative.
+            gate &= counts | rest.equals(rest) if current().differentiating else counts
+        return self.amount if gate is TRUE else Scaled(1, select(gate, self.amount.value, -0.0))
+
+    def plus(self, other: "Term") -> "Term":
+        if self.gate is other.gate and self.origin is other.origin:
+            return self._replace(amount=self.amount.plus(other.amount))
+        if self.origin is other.origin and self.gate is ~other.gate:
+            return Term(Scaled(1, select(self.gate, self.amount.value, other.amount.value)), TRUE, self.origin)
+        if self.origin is other.origin and TRUE in (self.gate, other.gate):
+            a, b = (each._replace(origin=None).opened() for each in (self, other))
+            return Term(a.plus(b), TRUE, self.origin)
+        total = self.opened().plus(other.opened())
+        always = any(each.gate is TRUE and each.origin is None for each in (self, other))
+        return Term(total, TRUE, None if always else total.rest)
+
+
+class Cotangents:
+    """The expressions are the block's own. `emitted` gives the same value where the adjoint is being built.
+
+    `levels` numbers the block's variables by the statement that defines them. No earlier statement can use an
+    expression of those, so its cotangent is complete once the walk backwards has reached that statement.
+    """
+
+    def __init__(self, activity: Activity, levels: dict[Var, int], emitted: Callable[[Expr], Expr]) -> None:
+        self.activity, self.levels, self.emitted = activity, levels, emitted
+        self.terms: dict[Expr, Term] = {}
+        self.has_chosen = False
+        self._queue: list[tuple[int, int, Expr]] = []
+
+    def add(self, node: Expr, term: Term) -> None:
+        if term.gate is FALSE or not self.activity.is_active(node):
+            return
+        if node in self.terms:
+            self.terms[node] = self.terms[node].plus(term)
+            return
+        self.terms[node] = term
+        if not isinstance(node, Var):
+            level = max(self.levels.get(each, OUTSIDE) for each in node.variables)
+            heapq.heappush(self._queue, (-level, -node.serial, node))
+
+    def descend(self, level: int, at: Location) -> None:
+        """Hand the cotangent of each expression from `level` on to its operands."""
+        while self._queue and -self._queue[0][0] >= level:
+            node = heapq.heappop(self._queue)[2]
+            amount, gate, origin = self.terms.pop(node)
+            self.has_chosen |= node.op in CHOICES
+            for operand, slope, open_where in partials_of(node, at):
+                if self.activity.is_active(operand):
+                    factor, rest = amount.times(self.emitted(slope))
+                    self.add(
+                        operand, Term(Scaled(factor, cast(rest, operand.type)), gate & self.emitted(open_where), origin)
+                    )
+
+    def take(self, variable: Var) -> Term | None:
+        return self.terms.pop(variable, None)

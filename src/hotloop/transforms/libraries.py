@@ -1,0 +1,35 @@
+"""The library functions that have derivatives. The library still computes their values."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+
+from hotloop.frontend.control import distribute
+from hotloop.frontend.values import Value
+from hotloop.transforms import algebra, spectra
+
+Definition = Callable[..., Value]
+_MODULES: dict[str, dict[str, Definition]] = {
+    "numpy": {"sort": algebra.sort},
+    "numpy.linalg": algebra.NUMPY,
+    "scipy.linalg": algebra.SCIPY,
+    "numpy.fft": spectra.FUNCTIONS,
+    "scipy.fft": spectra.FUNCTIONS,
+}
+
+
+def definition_of(function: Value, arguments: list[Value], keywords: dict[str, Value]) -> Callable[[], Value] | None:
+    """Return None for any other function, or for arguments that its definition does not take."""
+    name = getattr(function, "__name__", "")
+    homes = (
+        x for module, x in _MODULES.items() if name in x and getattr(sys.modules.get(module), name, None) is function
+    )
+    definition = next(homes, {}).get(name)
+    if definition is None:
+        return None
+    try:
+        inspect.signature(definition).bind(*arguments, **keywords)
+    except TypeError:
+        return None
+    return functools.partial(distribute, functools.partial(definition, **keywords), *arguments)
