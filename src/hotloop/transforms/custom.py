@@ -7,7 +7,6 @@ from hotloop.frontend.builder import current
 from hotloop.frontend.numpy import stages
 from hotloop.frontend.values import Array, Scalar, Value, static, type_name
 from hotloop.ir.expr import Var
-from hotloop.ir.program import memory_of
 from hotloop.ir.summary import summarize
 from hotloop.ir.types import BOOL
 from hotloop.transforms import leaves
@@ -76,7 +75,7 @@ def custom(fun: Value, rules: Value, nondiff_argnums: Value, *arguments: Value) 
         for part in leaf.parts
         for x in part.variables
     }
-    given.update(memory_of(each.buffer) for each in (*inputs.arrays, *settings.arrays))
+    given.update(x for each in (*inputs.arrays, *settings.arrays) for x in each.buffer.variables)
     used = {x for each in builder.statements[first:] for x in summarize(each).uses if x.serial < start}
     captured = sorted((x for x in used - given if not x.type.is_integer), key=lambda x: x.serial)
 

@@ -122,7 +122,7 @@ def value_and_grad(fun: Value, settings: Value, arguments: Sequence[Value], keyw
     argnums, has_aux, holomorphic = settings
     problem = _Problem("grad", fun, arguments, keywords, argnums, has_aux)
     outputs = problem.outputs
-    if outputs.tree.kind or not leaves.is_numeric(outputs.values[0]) or getattr(outputs.values[0], "ndim", 0):
+    if outputs.tree.kind or not leaves.is_numeric(outputs.values[0]) or stages.shape_of(outputs.values[0]):
         given = outputs.tree.kind.__name__ if outputs.tree.kind else type_name(outputs.values[0])
         current().fail(
             TypeError(f"grad needs a function that gives one number, not a {given}. Use jacobian, or sum it")

@@ -149,7 +149,7 @@ class Forward:
 
         def transpose() -> tuple[list[Array], None]:
             cotangents = apply_rule(rule, Site(inputs, outputs, residuals, zeros), self.captured.hidden)
-            return [in_c_order(zeros_like(inputs[k]) if cotangents[k] is None else cotangents[k]) for k in active], None
+            return [in_c_order(zeros_like(inputs[k]) if (x := cotangents[k]) is None else x) for k in active], None
 
         with builder.nested() as statements, builder.located(call.at):
             zeros = list(map(zeros_like, outputs))

@@ -30,8 +30,9 @@ def newton(fun: Value, settings: Value, arguments: Sequence[Value], keywords: di
 
     def along(values: Sequence[Value], extents: Sequence[Expr]) -> Value:
         if extents:
-            pick = lambda k: [x[k] if isinstance(x, Array) else x for x in values]  # noqa: E731
-            return stacked(extents[0], lambda position: along(pick(position), extents[1:]))
+            return stacked(
+                extents[0], lambda k: along([x[k] if isinstance(x, Array) else x for x in values], extents[1:])
+            )
         first, *others = (x[()] if isinstance(x, Array) else x for x in values)
         function = Native(lambda x: current().caller.call(fun, [x, *others], {}))
         return _solve(function, Scalar(dtype.type, stages.convert(as_scalar(first).parts, dtype)), rtol, atol, most)

@@ -277,7 +277,7 @@ class _Splitter:
         copied = [] if box is None else [each for each in memories if self.is_copied(loop, each, written)]
         inside = None if box is None or count is None else _Box((*box.counters, loop.counter), (*box.counts, count))
         bodies = self.block(loop.body, [each for each in memories if each not in copied], inside)
-        split = Split(*([replace(loop, body=body)] for body in bodies))
+        split = Split([replace(loop, body=bodies[0])], [replace(loop, body=bodies[1])])
         for memory in copied:
             assert box
             self.copy(memory, split, box, restored=memory in written)

@@ -8,13 +8,13 @@ from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.iteration import items_of
 from hotloop.frontend.lessons import Level
 from hotloop.frontend.objects import instances
-from hotloop.frontend.values import List, Value, new_container, python_type, type_name, usable
+from hotloop.frontend.values import List, Object, Value, new_container, python_type, type_name, usable
 
 
 class Tree(NamedTuple):
     """A leaf has no `kind`."""
 
-    kind: type | None = None
+    kind: Any = None
     keys: tuple[Any, ...] = ()
     children: tuple["Tree", ...] = ()
 
@@ -67,7 +67,7 @@ def _parts(value: Value) -> tuple[type | None, dict[Any, Value]]:
         refuse("the keys of this dict are not known before the function runs", "use a dict with fixed keys")
     if isinstance(value, dict):
         return dict, dict(value)
-    if dataclasses.is_dataclass(kind):
+    if dataclasses.is_dataclass(kind) and isinstance(value, Object):
         return kind, {x.name: instances.attribute(value, x.name) for x in dataclasses.fields(kind) if x.init}
     return None, {}
 
