@@ -42,6 +42,11 @@ class Machine(NamedTuple):
         return self.cpu.startswith("znver")
 
     @property
+    def splits_vectors(self) -> bool:
+        """Whether a whole vector goes through the pipes as two halves, so that half vectors are as fast."""
+        return self.family == "avx512" and self.cpu == "znver4"
+
+    @property
     def has_fma(self) -> bool:
         return self.family != "sse2"
 

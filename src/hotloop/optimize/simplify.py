@@ -206,7 +206,10 @@ def _is_short(count: int, size: int) -> bool:
 def _sums_products(loop: Loop) -> bool:
     """Whether it only adds up the results of a long sum of products, as the taps of a convolution do."""
     match loop.body.statements:
-        case (Loop(carries=(_,), independent=True) as inner,) if len(loop.carries) == 1:
-            loads = [isinstance(each, Load) for each in inner.body.statements]
-            return _sums_products(inner) or (loads == [True, True] and not inner.count.is_constant)
+        case (Loop(independent=True) as inner,) if len(loop.carries) == len(inner.carries) > 0:
+            # The sums of a short batch have been fused, and may share an operand.
+            loads, sums = [isinstance(each, Load) for each in inner.body.statements], len(loop.carries)
+            return _sums_products(inner) or (
+                all(loads) and sums < len(loads) <= 2 * sums and not inner.count.is_constant
+            )
     return False

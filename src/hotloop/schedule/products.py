@@ -9,10 +9,10 @@ each block of rows:
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from hotloop.ir.contractions import Contraction
-from hotloop.ir.expr import ONE, ZERO, Expr, Var, cast, constant, maximum, minimum, product, select, substitute
+from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, Var, cast, constant, maximum, minimum, product, select, substitute
 from hotloop.ir.lanes import lane_stride
 from hotloop.ir.program import (
     Allocate,
@@ -37,6 +37,8 @@ from hotloop.schedule.cost import Lanes
 from hotloop.schedule.jam import jammed, share_loads
 
 _MOST_PACKED_BYTES = 128 << 20
+# Of a block that is cut short so that a faster thread can take more blocks.
+_LEAST_TILES = 2
 _BLOCK_ROWS = (24, 48, 96, 192, 384)
 
 
@@ -91,6 +93,12 @@ def _total(loops: Sequence[Loop]) -> Expr:
     return product(maximum(loop.count, 0) for loop in loops)
 
 
+class _Tile(NamedTuple):
+    lanes: int
+    vectors: int
+    rows: int
+
+
 class _Tiler:
     def __init__(self, stage: Loop, contraction: Contraction, context: Context) -> None:
         self.stage, self.context, self.at = stage, context, stage.at
@@ -102,11 +110,38 @@ class _Tiler:
         self.operands = [(x, loops) for x, loops in found if loops and columns.counter in summarize(x).uses]
         # Each row of each sum also takes a register for its address.
         room = context.machine.registers * 3 // 4 // sums
+        self.room, self.most_rows = room, max(8 // sums, 1)
         wide = pick(stage, "panel", (1, 2, 3, 4), 4 if room >= 24 else 2 if room >= 4 else 1)
-        self.wide = wide, pick(stage, "rows", (1, 2, 3, 4, 6, 8, 12), max(min(room // wide, 8 // sums), 1))
-        self.middle = 2, max(min(room // 2, 8 // sums), 1)
-        self.narrow = 1, pick(stage, "last_rows", (1, 2, 4, 6, 8, 12), max(8 // sums, 1))
+        self.wide = _Tile(self.lanes, wide, pick(stage, "rows", (1, 2, 3, 4, 6, 8, 12), self._filling(wide).rows))
+        self.narrow = _Tile(self.lanes, 1, pick(stage, "last_rows", (1, 2, 4, 6, 8, 12), self.most_rows))
         self.packs = bool(pick(stage, "pack", (0, 1), int(self._needs_packing())))
+
+    def _filling(self, vectors: int, lanes: int = 0) -> _Tile:
+        return _Tile(lanes or self.lanes, vectors, max(min(self.room // vectors, self.most_rows), 1))
+
+    def _strips(self, count: Expr) -> list[tuple[_Tile, Expr, Expr, bool]]:
+        """Return the tiles that cover the columns, each with its start, its stop and whether it may be ragged."""
+        machine, lanes, width = self.context.machine, self.lanes, self.wide.vectors * self.lanes
+        whole = count // width * width
+        if not machine.has_masks:
+            return [(self.wide, ZERO, whole, False), (self.narrow, whole, count, True)]
+        if count.is_constant:
+            rest = count.value % width
+            if rest and self.context.choices.pick(self.stage, "halves", (0, 1), int(self._halves_pay(rest))):
+                lanes //= 2
+            vectors = max(-(-rest // lanes), 1)
+            last = self.narrow if (lanes, vectors) == (self.lanes, 1) else self._filling(vectors, lanes)
+            return [(self.wide, ZERO, whole, False), (last, whole, count, rest % lanes > 0)]
+        whole = whole if self.wide.vectors > 2 else ZERO
+        # The rest goes two vectors at a time, but for a last vector or less.
+        pairs = minimum(whole + (count - whole + (lanes - 1)) // (2 * lanes) * (2 * lanes), count)
+        middle = self.wide if whole is ZERO else self._filling(2)
+        return [(self.wide, ZERO, whole, False), (middle, whole, pairs, True), (self.narrow, pairs, count, True)]
+
+    def _halves_pay(self, columns: int) -> bool:
+        """They waste less of a ragged end. With fewer than three, the loads take longer than the products."""
+        halves = -(-columns // (self.lanes // 2))
+        return self.context.machine.splits_vectors and halves in (3, 5)
 
     def _needs_packing(self) -> bool:
         """An operand that is contiguous along the columns, and fits the cache, does well enough where it is."""
@@ -132,28 +167,17 @@ class _Tiler:
         height = self.context.choices.pick(self.stage, "block", _BLOCK_ROWS, 96)
         blocks = (maximum(rows, 1) - 1) // height + 1
         if self.context.threads and not self.batches:
-            parts = parts_for(minimum(rows, 2**30) * row_work, ZERO, ONE)
+            parts = parts_for(minimum(rows, 2**30) * row_work, rows // (_LEAST_TILES * self.wide.rows), ONE)
             blocks = (blocks + parts - 1) // parts * parts
         block, batch = counter("block", blocks), counter("batch", batches)
-        first, last = share_of(block, blocks, rows, self.wide[1]) if self.context.threads else (ZERO, rows)
+        first, last = share_of(block, blocks, rows, self.wide.rows) if self.context.threads else (ZERO, rows)
         if self.batches and not self.packs:
             blocks, first, last = ONE, ZERO, rows
-        width = self.wide[0] * self.lanes
-        whole = count // width * width if self.wide[0] > 2 or not self.context.machine.has_masks else ZERO
-        # The rest goes two vectors at a time, but for a last vector or less.
-        pairs = minimum(whole + (count - whole + (self.lanes - 1)) // (2 * self.lanes) * (2 * self.lanes), count)
-        pairs = pairs if self.context.machine.has_masks else whole
         packing, tiles = list[Statement](), list[Statement]()
-        shapes = (
-            (self.wide, ZERO, whole),
-            (self.wide if whole is ZERO else self.middle, whole, pairs),
-            (self.narrow, pairs, count),
-        )
-        for (vectors, height), start, stop in shapes:
+        for tile, start, stop, masked in self._strips(count):
             if start is not stop:
-                batch_counters = _unflattened(self.batches, batch)
-                packed, panels = self._panels(vectors, stop is not whole, start, stop, batch_counters, packing)
-                tiles.append(self._tiles(panels, packed, height, first, last))
+                packed, panels = self._panels(tile, masked, start, stop, _unflattened(self.batches, batch), packing)
+                tiles.append(self._tiles(panels, packed, tile.rows, first, last))
         work = minimum(minimum(rows, 2**30) * row_work, 2**50)
         if first is not ZERO:
             each_work = minimum(work // blocks, 2**24)
@@ -164,20 +188,22 @@ class _Tiler:
         return [Loop(self.at, batch, batches, body, independent=True, work=work, role="batches")]
 
     def _panels(
-        self, vectors: int, masked: bool, start: Expr, stop: Expr, batch: dict[Any, Expr], packing: list[Statement]
+        self, tile: _Tile, masked: bool, start: Expr, stop: Expr, batch: dict[Any, Expr], packing: list[Statement]
     ) -> tuple[Loop, Loop]:
         """Return the loop over one panel's columns, and a loop over the panels that still lacks its body."""
-        width = vectors * self.lanes
+        width = tile.vectors * tile.lanes
         count = (stop - start + (width - 1)) // width
 
         def begin() -> tuple[Var, Var, Expr, Rewriter]:
             panel = counter("panel", count)
-            length = minimum(stop - start - panel * width, width) if masked else constant(width)
+            length = (
+                minimum(stop - start - (ZERO if count is ONE else panel) * width, width) if masked else constant(width)
+            )
             column = counter(self.columns.counter.name, length)
             return panel, column, length, Rewriter({**batch, self.columns.counter: start + panel * width + column})
 
         def on_lanes(column: Var, length: Expr, body: Block) -> Loop:
-            plan: dict[str, Any] = {"lanes": self.lanes, "vectors": vectors, "masked": masked}
+            plan: dict[str, Any] = {"lanes": tile.lanes, "vectors": tile.vectors, "masked": masked}
             return replace(self.columns, counter=column, count=length, body=body, **plan)
 
         buffers: dict[Load, tuple[Expr, list[Var]]] = {}
@@ -203,13 +229,14 @@ class _Tiler:
         """A tile past the last row computes that row again."""
         count = (last - first + (height - 1)) // height
         tile = counter("tile", count)
-        row = first + tile * height
+        row = first if count is ONE else first + tile * height
+        is_even = (last - first) % height is ZERO
         positions = [_unflattened(self.rows, row)]
         for k in range(1, height):
             if len(self.rows) == 1:
-                positions.append(_unflattened(self.rows, minimum(row + k, last - 1)))
+                positions.append(_unflattened(self.rows, row + k if is_even else minimum(row + k, last - 1)))
             else:
-                positions.append(_following(self.rows, positions[-1], row + k < last))
+                positions.append(_following(self.rows, positions[-1], TRUE if is_even else row + k < last))
         tiles = Loop(self.at, tile, count, jammed(Block((columns,)), positions), jam=height, role="register tiles")
         return replace(panels, body=Block((share_loads(tiles, self.context.aliases),)))
 

@@ -286,6 +286,7 @@ class Loops(Access):
 
         # The ragged end of a loop with one vector is no loop, and LLVM then sets up no pointers for it.
         once = masked and not loop.masked and loop.vectors == 1 and not (shifter and shifter.found.overshoot)
+        once |= loop.count.is_constant and loop.count.value <= lanes.width * lanes.vectors and not shifter
         with self.scope(loop=True), code.repeat(start, stop, lanes.width * lanes.vectors, once=once) as first:
             self.bind(lanes.first, first)
             everywhere = self.spread(lanes.first)[0]
