@@ -25,9 +25,9 @@ def _wave_height(x):
     return mp.sqrt(2 / (mp.pi * abs(x)))
 
 
-def _bessel_k(order, x):
-    """mpmath is slow at whole orders, and this one is the same to 1e-21."""
-    return mp.besselk(order + mp.mpf(2) ** -80, x)
+def _beside(order):
+    """mpmath is slow at whole orders, and this one gives the same to 1e-21."""
+    return order + mp.mpf(2) ** -80
 
 
 # Each function, with the size under which its error is absolute rather than relative.
@@ -45,8 +45,8 @@ REAL = {
     "y1": (lambda x: mp.bessely(1, x), lambda x: _wave_height(x) * 2 if x > 25 else 0.5 * (x < mp.pi)),
     **{f"i{n}": (lambda x, n=n: mp.besseli(n, x), None) for n in (0, 1)},
     **{f"i{n}e": (lambda x, n=n: mp.besseli(n, x) * mp.exp(-abs(x)), None) for n in (0, 1)},
-    **{f"k{n}": (lambda x, n=n: _bessel_k(n, x), None) for n in (0, 1)},
-    **{f"k{n}e": (lambda x, n=n: _bessel_k(n, x) * mp.exp(x), None) for n in (0, 1)},
+    **{f"k{n}": (lambda x, n=n: mp.besselk(_beside(n), x), None) for n in (0, 1)},
+    **{f"k{n}e": (lambda x, n=n: mp.besselk(_beside(n), x) * mp.exp(x), None) for n in (0, 1)},
 }
 COMPLEX = {
     "wofz": lambda z: mp.exp(-z * z) * mp.erfc(-1j * z),
@@ -188,3 +188,66 @@ def test_constants_fold_to_the_bits_of_generated_code():
         folded, general = hotloop.jit(function, specialize="point")(4.0, point), hotloop.jit(function)(4.0, point)
         np.testing.assert_array_equal(folded[0], general[0])
         assert folded[1].size == 6
+
+
+def derivatives(function, x):
+    """Return the first two by reverse mode, and the third by forward mode over them."""
+    first = hotloop.grad(applied(function))
+    second = hotloop.grad(first)
+    return hotloop.vmap(lambda x: (first(x), *hotloop.jvp(second, (x,), (np.ones_like(x)[()],))))(x)
+
+
+SMOOTH = {
+    **{name: exact for name, (exact, _) in REAL.items()},
+    **{f"y{n}": lambda x, n=n: mp.bessely(_beside(n), x) for n in (0, 1)},
+    "erf": mp.erf,
+    "erfc": mp.erfc,
+    "ndtr": mp.ncdf,
+    "expit": mp.sigmoid,
+    "log_expit": lambda x: -mp.log1p(mp.exp(-x)),
+    "logit": lambda p: mp.log(p / (1 - p)),
+    "entr": lambda x: -x * mp.log(x),
+}
+
+
+@pytest.mark.parametrize("name", SMOOTH)
+def test_three_derivatives(name):
+    x = np.array([-7.3, -0.9, -1e-7, 0, 1e-5, 0.3, 0.5, 1, 2.6, 12])
+    x = np.append(x, {"erfcx": [29, 31, 1e7], "dawsn": [-31, 1e7], "expit": [-800, 800], "gammaln": 1e9}.get(name, []))
+    function = getattr(scipy.special, name)
+    # The scaled functions have a corner at zero.
+    x = x[np.isfinite(function(x)) & ((x != 0) | (name not in ("i0e", "i1e", "entr")))]
+    with mp.workprec(200):
+        want = [[float(mp.diff(SMOOTH[name], point, n, h=2**-45)) for point in x.tolist()] for n in (1, 2, 3)]
+    for got, row, rtol in zip(derivatives(function, x), want, (1e-12, 1e-9, 1e-6), strict=True):
+        np.testing.assert_allclose(got, row, rtol=rtol, atol=1e-40 if name in ("erfcx", "dawsn") else 1e-15)
+
+
+@pytest.mark.parametrize("name", COMPLEX)
+def test_complex_derivatives(name):
+    z = np.array([0, 0.3 - 0.2j, 2, -1.5j, -3 + 2j, 5 - 4j])
+    z = np.append(z, {"wofz": [40j, 1e6 + 1j, -50 - 9j, 30 - 29.9j], "erfcx": [40, 1 - 1e6j]}.get(name, []))
+    first = hotloop.grad(applied(getattr(scipy.special, name)), holomorphic=True)
+    got = hotloop.vmap(hotloop.value_and_grad(first, holomorphic=True))(z)
+    with mp.workprec(200):
+        want = [[complex(mp.diff(COMPLEX[name], point, n)) for point in z.tolist()] for n in (1, 2)]
+    np.testing.assert_allclose(got, want, rtol=1e-11, atol=1e-40)
+
+
+def test_derivatives_in_float32_and_through_math():
+    x = np.float32([0.4, 3, 25])
+    got = hotloop.vmap(hotloop.grad(lambda x: scipy.special.erfcx(x)))(x)
+    np.testing.assert_allclose(got, np.float32([mp.diff(_erfcx, each) for each in x.tolist()]), rtol=2e-7, strict=True)
+    got = hotloop.grad(lambda x: math.gamma(x) + math.lgamma(x))(-2.5)
+    assert got == pytest.approx(scipy.special.psi(-2.5) * (math.gamma(-2.5) + 1), rel=1e-13)
+
+
+def test_derivatives_where_formulas_treat_points_apart():
+    x = np.array([1.0, 3.0, 3.0, -np.inf, 0.0])
+    weights = scipy.special.softmax(x)
+    np.testing.assert_allclose(hotloop.grad(applied(scipy.special.logsumexp))(x), weights)
+    want = np.diag(weights) - np.outer(weights, weights)
+    np.testing.assert_allclose(hotloop.hessian(applied(scipy.special.logsumexp))(x), want, atol=1e-15)
+    slopes = hotloop.grad(applied(scipy.special.xlogy), (0, 1))
+    assert slopes(0.0, 2.0) == (math.log(2), 0)
+    assert slopes(0.0, 0.0)[1] == 0

@@ -147,3 +147,30 @@ def test_a_kernel_never_sees_an_old_table():
 def test_bad_input(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize("spacing", ["ends", "even", "uneven"])
+def test_derivatives_along_the_coordinates(spacing):
+    (given, coordinates), values, x = axis(spacing, 9), random(9), np.append(POINTS[0], [-1, 2])
+    spline, table = make_interp_spline(coordinates, values), Table(values, given, kind="cubic")
+    got = hotloop.vmap(hotloop.value_and_grad(hotloop.grad(table)))(x)
+    assert_allclose(got, [spline(x, 1), spline(x, 2)], rtol=1e-10)
+    clamped, inside = (
+        Table(values, given, kind="cubic", outside="clamp"),
+        (x >= coordinates[0]) & (x <= coordinates[-1]),
+    )
+    assert_allclose(hotloop.grad(lambda x: clamped(x).sum())(x), spline(x, 1) * inside, rtol=1e-10)
+
+
+@pytest.mark.parametrize(("kind", "shape"), [("constant", (6,)), ("linear", (6, 5)), ("cubic", (6,))])
+def test_derivatives_along_the_values_and_the_knots(kind, shape):
+    def total(values, xs):
+        return (Table(values, *(xs, (-1, 2))[: values.ndim], kind=kind)(*POINTS[: values.ndim]) ** 2).sum()
+
+    values, xs = random(*shape), np.linspace(-1, 2, 6)
+    steps = 1e-6 * random(*shape, seed=1), 1e-6 * random(6, seed=1)
+    by_values, by_knots = hotloop.grad(total, (0, 1))(values, xs)
+    assert (by_values * steps[0]).sum() == pytest.approx(
+        (total(values + steps[0], xs) - total(values - steps[0], xs)) / 2
+    )
+    assert by_knots @ steps[1] == pytest.approx((total(values, xs + steps[1]) - total(values, xs - steps[1])) / 2)

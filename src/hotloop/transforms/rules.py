@@ -8,8 +8,9 @@ from hotloop.errors import CompileError, Location
 from hotloop.frontend.arithmetic import copysign, float_power, rarely
 from hotloop.ir import ops
 from hotloop.ir.expr import TRUE, Expr, Operand, make, select
+from hotloop.transforms import special
 
-_LOG_2, _LOG_10, _ERF_SCALE = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
+_LOG_2, _LOG_10 = math.log(2), math.log(10)
 
 
 def _power(y: Expr, x: Expr, p: Expr) -> Sequence[Operand]:
@@ -26,10 +27,6 @@ def _hypot(h: Expr, x: Expr, y: Expr) -> Sequence[Operand]:
 def _arctan2(_: Expr, y: Expr, x: Expr) -> Sequence[Operand]:
     scale = 1 / (x * x + y * y)
     return x * scale, -(y * scale)
-
-
-def _bell(x: Expr) -> Expr:
-    return make(ops.EXP, -(x * x))
 
 
 def _tanh(y: Expr, x: Expr) -> Sequence[Operand]:
@@ -73,8 +70,7 @@ SLOPES: dict[ops.Op, Callable[..., Sequence[Operand]]] = {
     ops.ARCSINH: lambda y, x: (1 / make(ops.HYPOT, x, x.like(1)),),
     ops.ARCCOSH: lambda y, x: (1 / (make(ops.SQRT, x - 1) * make(ops.SQRT, x + 1)),),
     ops.ARCTANH: lambda y, x: (1 / ((1 - x) * (1 + x)),),
-    ops.ERF: lambda y, x: (_bell(x) * _ERF_SCALE,),
-    ops.ERFC: lambda y, x: (_bell(x) * -_ERF_SCALE,),
+    **special.SLOPES,
 }
 _FLAT = (ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT)
 CHOICES = (ops.SELECT, ops.RARE, ops.SMALLER, ops.LARGER)

@@ -37,6 +37,10 @@ def logsumexp(a: Value, axis: Value = None, *, keepdims: Value = False) -> Value
     # The largest terms are counted apart, so that a result near zero keeps its digits.
     leads = apply(np.equal, array, largest)
     ties = reductions.sum(leads, axis, array.dtype, keepdims=keepdims)
-    rest = reductions.sum(choose(leads, 0, apply(np.exp, array - largest)), axis, keepdims=keepdims)
+    terms = apply(np.exp, array - largest)
+    # A leading term is exactly 1, but taking 1 off it keeps its derivative.
+    rest = reductions.sum(
+        choose(leads, choose(apply(np.isfinite, largest), terms - 1, 0), terms), axis, keepdims=keepdims
+    )
     top = reductions.max(largest, axis, keepdims=keepdims)
     return apply(np.log1p, apply(np.add, rest, apply(np.subtract, ties, 1))) + top

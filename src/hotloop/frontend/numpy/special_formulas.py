@@ -5,8 +5,8 @@ import math
 import sys
 from collections.abc import Callable
 
-from hotloop.frontend import complexes
-from hotloop.frontend.arithmetic import is_nan
+from hotloop.frontend import complexes, slopes
+from hotloop.frontend.arithmetic import is_finite, is_nan, sloped_as, with_slopes
 from hotloop.frontend.numpy.formulas import Formula
 from hotloop.frontend.values import Element
 from hotloop.ir import ops
@@ -14,7 +14,11 @@ from hotloop.ir.expr import Expr, make, select
 
 
 def _times_log(log: ops.Op) -> Formula:
-    return lambda x, y: select(x.equals(0) & ~is_nan(y), 0, x * make(log, y))
+    def formula(x: Expr, y: Expr) -> Expr:
+        smooth = x * make(log, select(x.equals(0) & ~is_finite(make(log, y)), 1, y))
+        return sloped_as(select(x.equals(0) & ~is_nan(y), 0, x * make(log, y)), smooth)
+
+    return formula
 
 
 def _logit(p: Expr) -> Expr:
@@ -24,7 +28,8 @@ def _logit(p: Expr) -> Expr:
 
 
 def _entropy(x: Expr) -> Expr:
-    return select(x < 0, -math.inf, select(x.equals(0), 0, -x * make(ops.LOG, x)))
+    value = select(x < 0, -math.inf, select(x.equals(0), 0, -x * make(ops.LOG, x)))
+    return with_slopes(value, (x, -1 - make(ops.LOG, x)))
 
 
 _OPS = (
@@ -36,7 +41,7 @@ REAL: dict[str, Formula] = {
     **{op.name: functools.partial(make, op) for op in _OPS},
     # Its other name is `digamma`.
     "psi": functools.partial(make, ops.DIGAMMA),
-    "expit": lambda x: 1 / (1 + make(ops.EXP, -x)),
+    "expit": slopes.logistic,
     "log_expit": lambda x: select(x < 0, x, -0.0) - make(ops.LOG1P, make(ops.EXP, -abs(x))),
     "logit": _logit,
     "xlogy": _times_log(ops.LOG),
