@@ -90,7 +90,7 @@ def _each_once(
     def remembered(statement: Statement, context: Context) -> list[Statement]:
         if not statement.blocks:
             return [statement]
-        key = work, statement, context.threads, context.streams
+        key = work, statement, *(each for each in vars(context).values() if isinstance(each, bool))
         return context.choices.remembering(key, lambda: work(statement, context))
 
     return remembered

@@ -26,8 +26,9 @@ from hotloop.schedule.model import Prediction
 WIDTH, EFFORT = 3, 12_000
 # For each pass: whether its decisions are coarse, whether it goes stage by stage, and its share of the effort left.
 _PASSES = ((True, False, 0.4), (True, True, 0.25), (False, False, 0.35), (False, True, 1.0))
-# Beside its statements, a state costs as much as this many. Those that it finds in the caches cost this share.
-_OVERHEAD, _CACHED = 12, 0.03
+# Beside its statements, a state costs as much as this many. Of a statement's cost, these shares go to finding it in
+# the caches, and to the coarse step.
+_OVERHEAD, _CACHED, _COARSE = 12, 0.02, 0.25
 # A change must be predicted to gain this share of the time, and so much more in a finalist that is like another.
 _DOUBT, _LIKENESS = 0.005, 0.15
 
@@ -85,6 +86,8 @@ class Search:
         self.arranger = Arranger(program, machine)
         self.extractor = Extractor(machine, program.assumptions.examples, threads, self.features)
         self.states: dict[frozenset[tuple[str, int]], State] = {}
+        # For each set of coarse decisions, the fine ones that have been arranged with it.
+        self.arranged: dict[frozenset[tuple[str, int]], set[tuple[str, int]]] = {}
         self.greedy = self.state_of(self.pinned)
         self.beam = [self.greedy]
 
@@ -96,6 +99,7 @@ class Search:
         seconds = Prediction(self.extractor, body, plan_loops(body, self.machine, choices)).seconds
         size = sum(summarize(each).size for each in body.statements)
         state = State(wanted, choices.made, coarse, float(f"{seconds:.5g}"), size)
+        self.arranged.setdefault(_among(state.schedule, coarse), set()).update(state.schedule.items())
         return self.states.setdefault(frozenset(state.schedule.items()), state)
 
     def run(self, effort: float = EFFORT, width: int = WIDTH, deadline: float = math.inf) -> State:
@@ -126,19 +130,24 @@ class Search:
         for key, group in moves.items():
             allowed += effort * (len(group[0].legal) - 1) / values
             found = list(self.beam)
-            for parent, wanted in self._children(key):
-                is_local = key in parent.decisions and key not in parent.coarse
-                stages = sum(each.kind == "vectors" for each in parent.decisions.values())
-                cost = _OVERHEAD + parent.size * (_CACHED + 1 / max(stages, 1) if is_local else 1)
-                if spent + cost > allowed or time.monotonic() > deadline:
-                    break
-                spent += cost
-                found.append(self.state_of(wanted))
+            for parent, moved in self._children(key):
+                cost = self._effort_of(parent, parent.schedule | moved)
+                if spent + cost <= allowed and time.monotonic() < deadline:
+                    spent += cost
+                    found.append(self.state_of({**parent.wanted, **moved}))
             self.beam = _distinct(sorted(found, key=lambda each: each.score))[:width]
         return spent
 
+    def _effort_of(self, parent: State, schedule: dict[str, int]) -> float:
+        known = self.arranged.get(_among(schedule, parent.coarse))
+        if known is None:
+            return _OVERHEAD + parent.size
+        new = sum(each not in known for each in schedule.items() if each[0] in parent.decisions)
+        stages = max(sum(each.kind == "vectors" for each in parent.decisions.values()), 1)
+        return _OVERHEAD + parent.size * (_CACHED + (1 - _COARSE) * min(new / stages, 1))
+
     def _children(self, key: str) -> Iterator[tuple[State, dict[str, int]]]:
-        """Yield the states that a move gives: those from the best parent, and by the smallest change, first."""
+        """Yield each parent with the values that a move gives it. The best parent and the least change go first."""
         options = []
         for rank, parent in enumerate(self.beam):
             group = [x for name, x in parent.decisions.items() if key in (name, x.kind) and name not in self.pinned]
@@ -147,9 +156,9 @@ class Search:
                 moved = {each.name: value for each in group if value in each.legal}
                 if frozenset((parent.schedule | moved).items()) not in self.states:
                     distance = abs(place - legal.index(group[-1].value))
-                    options.append((distance + 2 * rank, parent, {**parent.wanted, **moved, key: value}))
-        for _, parent, wanted in sorted(options, key=lambda each: each[0]):
-            yield parent, wanted
+                    options.append((distance + 2 * rank, parent, moved | {key: value}))
+        for _, parent, moved in sorted(options, key=lambda each: each[0]):
+            yield parent, moved
 
     def finalists(self, count: int) -> list[State]:
         """Return the best states to time beside the greedy one. The model errs alike on like states, so they differ."""
@@ -168,6 +177,10 @@ class Search:
             result.append(state)
             chosen.append(changes)
         return result
+
+
+def _among(schedule: Mapping[str, int], names: frozenset[str]) -> frozenset[tuple[str, int]]:
+    return frozenset((name, schedule[name]) for name in names)
 
 
 def _distinct(states: list[State]) -> list[State]:

@@ -25,7 +25,9 @@ from hotloop.schedule.places import Place
 
 IN_CORE = (
     # Instructions on vectors. A lane that is not used costs as much as one that is.
-    *("arithmetic", "divisions", "shuffles", "loads", "shifted_loads", "stores"),
+    *("arithmetic", "divisions", "shuffles", "shifts", "copies", "loads", "stores"),
+    # Accesses that lie across two cache lines.
+    *("split_loads", "split_stores"),
     # Elements that move one at a time, and scalar instructions.
     *("strided", "gathered", "scattered", "broadcasts", "scalar"),
     # The instructions of the busiest port, and the cycles that a chain of results adds to those.
@@ -148,10 +150,11 @@ class Extractor:
         inner = tuple(self._nests(loop.body, body, axis))
         statements: list[Statement] = [each for each in level(loop.body) if not isinstance(each, Loop)]
         work = self.memo.get(
-            (loop.counter, loop.body.yields, axis, *statements),
+            (loop.counter, loop.body.yields, loop.shifts, loop.in_phase, axis, *statements),
             lambda: instructions_of(loop, statements, axis, self.machine),
         )
-        counts = self._counts(work, axis, body.runs, masked)
+        priming = place.total(count > 0) * work.priming / plan.vectors
+        counts = self._counts(work, axis, body.runs + priming / 2, masked + priming)
         counts.update(starts=place.runs, row_starts=place.runs * work.rows, calls=place.runs * (loop.role == "call"))
         split, forks, tasks = self._split(loop, count, step, place) if plan.threads else (1.0, 0.0, 0.0)
         touched = footprints.footprints_of(work.windows, body, axis) if body.runs else {}
@@ -197,10 +200,11 @@ class Extractor:
         vectors, registers = axis.vectors if axis else 1, self.machine.registers
         each: Any = Counter({name: amount * vectors for name, amount in work.each_vector.items()})
         each.update(work.each_pass, passes=1)
-        ports = each["loads"] + each["shifted_loads"] / 2 + each["broadcasts"] / 2 + 2 * each["stores"]
-        each["bottleneck"] = max(each["arithmetic"] + each["shuffles"] + each["divisions"], ports, each["scalar"] / 3)
+        ports = each["loads"] + each["split_loads"] / 2 + each["broadcasts"] / 2 + 2 * each["stores"]
+        units = each["arithmetic"] + each["divisions"] + (each["shuffles"] + each["shifts"]) / 2
+        each["bottleneck"] = max(units, ports, each["scalar"] / 3)
         each["stalls"] = max(_LATENCY * work.chain - each["bottleneck"], 0)
-        live = work.live * vectors + 2
+        live = work.live * vectors + work.held + 2
         each["spills"] = max(live - registers, 0)
         each["reloads"] = min(max(live + work.steady - registers, 0), work.steady)
         each["address_spills"] = max(work.rows - _ADDRESS_REGISTERS, 0)

@@ -1,20 +1,23 @@
 """What one pass of a loop does, apart from its inner loops: its instructions, its registers and its accesses."""
 
+import math
 from collections import Counter
 from typing import NamedTuple
 
 from hotloop.ir import ops
-from hotloop.ir.expr import ZERO, Expr, Var, from_terms, postorder, terms_of
-from hotloop.ir.program import Allocate, Branch, Call, Load, Loop, Statement, Store, address_of
+from hotloop.ir.expr import ZERO, Expr, Var, constant, from_terms, postorder, terms_of
+from hotloop.ir.program import Allocate, Branch, Call, Load, Loop, Statement, Store, address_of, strides_of
 from hotloop.ir.schedule import Machine
 from hotloop.ir.summary import summarize
 from hotloop.ir.symbolic import slope
+from hotloop.ir.windows import SHIFT_LANES, windows_of
 
 LINE = 64
 # Up to this stride, in elements, whole vectors are loaded and shuffled.
 _DENSE_STRIDE = 4
 # In simple instructions.
 _CALL = 500
+_OPERATIONS = {ops.FMA: 2, SHIFT_LANES: 0}
 
 
 class LaneAxis(NamedTuple):
@@ -45,6 +48,9 @@ class Instructions(NamedTuple):
     # The registers that one vector's values need at once, and those that hold the same for all.
     live: int
     steady: int
+    # The vectors that wait to be shifted into a later pass, and the passes that it takes to fill them.
+    held: int
+    priming: int
     # The rows that have an address of their own.
     rows: int
     # The longest chain of instructions from one pass to the next.
@@ -55,7 +61,13 @@ def instructions_of(loop: Loop, statements: list[Statement], axis: LaneAxis | No
     """`statements` are those at the loop's own level, without the loops."""
     counter = _Counter(loop, axis, machine)
     groups: dict[tuple[Expr, tuple[Expr, ...]], list[tuple[tuple[int, ...], bool]]] = {}
-    roots = list[Expr]()
+    roots, shifted = list[Expr](), windows_of(loop, axis.lanes) if axis and axis.counter is loop.counter else None
+    ages = [age for each in shifted.windows for age in each.ages] if shifted else []
+    if shifted:
+        statements = [*(fetch.load for each in shifted.windows for fetch in each.fetches), *shifted.body.statements]
+        roots += (each.value for each in shifted.windows)
+        counter.add_variables([*ages, *(x for each in statements for x in each.defines)])
+        counter.each_vector["copies"] += len(ages) - len(shifted.windows)
     for statement in statements:
         if isinstance(statement, Load | Store):
             parts = [terms_of(each) for each in statement.index]
@@ -72,7 +84,9 @@ def instructions_of(loop: Loop, statements: list[Statement], axis: LaneAxis | No
             counter.each_pass["scalar"] += _CALL if isinstance(statement, Call) else 1
     windows = [counter.window(buffer, bases, cells) for (buffer, bases), cells in groups.items()]
     live, steady = counter.arithmetic([*roots, *loop.body.yields, loop.proceed, *counter.addresses])
-    return Instructions(counter.each_vector, counter.each_pass, windows, live, steady, counter.rows, _chain(loop))
+    held, depth = (len(ages) - len(shifted.windows), shifted.depth) if shifted else (0, 0)
+    counts = counter.each_vector, counter.each_pass
+    return Instructions(*counts, windows, live, steady, held, depth, counter.rows, _chain(loop))
 
 
 class _Counter:
@@ -81,7 +95,10 @@ class _Counter:
         self.each_vector, self.each_pass = Counter[str](), Counter[str]()
         # Indices that have to be computed, as they do not just advance.
         self.addresses: list[Expr] = []
-        self.rows = 0
+        self.varying, self.rows = axis.varying if axis else frozenset(), 0
+
+    def add_variables(self, variables: list[Var]) -> None:
+        self.inner, self.varying = self.inner.union(variables), self.varying.union(variables)
 
     def registers(self, size: int) -> int:
         return max(size * self.axis.lanes // self.machine.vector_bytes, 1) if self.axis else 1
@@ -108,7 +125,8 @@ class _Counter:
                 loads = len(rows) - stores
             count.update(loads=loads * pieces, stores=stores * pieces)
             # Of the columns that a stencil reads, at most one starts at a cache line.
-            count["shifted_loads"] += (loads - sum(not writes for _, writes in rows)) * pieces
+            count["split_loads"] += (loads - sum(not writes for _, writes in rows) * _is_padded(buffer)) * pieces
+            count["split_stores"] += stores * pieces * (not _is_padded(buffer))
         else:
             count["gathered" if stride is None else "strided"] += loads * axis.lanes
             count["scattered"] += stores * axis.lanes
@@ -119,22 +137,23 @@ class _Counter:
 
     def arithmetic(self, roots: list[Expr]) -> tuple[int, int]:
         """Count the instructions. Return the most values that wait for a later root, and those that never change."""
-        varying = self.axis.varying if self.axis else frozenset()
-        first, last, steady = dict[Expr, int](), dict[Expr, int](), set[Expr]()
+        varying, first, last, steady = self.varying, dict[Expr, int](), dict[Expr, int](), set[Expr]()
         for number, root in enumerate(roots):
             for node in list(postorder((root,), first)):
                 first[node] = number
                 if self.inner.isdisjoint(node.variables) or not node.operands:
                     continue
                 cost = node.op.cost * (node.op is not ops.NEGATE)
-                self.each_vector["operations"] += node.type.is_float * (1 + (node.op is ops.FMA)) * (cost > 0)
+                self.each_vector["operations"] += _OPERATIONS.get(node.op, cost > 0) * node.type.is_float
                 if varying.isdisjoint(node.variables):
                     self.each_pass["scalar"] += cost
                     continue
                 is_slow = node.op in (ops.DIVIDE, ops.SQRT)
                 is_by_constant = node.op in (ops.FLOOR_DIVIDE, ops.REMAINDER) and node.operands[1].is_constant
                 cost = (4 if is_by_constant else cost) * self.registers(node.type.size)
-                self.each_vector["divisions" if is_slow else "arithmetic"] += cost
+                self.each_vector["divisions" if is_slow else "shifts" if node.op is SHIFT_LANES else "arithmetic"] += (
+                    cost
+                )
                 for operand in node.operands:
                     if not varying.isdisjoint(operand.variables):
                         last[operand] = number
@@ -149,6 +168,12 @@ class _Counter:
             live += change
             most = max(most, live)
         return most + sum(carry.variable in varying for carry in self.loop.carries), len(steady)
+
+
+def _is_padded(buffer: Expr) -> bool:
+    """Whether all its rows start at a cache line."""
+    pitches = (terms_of(each) for each in strides_of(buffer) if each is not constant(buffer.type.size))
+    return all(math.gcd(offset, *terms.values()) % LINE == 0 for terms, offset in pitches)
 
 
 def _chain(loop: Loop) -> int:
