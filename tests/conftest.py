@@ -13,7 +13,8 @@ for name in ("HOTLOOP_SHARED_CACHE_DIR", "HOTLOOP_CACHE_SIZE"):
     os.environ.pop(name, None)
 _cache = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
 os.environ["HOTLOOP_CACHE_DIR"] = _cache.name
-pytest.register_assert_rewrite("oracle")
+pytest.register_assert_rewrite("oracle", "devices")
+pytest_plugins = ["devices"]
 compiler.observers.append(lambda name, program: verify(program))
 
 

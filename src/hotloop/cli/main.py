@@ -9,6 +9,7 @@ import hotloop
 from hotloop.cache import disk
 from hotloop.cli import cache
 from hotloop.cli.output import Json, describe_size, print_json, print_table, reporting_bad_settings
+from hotloop.options import chosen_device
 
 app = typer.Typer(help=hotloop.__doc__, no_args_is_help=True, add_completion=False)
 app.add_typer(cache.app, name="cache")
@@ -16,16 +17,17 @@ app.add_typer(cache.app, name="cache")
 
 @app.command()
 def info(as_json: Json = False) -> None:
-    """Show the versions, the CPU, the threads and the cache that kernels would use."""
+    """Show the versions, the CPU, the threads, the cache and the devices that kernels would use."""
     import llvmlite
     from llvmlite.binding import llvm_version_info
 
     from hotloop.backends.llvm.target import host_machine
+    from hotloop.cli.devices import survey
     from hotloop.runtime.threads import default_count
 
     machine, shared = host_machine(), disk.shared_folder()
     with reporting_bad_settings():
-        threads, limit = default_count(), disk.limit()
+        threads, limit, device = default_count(), disk.limit(), chosen_device(None)
     facts = {
         "hotloop": hotloop.__version__,
         "python": platform.python_version(),
@@ -39,9 +41,17 @@ def info(as_json: Json = False) -> None:
         "cache_folder": str(disk.folder()),
         "cache_limit": limit,
         "shared_cache_folder": shared and str(shared),
+        "default_device": device,
     }
+    devices, missing = survey()
     if as_json:
-        print_json({**facts, "features": sorted(each[1:] for each in machine.features.split(",") if each[:1] == "+")})
+        features = sorted(each[1:] for each in machine.features.split(",") if each[:1] == "+")
+        print_json({**facts, "features": features, "devices": devices, "missing": missing})
     else:
         facts["cache_limit"] = describe_size(limit)
+        for each in devices:
+            float64 = "" if each["float64"] else ", no float64"
+            memory = describe_size(each["memory"])
+            facts[each["device"]] = f"{each['name']}: {each['units']} units, {memory}{float64}, {each['driver']}"
+        facts.update((kind, f"unavailable: {reason}") for kind, reason in missing.items())
         print_table((name.replace("_", " "), value or "none") for name, value in facts.items())

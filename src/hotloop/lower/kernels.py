@@ -23,17 +23,18 @@ _MOST_WORDS = 128
 
 
 class Lowered(NamedTuple):
-    """After `before`, the host passes `words` for the kernel's `parameters`."""
+    """After `before`, the host passes `words` for the kernel's `parameters`. The first few are `integers`."""
 
     before: list[Statement]
     grid: Grid
     parameters: list[Var]
     words: list[Expr]
+    integers: int
 
 
 def lower_grid(grid: Grid, device: Device, assumptions: Assumptions) -> Lowered:
     """The host computes all that is the same in every thread, so that Python's floats need no float64 on the device."""
-    found = _invariants(grid)
+    found = sorted(_invariants(grid), key=lambda each: each.type.is_float)
     parameters = [_parameter_for(each) for each in found]
     words = [_as_word(each) for each in found]
     rewriter = Rewriter({expr: _from_word(word, expr.type) for expr, word in zip(found, parameters, strict=True)})
@@ -49,7 +50,7 @@ def lower_grid(grid: Grid, device: Device, assumptions: Assumptions) -> Lowered:
         statements, parameters, words = (*loads, *statements), [], []
     grid = replace(grid, body=Block((*grid.shared, replace(grid.threads, body=Block(statements)))))
     _require_support(grid, device, assumptions)
-    return Lowered(before, grid, parameters, words)
+    return Lowered(before, grid, parameters, words, sum(not each.type.is_float for each in found[: len(words)]))
 
 
 def _invariants(grid: Grid) -> list[Expr]:

@@ -6,6 +6,11 @@ from hotloop.ir.types import Type
 ENTRY = "run"
 
 
+def word(position: int) -> str:
+    """Return the text by which a kernel reads a parameter. A constant may be put in its place."""
+    return f"words.at[{position}]"
+
+
 class Dialect:
     """Texts with `{}` are filled by the emitter. Only OpenCL computes on vectors."""
 

@@ -8,7 +8,7 @@ The words are the grid's parameters, and then the offset of each memory from its
 import math
 from collections.abc import Sequence
 
-from hotloop.backends.gpu.dialects import ENTRY, Dialect
+from hotloop.backends.gpu.dialects import ENTRY, Dialect, word
 from hotloop.backends.gpu.operations import Speller
 from hotloop.backends.gpu.values import Lanes, Value, Values
 from hotloop.ir import ops
@@ -17,11 +17,6 @@ from hotloop.ir.grids import BARRIER, Grid
 from hotloop.ir.lanes import varying_variables
 from hotloop.ir.program import Allocate, Block, Branch, Call, Check, Load, Loop, Statement, Store, identity
 from hotloop.ir.types import INDEX, INT64, Type
-
-
-def word(position: int) -> str:
-    """Return the text by which a kernel reads a parameter. A constant may be put in its place."""
-    return f"words.at[{position}]"
 
 
 def emit_kernel(grid: Grid, parameters: Sequence[Var], steady: set[Expr], dialect: Dialect) -> str:

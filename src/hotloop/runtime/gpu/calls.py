@@ -1,6 +1,5 @@
 """The functions that the host's part of a program calls: launches, and what keeps both copies of an array in step."""
 
-import struct
 import weakref
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from hotloop.backends.llvm.abi import Memory
 from hotloop.runtime.gpu.arrays import DeviceArray, copied_to
-from hotloop.runtime.gpu.contexts import Block, Context
+from hotloop.runtime.gpu.contexts import Block, Launch
 from hotloop.runtime.gpu.mirrors import Array, Mirror, download_into, span_of
 from hotloop.runtime.gpu.sessions import Record, Session, is_owned, local
 
@@ -33,11 +32,7 @@ def _mirrors(session: Session, records: tuple[int, ...]) -> list[Mirror]:
     return [each or Mirror(session.context, 0, 0) for each in found]
 
 
-def _run(context: Context, source: str, threads: int, groups: int, blocks: list[Block], words: list[int]) -> None:
-    context.launch(context.program(source), groups, threads, blocks, struct.pack(f"{len(words) or 1}q", *words or [0]))
-
-
-def launch(source: str, threads: int, uses: str, groups: int, *values: int) -> None:
+def launch(kernel: Launch, uses: str, groups: int, *values: int) -> None:
     """`values` has a record for each of the `uses`, then the bytes of each that are sure to be written, then words."""
     session, count = _session(), len(uses)
     records, words = values[:count], list(values[2 * count :])
@@ -46,13 +41,13 @@ def launch(source: str, threads: int, uses: str, groups: int, *values: int) -> N
     filled = [n if mirrors.count(x) == 1 else -1 for x, n in zip(mirrors, values[count:], strict=False)]
     blocks = list(map(Mirror.to_device, mirrors, filled))
     words += [_data(record) - x.start + y.offset for record, x, y in zip(records, mirrors, blocks, strict=True)]
-    _run(session.context, source, threads, groups, blocks, words)
+    session.context.launch(kernel, groups, blocks, words)
     for record, mirror, use in zip(records, mirrors, uses, strict=True):
         if use == WRITES:
             session.mark_written(record, mirror)
 
 
-def launch_share(source: str, threads: int, uses: str, number: int, ranks: tuple[int, ...], *values: int) -> None:
+def launch_share(kernel: Launch, uses: str, number: int, ranks: tuple[int, ...], *values: int) -> None:
     """Launch on one of several devices, with copies of its own that come from the host and go back there.
 
     `values` has the groups, the records, a view of each memory whose rank is not negative, and the words.
@@ -74,7 +69,7 @@ def launch_share(source: str, threads: int, uses: str, number: int, ranks: tuple
         # A fresh array with no view is scratch.
         if use == WRITES and (rank >= 0 or not is_fresh):
             session.pending.append(lambda x=mirror, y=view, z=blocks[-1]: _take_back(x, y, z))  # type: ignore[misc]
-    _run(context, source, threads, values[0], blocks, rest + offsets)
+    context.launch(kernel, values[0], blocks, rest + offsets)
     if number == len(session.contexts) - 1:
         session.gather()
 

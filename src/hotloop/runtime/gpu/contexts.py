@@ -3,22 +3,20 @@
 import atexit
 import itertools
 import os
+import struct
 import threading
 import time
 import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from hotloop.cache import Cache, keys
-from hotloop.diagnostics import note
 from hotloop.errors import DeviceError
 from hotloop.options import parse_device
 from hotloop.runtime.gpu.driver import Driver, driver_of
+from hotloop.runtime.gpu.programs import Program, programs
 
-# By platform, device, driver, precision and a digest of the kernel.
-binaries = Cache[bytes]("binaries", 16 << 20, weigh=len, codec=(bytes, bytes))
-# By the number of the context, and the kernel's source.
-programs: Cache[Any] = Cache("programs", 1024)
+# A kernel's source, the threads of a group, and how many of its words are integers.
+Launch = tuple[str, int, int]
 _STYLES = ("cpu", "gpu")
 _MOST_POOLED_BUFFERS = 256
 # Ctrl-C is seen between launches, so the host stays only about this far ahead of the device.
@@ -111,24 +109,14 @@ class Context:
                 self.bytes_out, self._ahead = self.bytes_out + size, 0
                 self.driver.download(block.buffer, block.offset + offset, address, size)
 
-    def key_of(self, source: str) -> tuple[str, ...]:
-        precision = "float64" if "double" in source else "float32"
-        return *self.driver.identity, precision, keys.digest(source)
+    def program(self, source: str) -> Program:
+        return programs.obtain((self.number, source), lambda _: Program(self.driver, source))[0]
 
-    def program(self, source: str) -> Any:
-        def build(_: object) -> Any:
-            start = time.perf_counter()
-            binary, origin = binaries.obtain(self.key_of(source), lambda _: self.driver.compile(source))
-            program = self.driver.load(binary)
-            how = "compiled" if origin == "built" else f"loaded from {origin}"
-            note(f"a kernel for {self.name}: {how} in {(time.perf_counter() - start) * 1e3:.0f} ms")
-            return program
-
-        return programs.obtain((self.number, source), build)[0]
-
-    def launch(self, program: Any, groups: int, threads: int, blocks: Sequence[Block], words: bytes) -> None:
+    def launch(self, kernel: Launch, groups: int, blocks: Sequence[Block], words: Sequence[int]) -> None:
+        source, threads, integers = kernel
+        program, packed = self.program(source), struct.pack(f"{len(words) or 1}q", *words or [0])
         with self.lock:
-            self.driver.launch(program, groups, threads, [each.buffer for each in blocks], words)
+            self.driver.launch(program.kernel_for(words, integers), groups, threads, [x.buffer for x in blocks], packed)
             self.launches, self._ahead = self.launches + 1, self._ahead + 1
             if self._ahead >= self._allowed:
                 start = time.perf_counter()

@@ -19,8 +19,8 @@ try:
 except ImportError as error:
     raise DeviceError(f"CUDA needs NVIDIA's Python bindings ({error}). {_INSTALL}") from None
 
-# The numerics are frozen before this compiler sees them.
-_OPTIONS = ("--fmad=false", "--prec-div=true", "--prec-sqrt=true", "--ftz=false", "--std=c++17", "-w")
+# The numerics are frozen before this compiler sees them, and the binaries have a cache of their own.
+_OPTIONS = ("--fmad=false", "--prec-div=true", "--prec-sqrt=true", "--ftz=false", "--std=c++17", "-w", "--no-cache")
 _NO_DRIVER = "Install NVIDIA's driver, version 580 or later; on Ubuntu: sudo ubuntu-drivers install"
 
 
@@ -108,6 +108,7 @@ class Driver:
         self._capability = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
         versions = f"{_result(driver.cuDriverGetVersion())} NVRTC {compiler_version()}"
         self.identity = "CUDA", f"{_name(device)} sm_{self._capability}", versions
+        self.compiler = f"{__name__}:compile_for", self._capability
         self.memory_bytes: int = _result(driver.cuDeviceTotalMem(device))
         self.device = Device("cuda", _name(device), "gpu", attribute("MULTIPROCESSOR_COUNT"))
         self._context = _Context(device)

@@ -17,6 +17,8 @@ class Driver(Protocol):
     # The platform, the device and the driver's version.
     identity: tuple[str, str, str]
     memory_bytes: int
+    # For a subprocess to compile: a function, as "module:name", that takes a source and this number.
+    compiler: tuple[str, int]
     # DLPack's code for the kind of device.
     kind: int
 

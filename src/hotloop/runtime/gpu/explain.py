@@ -29,7 +29,7 @@ class DeviceExplanation(Explanation):
         self._placed, self._host = steps["place_on_device"], steps["offload"]
         self.ir = format_program(self._placed)
         launches = (each for each in walk(self._host.body) if _function_of(each) in (calls.launch, calls.launch_share))
-        self.kernels: list[str] = list(dict.fromkeys(_fixed(each)[0] for each in launches))
+        self.kernels: list[str] = list(dict.fromkeys(_fixed(each)[0][0] for each in launches))
         self.source = "\n".join(self.kernels)
 
     def __repr__(self) -> str:
@@ -127,7 +127,7 @@ class _Report:
         return lines
 
     def launch(self, call: Call, state: _State) -> list[str]:
-        grid, uses = self.grids[call], _fixed(call)[2]
+        grid, uses = self.grids[call], _fixed(call)[1]
         memories = call.arguments[1 : len(uses) + 1]
         used, written = (
             self.roots(*memories),

@@ -72,6 +72,11 @@ class DeviceKernel(Kernel[..., Any]):
         for source in _sources(variant):
             contexts[0].program(source)
 
+    def tune(self, /, *arguments: Any, seconds: float = 5.0, **keywords: Any) -> dict[str, int]:
+        """Schedules are not timed on a device, so this compiles the greedy one and returns it."""
+        self.precompile(*arguments, **keywords)
+        return {} if self._disabled else self.explain(*arguments, **keywords).schedule
+
     def stats(self) -> Stats:
         return self._opened[1].stats() if self._opened else super().stats()
 
@@ -79,7 +84,7 @@ class DeviceKernel(Kernel[..., Any]):
 def _sources(variant: Variant) -> Iterator[str]:
     for each in variant.constants:
         if isinstance(each, functools.partial) and each.func in (calls.launch, calls.launch_share):
-            yield each.args[0]
+            yield each.args[0][0]
 
 
 def _as_ours(

@@ -33,6 +33,7 @@ from hotloop.ir.rewriter import transform, with_blocks
 from hotloop.ir.summary import WORLD, summarize
 from hotloop.ir.types import MEMORY
 from hotloop.lower.kernels import PORTABLE, lower_grid
+from hotloop.optimize.overflow import narrow_overflow_tests
 from hotloop.optimize.pipeline import Pass, passes_for
 from hotloop.runtime.gpu import calls
 from hotloop.runtime.gpu.calls import READS, WRITES
@@ -51,7 +52,7 @@ def passes_for_device(device: Device, caution: int, choices: Choices) -> list[Pa
     def offload(program: Program) -> Program:
         return program._replace(body=_Host(program, device).block(transform(program.body, _delivering)))
 
-    return [*passes_for(PORTABLE, caution), place_on_device, offload]
+    return [*passes_for(PORTABLE, caution), narrow_overflow_tests, place_on_device, offload]
 
 
 def delivered(result: Result) -> Result:
@@ -109,11 +110,14 @@ class _Host:
         return Block(tuple(statements), block.yields)
 
     def launch(self, original: Grid) -> list[Statement]:
-        before, grid, parameters, words = lower_grid(original, self.device, self.assumptions)
+        before, grid, parameters, words, integers = lower_grid(original, self.device, self.assumptions)
         memories, written, at = grid.memories, summarize(grid).written - {WORLD}, grid.at
         steady = {x for x in memories if not any(self.may_overlap(x, other) for other in written)}
         source = emit_kernel(grid, parameters, steady, DIALECTS[self.device.dialect])
-        fixed = source, grid.threads.count.value, "".join(WRITES if each in written else READS for each in memories)
+        fixed = (
+            (source, grid.threads.count.value, integers),
+            "".join(WRITES if each in written else READS for each in memories),
+        )
         if grid.share is None:
             filled = [dict(grid.filled).get(each, constant(-1)) for each in memories]
             return [*before, _call(at, calls.launch, fixed, [grid.count, *memories, *filled, *words])]

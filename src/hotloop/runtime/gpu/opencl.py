@@ -52,6 +52,10 @@ def _host_bytes(address: int, size: int) -> Any:
     return (ctypes.c_char * size).from_address(address)
 
 
+def compile_for(source: str, index: int) -> bytes:
+    return Driver(index).compile(source)
+
+
 class Driver:
     kind = 4
 
@@ -63,7 +67,8 @@ class Driver:
         floats, extensions = device.single_fp_config, device.extensions.split()
         rounds = bool(floats & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
         self._options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * rounds]
-        self.identity = device.platform.name, device.name, f"{device.driver_version} {device.platform.version}"
+        self.identity = device.platform.name, device.name, f"{device.driver_version} ({device.platform.version})"
+        self.compiler = f"{__name__}:compile_for", index
         self.memory_bytes: int = device.global_mem_size
         self.device = Device(
             "opencl",
