@@ -55,7 +55,7 @@ def heated(function, arguments, searches):
     os.environ["HOTLOOP_AUTO_SCHEDULE"] = str(int(searches))
     kernel = hotloop.jit(function)
     kernel(*arguments)
-    end, calls = time.perf_counter() + 1.5 * HOT_SECONDS, 0
+    end, calls = time.perf_counter() + 2 * HOT_SECONDS, 0
     while time.perf_counter() < end or calls < 3:
         kernel(*arguments)
         calls += 1

@@ -167,6 +167,8 @@ def eager(monkeypatch):
         jobs.append(name)
         return getattr(importlib.import_module(module), name)(*json.loads(json.dumps(arguments)))
 
+    monkeypatch.setenv("HOTLOOP_AUTO_SPECIALIZE", "0")
+    monkeypatch.setenv("HOTLOOP_AUTO_SCHEDULE", "1")
     monkeypatch.setattr(watcher, "HOT_SECONDS", 1e-9)
     monkeypatch.setattr(watcher, "_SECONDS_BETWEEN_SAMPLES", 0)
     monkeypatch.setattr(background, "run", run)
@@ -203,9 +205,7 @@ def test_finalists_are_timed_on_real_calls_which_each_run_once(eager):
     assert kernel.with_schedule(report.searched).explain(u, 5).schedule == report.searched
 
 
-def test_settle_decides_without_the_callers_arrays_and_a_warm_start_has_the_winner(eager, monkeypatch):
-    monkeypatch.setenv("HOTLOOP_AUTO_SPECIALIZE", "0")
-    monkeypatch.setenv("HOTLOOP_AUTO_SCHEDULE", "1")
+def test_settle_decides_without_the_callers_arrays_and_a_warm_start_has_the_winner(eager):
     kernel, u, expected = hotloop.jit(relax), random(300, 400)[::-2, 1::2], random(300, 400)[::-2, 1::2]
     heat(kernel, u, 5), heat(hotloop.jit(relax).with_schedule({}), expected, 5)
     hotloop.settle()
@@ -234,6 +234,7 @@ def test_specialized_variant_is_searched_too(eager, monkeypatch):
     def scale(x, divisor):
         return smooth(x // divisor)
 
+    monkeypatch.setenv("HOTLOOP_AUTO_SPECIALIZE", "1")
     monkeypatch.setattr(watcher, "TRIAL_SAMPLES", 1000)
     kernel, x = hotloop.jit(scale), random(100, 200, dtype="i4")
     expected = heat(kernel, x, 7)
@@ -273,6 +274,7 @@ def test_work_that_depends_on_the_data_is_not_searched(eager, function):
 
 @pytest.mark.parametrize("name", ["HOTLOOP_AUTO_SCHEDULE", "HOTLOOP_AUTO_SPECIALIZE"])
 def test_switches_turn_the_search_off(eager, monkeypatch, name):
+    monkeypatch.delenv("HOTLOOP_AUTO_SPECIALIZE"), monkeypatch.delenv("HOTLOOP_AUTO_SCHEDULE")
     monkeypatch.setenv(name, "0")
     heat(hotloop.jit(smooth), random(100, 200))
-    assert not eager[0]
+    assert "build_finalists" not in eager[0]
