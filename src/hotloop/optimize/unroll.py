@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hotloop.ir.expr import TRUE, Expr, Var, constant, make
-from hotloop.ir.program import Allocate, Loop, Program, identity, memory_of
+from hotloop.ir.expr import TRUE, Expr, Var, constant, make, product
+from hotloop.ir.program import Allocate, Loop, Program, identity, shape_of
 from hotloop.ir.rewriter import Rewriter
 from hotloop.ir.summary import summarize
 
@@ -13,6 +13,7 @@ MOST_ITERATIONS = 32
 _MOST_INDEPENDENT_ITERATIONS = 16
 _MOST_STATEMENTS_IN_A_LOOP = 600
 _MOST_STATEMENTS = 2000
+_MOST_SCRATCH_ELEMENTS = 1024
 
 
 def unroll(
@@ -38,7 +39,8 @@ class _Unroller(Rewriter):
     def allocate(self, allocate: Allocate) -> None:
         super().allocate(allocate)
         buffer = self.expr(allocate.buffer)
-        if not self.only_for_tables and buffer.variables == {memory_of(buffer)}:
+        is_small = (size := product(shape_of(buffer))).is_constant and size.value <= _MOST_SCRATCH_ELEMENTS
+        if is_small and not self.only_for_tables:
             self.tables.add(allocate.memory)
 
     def pays(self, loop: Loop, count: int) -> bool:

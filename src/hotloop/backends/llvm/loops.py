@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from hotloop.backends.llvm.abi import Context, Service
 from hotloop.backends.llvm.access import Access
 from hotloop.backends.llvm.operations import Speller
+from hotloop.backends.llvm.pipes import for_multipliers
 from hotloop.backends.llvm.shifting import Shifter
 from hotloop.backends.llvm.text import LIKELY, LOOPING, UNLIKELY, Code, type_text, vector_literal
 from hotloop.backends.llvm.values import Lanes, Slot, Vectors
@@ -209,7 +210,7 @@ class Loops(Access):
                     self._across(carry.combine, type, tuple(total.get())),
                 ),
             )
-        self.lanes, self.vectors = None, self.scalars
+        self.lanes, self.vectors, self.multiplied = None, self.scalars, set()
 
     def _misaligned(self, loop: Loop) -> str | None:
         """Return the iterations before the loop's stores start at a whole vector, if it stores one row."""
@@ -240,6 +241,11 @@ class Loops(Access):
         code, lanes, step, count = self.code, self.lanes, loop.lanes * loop.vectors, self.scalar(loop.count)
         head, found = self._misaligned(loop), windows_of(loop, loop.lanes) if self.machine.has_masks else None
         shifter = found and Shifter(self, found, count)
+        if self.machine.has_adders and not loop.carries:
+            values = [x.value for x in (found or loop).body.statements if isinstance(x, Store)]
+            self.multiplied = for_multipliers(
+                [*(x.value for x in found.windows), *values] if found else values, lanes.varying
+            )
 
         def passes(start: str, stop: str) -> None:
             length = code.value(f"sub i64 {code.value(f'sub i64 {stop}, {start}')}, {found.overshoot if found else 0}")

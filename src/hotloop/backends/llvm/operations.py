@@ -139,7 +139,7 @@ class Speller:
 
     def _divide(self, node: Expr, a: str, b: str) -> str:
         type, wants_quotient = node.type, node.op is ops.FLOOR_DIVIDE
-        (least, _), (low, high) = map(interval, node.operands)
+        (least, most), (low, high) = map(interval, node.operands)
         zero, one = self.literal(0, type), self.literal(1, type)
         if low == high > 0 and low & (low - 1) == 0:
             if wants_quotient:
@@ -151,7 +151,7 @@ class Speller:
             # For a negative a, a // b is ~(~a // b).
             sign = self.binary("ashr", type, a, self.literal(type.bits - 1, type)) if least < 0 else zero
             size = self.binary("xor", type, a, sign)
-            quotient = self.binary("xor", type, self._unsigned_quotient(size, low, type), sign)
+            quotient = self.binary("xor", type, self._unsigned_quotient(size, low, type, most < 2**63), sign)
             return quotient if wants_quotient else self.binary("sub", type, a, self.binary("mul", type, quotient, b))
         # The hardware traps on a zero divisor, and on the least integer over -1.
         awkward = [
@@ -177,7 +177,7 @@ class Speller:
 
     spell_floor_divide = spell_remainder = _divide
 
-    def _unsigned_quotient(self, a: str, divisor: int, type: Type) -> str:
+    def _unsigned_quotient(self, a: str, divisor: int, type: Type, is_small: bool) -> str:
         """Divide by a constant that is no power of two. LLVM does that well only for some types."""
         code, b = self.code, self.literal(divisor, type)
 
@@ -201,12 +201,13 @@ class Speller:
             return step("udiv", a, b)
         # Granlund and Montgomery's multiplier. Vectors multiply only halves, so the high word is pieced together.
         shift, half = divisor.bit_length(), 2**32 - 1
-        upper, lower = divmod(((2**shift - divisor) << 64) // divisor + 1, 2**32)
+        # For a dividend under 2 ** 63, the whole of it fits in a word.
+        upper, lower = divmod((2**shift << 63 if is_small else (2**shift - divisor) << 64) // divisor + 1, 2**32)
         top, bottom = step("lshr", a, 32), step("and", a, half)
         first = step("add", step("mul", top, lower), step("lshr", step("mul", bottom, lower), 32))
         second = step("add", step("mul", bottom, upper), step("and", first, half))
         high = step("add", step("add", step("mul", top, upper), step("lshr", first, 32)), step("lshr", second, 32))
-        return step("lshr", step("add", high, step("lshr", step("sub", a, high), 1)), shift - 1)
+        return step("lshr", high if is_small else step("add", high, step("lshr", step("sub", a, high), 1)), shift - 1)
 
     def _wide_quotient(self, a: str, b: str) -> str:
         function = self.code.module.once(

@@ -63,6 +63,8 @@ class Values:
         self.lanes: Lanes | None = None
         # The lanes that are running, if not all. At least one always is.
         self.mask: Vectors | None = None
+        # The additions that are spelled as FMAs.
+        self.multiplied: set[Expr] = set()
         self.scalars = self.vectors = Speller(code, machine, 1)
 
     @property
@@ -222,7 +224,21 @@ class Values:
         operands = [self.known[operand][0] for operand in node.operands]
         if all(type(operand) is str for operand in operands):
             return self.scalars.node(node, operands)
+        if node in self.multiplied:
+            ones = self.spread(self._hidden_one(node.like(1 if node.op is ops.ADD else -1)))
+            triples = zip(self.spread(node.operands[1]), ones, self.spread(node.operands[0]), strict=True)
+            return tuple(self.vectors.apply(ops.FMA, node.type, *each) for each in triples)
         return tuple([self.vectors.node(node, each) for each in zip(*map(self.spread, node.operands), strict=True)])
+
+    def _hidden_one(self, one: Expr) -> Expr:
+        """Return a variable that equals a constant. LLVM would turn a product with the constant back into a sum."""
+        if not self.find(key := (one, "hidden")):
+            with self.hoisted(0):
+                text, slot = type_text(one.type), self.code.slot(type_text(one.type))
+                self.code.store(text, literal(one.value, one.type), slot)
+                self.bind(variable := Var("one", one.type), self.code.value(f"load volatile {text}, ptr {slot}"))
+                self.bind(key, variable)
+        return self.known[key][0]  # type: ignore[no-any-return]
 
     def _rare(self, node: Expr) -> Value:
         condition, slow, usual = node.operands
