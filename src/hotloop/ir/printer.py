@@ -13,6 +13,7 @@ from hotloop.ir.program import (
     Check,
     Load,
     Loop,
+    Prefetch,
     Program,
     Statement,
     Store,
@@ -92,7 +93,7 @@ class _Printer:
         name = node.type.name if node.op in (ops.CAST, ops.EXACT_CAST) else node.op.name
         return f"{name}({', '.join(operands + [str(node.value)] * (node.op is ops.FIXED_POWER))})"
 
-    def element(self, access: Load | Store) -> str:
+    def element(self, access: Load | Store | Prefetch) -> str:
         return f"{self.expr(memory_of(access.buffer))}[{self.exprs(access.index)}]"
 
     def block(self, block: Block, keyword: str = "yield", proceed: Expr = TRUE) -> None:
@@ -118,6 +119,8 @@ class _Printer:
                 self.line(
                     f"{self.element(statement)} {_INFIX.get(combine, combine) if combine else ''}= {self.expr(value)}"
                 )
+            case Prefetch():
+                self.line(f"prefetch {self.element(statement)}")
             case Check(condition=condition, failure=failure):
                 self.line(f"check {self.expr(condition)} else {failure.kind.__name__ if failure else 'rerun'}")
             case Call():

@@ -150,6 +150,18 @@ class Store(Statement):
 
 
 @dataclass(slots=True, eq=False)
+class Prefetch(Statement):
+    """A hint that an element will be read soon. It has no effect, and may lie outside its buffer."""
+
+    buffer: Expr
+    index: tuple[Expr, ...]
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.buffer, *self.index)
+
+
+@dataclass(slots=True, eq=False)
 class Check(Statement):
     """Raise `failure` unless `condition` holds. With no failure, have the call rerun in order."""
 

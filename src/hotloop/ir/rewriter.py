@@ -16,6 +16,7 @@ from hotloop.ir.program import (
     Check,
     Load,
     Loop,
+    Prefetch,
     Statement,
     Store,
     counter,
@@ -122,6 +123,9 @@ class Rewriter:
     def store(self, store: Store) -> None:
         self.output.append(Store(store.at, *self.cell(store), self.expr(store.value), store.combine))
 
+    def prefetch(self, prefetch: Prefetch) -> None:
+        self.output.append(Prefetch(prefetch.at, self.expr(prefetch.buffer), self.exprs(prefetch.index)))
+
     def check(self, check: Check) -> None:
         self.output.append(Check(check.at, self.expr(check.condition), check.failure, self.exprs(check.values)))
 
@@ -154,5 +158,5 @@ class Rewriter:
 
 
 _HANDLERS: dict[type, str] = {
-    kind: kind.__name__.lower() for kind in (Allocate, Load, Store, Check, Branch, Loop, Call)
+    kind: kind.__name__.lower() for kind in (Allocate, Load, Store, Prefetch, Check, Branch, Loop, Call)
 }

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr, Var, constant, make, postorder, rewrite, terms_of
-from hotloop.ir.program import Block, Load, Loop, Statement, Store, memory_of, strides_of, surely_apart
+from hotloop.ir.program import Block, Load, Loop, Prefetch, Statement, Store, memory_of, strides_of, surely_apart
 from hotloop.ir.summary import summarize
 from hotloop.ir.types import BOOL
 
@@ -46,9 +46,19 @@ class Windows(NamedTuple):
     depth: int
 
     @property
+    def loads(self) -> list[Load]:
+        rest = (each for each in self.body.statements if isinstance(each, Load))
+        return [*(fetch.load for window in self.windows for fetch in window.fetches), *rest]
+
+    @property
+    def values(self) -> list[Expr]:
+        stored = (each.value for each in self.body.statements if isinstance(each, Store))
+        return [*(window.value for window in self.windows), *stored]
+
+    @property
     def overshoot(self) -> int:
         """The last iterations, in which some load runs past what the loop as written reads."""
-        return max(0, *(-fetch.extra for window in self.windows for fetch in window.fetches))
+        return max([0, *(-fetch.extra for window in self.windows for fetch in window.fetches)])
 
 
 def place_in_row(access: Load | Store, counter: Var) -> tuple[tuple[Expr, ...], int, int] | None:
@@ -65,16 +75,19 @@ def place_in_row(access: Load | Store, counter: Var) -> tuple[tuple[Expr, ...], 
 
 def has_neighbours(loop: Loop) -> bool:
     """Whether the loop only loads and stores, and reads one row at several places."""
-    if loop.carries or not all(isinstance(each, Load | Store) for each in loop.body.statements):
+    if loop.carries or not all(isinstance(each, Load | Store | Prefetch) for each in loop.body.statements):
         return False
     places = {(x.buffer, place_in_row(x, loop.counter)) for x in loop.body.statements if isinstance(x, Load)}
     rows = [(buffer, place[0]) for buffer, place in places if place]
     return len(set(rows)) < len(rows)
 
 
-def windows_of(loop: Loop, width: int) -> Windows | None:
+def windows_of(loop: Loop, width: int) -> Windows:
     """`loop` is independent, so no iteration changes what another reads, and reading it sooner gives the same."""
-    return _Finder(loop, width).windows() if loop.shifts and has_neighbours(loop) else None
+    statements = tuple(each for each in loop.body.statements if not isinstance(each, Prefetch))
+    body = Block(statements, loop.body.yields)
+    found = _Finder(replace(loop, body=body), width).windows() if loop.shifts and has_neighbours(loop) else None
+    return found or Windows([], body, 0)
 
 
 class _Finder:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from hotloop.ir.aliases import role
 from hotloop.ir.expr import UNBOUNDED, Expr, Var
-from hotloop.ir.program import Block, Branch, Call, Check, HostFunction, Loop, Statement, Store, memory_of
+from hotloop.ir.program import Block, Branch, Call, Check, HostFunction, Loop, Prefetch, Statement, Store, memory_of
 
 
 def drop_dead(body: Block, kept_memory: frozenset[Var] | set[Var] = frozenset()) -> Block:
@@ -39,7 +39,7 @@ def _link(block: Block, parent: Statement | None, needs: dict[object, list[objec
                 needs.setdefault(memory_of(buffer), []).append(statement)
             case Call(target=HostFunction(is_pure=True)):
                 pass
-            case Store() | Check() | Call():
+            case Store() | Check() | Call() | Prefetch():
                 roots.append(statement)
             case Branch():
                 for result, a, b in zip(

@@ -17,11 +17,12 @@ from hotloop.ir.program import Block, Carry, Load, Loop, Statement, Store, count
 from hotloop.ir.rewriter import Rewriter, with_blocks
 from hotloop.ir.stages import disturbs, part_of
 from hotloop.ir.summary import level, summarize
+from hotloop.ir.windows import windows_of
 from hotloop.schedule.context import Context
 from hotloop.schedule.cost import Lanes, lane_obstacle
 
 _FACTORS = (1, 2, 3, 4, 6, 8)
-_MOST_STATEMENTS, _MOST_STREAMED_LOADS = 400, 9
+_MOST_STATEMENTS, _MOST_STREAMED_LOADS, _USUAL_LANES = 400, 12, 16
 _LARGEST_CACHED_PLANE = 16 << 10
 
 
@@ -133,12 +134,14 @@ def jam_rows(loop: Loop, context: Context) -> list[Statement]:
     # Only one row at a time can be aligned for streaming stores, and a light stage needs those more.
     stores = [each for each in walk(loop.body) if isinstance(each, Store)]
     results = [each.buffer for each in stores if memory_of(each.buffer) in context.escaping]
-    streams = len(stores) == len(results) == 1 and alone <= _MOST_STREAMED_LOADS and context.streams
+    inner = [replace(x, shifts=int(context.machine.has_masks)) for x in loop.body.statements if isinstance(x, Loop)]
+    is_light = sum(len(windows_of(each, _USUAL_LANES).loads) for each in inner) <= _MOST_STREAMED_LOADS
+    streams = len(stores) == len(results) and len(set(results)) == len(inner) == 1 and is_light and context.streams
     groups = maximum(loop.count, 0) // factor
     groups = select(is_streamed(results[0]), ZERO, groups) if streams else groups
     rest = part_of(loop, groups * factor, loop.count - groups * factor, usual=1)
-    main = _with_vectors(_by(loop, factor, groups, context), factor, context)
-    return [main, rest if streams else _with_vectors(rest, 0, context)]
+    main = _with_vectors(_by(loop, factor, groups, context), context, "vectors", 1)
+    return [main, _with_vectors(rest, context, "row_vectors", 2) if streams else _with_vectors(rest, context)]
 
 
 def jam_planes(loop: Loop, context: Context) -> list[Statement]:
@@ -160,13 +163,13 @@ def _has_large_planes(loop: Loop, *, unknown: bool) -> bool:
     return any(each.value > _LARGEST_CACHED_PLANE if each.is_constant else unknown for each in strides)
 
 
-def _with_vectors(loop: Loop, factor: int, context: Context) -> Loop:
-    """The rows are in flight already. What is left over, with a factor of 0, is too little to deserve much code."""
+def _with_vectors(loop: Loop, context: Context, decision: str = "", greedy: int = 1) -> Loop:
+    """With no `decision`, the rows are those left over, which are too few to deserve much code."""
     statements = []
     for each in loop.body.statements:
         if isinstance(each, Loop) and not lane_obstacle(each) and each.usual != 1:
             width = Lanes(each, context.machine, set()).width
-            vectors = context.choices.pick(each, "vectors", (1, 2, 4), 1) if factor else 1
-            each = replace(each, lanes=width, vectors=vectors, masked=not factor)
+            vectors = context.choices.pick(each, decision, (1, 2, 4), greedy) if decision else 1
+            each = replace(each, lanes=width, vectors=vectors, masked=not decision)
         statements.append(each)
     return replace(loop, body=Block(tuple(statements)))

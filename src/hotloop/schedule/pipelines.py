@@ -12,6 +12,7 @@ its rows go to a ring that is just large enough. Tiles share nothing: each recom
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from hotloop.ir import ops
 from hotloop.ir.contractions import contraction_of
@@ -48,6 +49,7 @@ from hotloop.optimize.dead import drop_dead
 from hotloop.optimize.distribute import distribute
 from hotloop.schedule.bounds import Axis
 from hotloop.schedule.context import Context, parts_for, share_of
+from hotloop.schedule.prefetching import prefetches_for
 from hotloop.schedule.recompute import recompute
 
 _MOST_STAGES, _MOST_IN_ONE_FUNCTION = 128, 3
@@ -132,6 +134,7 @@ class Mover(Rewriter):
         super().__init__()
         self.buffers: dict[Expr, Expr] = {}
         self.shifts: dict[tuple[Expr, int], Callable[[Expr], Expr]] = {}
+        self.additions: dict[Loop, list[Statement]] = {}
         self.ranges: dict[Loop, tuple[Expr, Expr, int]] = {}
 
     def cell(self, access: Load | Store) -> tuple[Expr, tuple[Expr, ...]]:
@@ -144,7 +147,8 @@ class Mover(Rewriter):
     def loop(self, loop: Loop) -> None:
         if loop in self.ranges:
             start, stop, usual = self.ranges[loop]
-            self.output.append(part_of(loop, start, stop - start, self, usual=usual))
+            whole = replace(loop, body=Block((*loop.body.statements, *self.additions.get(loop, ()))))
+            self.output.append(part_of(whole, start, stop - start, self, usual=usual))
         else:
             super().loop(loop)
 
@@ -246,6 +250,9 @@ class _Pipeline:
                 [origin] = self.named(head, "origin", [columns.touched(memory, starts, stops, upper=False)])
                 extents[memory][axis] = maximum(columns.touched(memory, starts, stops, upper=True) + 1 - origin, 0)
                 mover.shifts[memory, axis] = lambda index, origin=origin: index - origin  # type: ignore[misc]
+        if rows and columns:
+            found = prefetches_for(self.stages, rows, columns, self.private, step, self.context.assumptions)
+            mover.additions = found if found and self.context.choices.pick(self.last, "prefetch", (0, 1), 1) else {}
         if rows:
             head += self._slide(rows, *share_of(tile // across, down, rows.extent, step), step, extents, mover)
         else:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from hotloop.ir.expr import constant
-from hotloop.ir.program import Block, Load, Loop, Store, strides_of
+from hotloop.ir.program import Loop, Store, strides_of
 from hotloop.ir.summary import cost_of, summarize
 from hotloop.ir.windows import windows_of
 from hotloop.schedule.context import Context
@@ -11,6 +11,7 @@ from hotloop.schedule.cost import Lanes, lane_obstacle, usual_count
 
 # In cycles. A vector that starts anywhere mostly lies across two cache lines.
 _LOAD, _STORE, _OPERATION = 1.7, 1.0, 0.55
+_LONG_CYCLES = 12
 
 
 def shift_windows(loop: Loop, context: Context) -> Loop:
@@ -24,10 +25,11 @@ def shift_windows(loop: Loop, context: Context) -> Loop:
         loop.lanes == 1
         and not loop.role
         and usual_count(loop, set()) > 2 * width
-        and windows_of(replace(loop, shifts=shifts), width)
+        and windows_of(replace(loop, shifts=shifts), width).windows
     ):
-        # Each pass waits for no other, and LLVM spends a copy on each shift between two new vectors.
-        loop = replace(loop, lanes=width, vectors=pick(loop, "vectors", (1, 2, 4), 1))
+        # LLVM spends a copy on each shift between two new vectors, so a second pays only by hiding a long chain.
+        vectors = pick(loop, "vectors", (1, 2, 4), 1 + (_cycles(replace(loop, shifts=shifts), width) > _LONG_CYCLES))
+        loop = replace(loop, lanes=width, vectors=vectors)
     return replace(
         loop, shifts=shifts, in_phase=bool(shifts and pick(loop, "in_phase", (0, 1), int(_is_aligned(loop))))
     )
@@ -43,11 +45,8 @@ def _is_aligned(loop: Loop) -> bool:
 def _cycles(loop: Loop, width: int) -> float:
     """The loads and the arithmetic go on side by side, but not perfectly."""
     found = windows_of(loop, width)
-    windows, body = (found.windows, found.body) if found else ([], loop.body)
-    body = Block((*(fetch.load for each in windows for fetch in each.fetches), *body.statements))
-    stores = [each.value for each in body.statements if isinstance(each, Store)]
-    loads = sum(isinstance(each, Load) and loop.counter in summarize(each).uses for each in body.statements)
-    varying = {x for each in body.statements for x in each.defines} | {x for each in windows for x in each.ages}
-    arithmetic = _OPERATION * cost_of([*(each.value for each in windows), *stores], set(), varying)
-    memory = _LOAD * loads + _STORE * len(stores)
+    varying = {each.result for each in found.loads} | {x for each in found.windows for x in each.ages}
+    loads = sum(loop.counter in summarize(each).uses for each in found.loads)
+    memory = _LOAD * loads + _STORE * (len(found.values) - len(found.windows))
+    arithmetic = _OPERATION * cost_of(found.values, set(), varying)
     return max(arithmetic, memory) + min(arithmetic, memory) / 4

@@ -11,7 +11,7 @@ from hotloop.ir import ops
 from hotloop.ir.aliases import role
 from hotloop.ir.expr import TRUE, ZERO, Expr, from_terms, postorder, select, substitute, terms_of
 from hotloop.ir.lanes import is_streamed, split_address
-from hotloop.ir.program import Load, Store, address_of, memory_of
+from hotloop.ir.program import Load, Prefetch, Store, address_of, memory_of
 from hotloop.ir.symbolic import slope
 from hotloop.ir.types import BOOL, INT64, UNSIGNED, Type
 
@@ -120,6 +120,14 @@ class Access(Values):
         elif down is not ZERO and memory not in self.aligned and (memory, row + down) not in lanes.loaded:
             # What follows a tile's row in memory is another tile's. Its own next rows go to the second cache.
             self.prefetch_lines(start, span, self.scalar(down * (1 if lanes.rows.jam > 1 else 2)))
+
+    def follow(self, hint: Prefetch) -> None:
+        """Fetch into the second cache what the lanes point at, if that is a run of memory."""
+        assert self.lanes
+        stride = self._stride(address := address_of(hint.buffer, hint.index))
+        if stride is not None and stride.is_constant and 0 < stride.value <= _DENSE_STRIDE * hint.buffer.type.size:
+            start = self._starts(memory_of(hint.buffer), address, stride.value)[0]
+            self.prefetch_lines(start, self.width * self.lanes.vectors * stride.value, "0")
 
     def prefetch_lines(self, start: str, span: int, distance: str | None = None) -> None:
         """Fetch `span` bytes from well ahead of `start`, or from behind it if `span` is negative."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from hotloop.backends.llvm.abi import Context, Service
 from hotloop.backends.llvm.access import Access
@@ -14,7 +15,19 @@ from hotloop.backends.llvm.values import Lanes, Slot, Vectors
 from hotloop.ir import ops
 from hotloop.ir.expr import FALSE, ZERO, Expr, Var, all_of, constant, maximum, select, substitute
 from hotloop.ir.lanes import lane_stride, split_address, varying_variables
-from hotloop.ir.program import Block, Call, HostFunction, Load, Loop, Store, identity, memory_of, surely_apart, walk
+from hotloop.ir.program import (
+    Block,
+    Call,
+    HostFunction,
+    Load,
+    Loop,
+    Prefetch,
+    Store,
+    identity,
+    memory_of,
+    surely_apart,
+    walk,
+)
 from hotloop.ir.schedule import Machine
 from hotloop.ir.summary import USUAL_COUNT, WORLD, level, summarize
 from hotloop.ir.symbolic import slope
@@ -195,7 +208,8 @@ class Loops(Access):
             total.set(identity(carry.combine, carry.variable.type))
         count = self.scalar(loop.count)
         if loop.masked:
-            self._lane_pass(loop, "0", count, totals, masked=True)
+            plain = Shifter(self, windows_of(replace(loop, shifts=0), width), count)
+            self._lane_pass(loop, "0", count, totals, plain, masked=True)
         else:
             self._whole_and_ragged(loop, totals)
         for carry, total in zip(loop.carries, totals, strict=True):
@@ -239,28 +253,24 @@ class Loops(Access):
         """Where the first iterations would misalign the rest, the same code runs twice: for those, and for the rest."""
         assert self.lanes
         code, lanes, step, count = self.code, self.lanes, loop.lanes * loop.vectors, self.scalar(loop.count)
-        head, found = self._misaligned(loop), windows_of(loop, loop.lanes) if self.machine.has_masks else None
-        shifter = found and Shifter(self, found, count)
+        head, found = self._misaligned(loop), windows_of(loop, loop.lanes)
+        shifter = Shifter(self, found, count)
         if self.machine.has_adders and not loop.carries:
-            values = [x.value for x in (found or loop).body.statements if isinstance(x, Store)]
-            self.multiplied = for_multipliers(
-                [*(x.value for x in found.windows), *values] if found else values, lanes.varying
-            )
+            self.multiplied = for_multipliers(found.values, lanes.varying)
 
         def passes(start: str, stop: str) -> None:
-            length = code.value(f"sub i64 {code.value(f'sub i64 {stop}, {start}')}, {found.overshoot if found else 0}")
+            length = code.value(f"sub i64 {code.value(f'sub i64 {stop}, {start}')}, {found.overshoot}")
             length = self.scalars.apply(ops.MAXIMUM, INT64, length, "0")
             rounds = code.value(f"udiv i64 {length}, {step}")
             whole = code.value(f"add i64 {start}, {code.value(f'mul i64 {rounds}, {step}')}")
-            if shifter:
-                shifter.prime(start)
-            self._lane_pass(loop, start, whole, totals, masked=False, shifter=shifter)
+            shifter.prime(start)
+            self._lane_pass(loop, start, whole, totals, shifter, masked=False)
             self.lanes = lanes._replace(vectors=1)
-            if head or shifter or not (loop.count.is_constant and loop.count.value % step == 0):
-                self._lane_pass(loop, whole, stop, totals, masked=True, shifter=shifter)
+            if head or found.windows or not (loop.count.is_constant and loop.count.value % step == 0):
+                self._lane_pass(loop, whole, stop, totals, shifter, masked=True)
 
         if head is None:
-            with self.scope_if(self.scalar(loop.count > 0) if shifter else "true"):
+            with self.scope_if(self.scalar(loop.count > 0) if found.windows else "true"):
                 passes("0", count)
             return
         start, stop, top = code.slot("i64"), code.slot("i64"), code.new_label()
@@ -275,7 +285,7 @@ class Loops(Access):
             code.branch(code.value(f"icmp slt i64 {last}, {count}"), top)
 
     def _lane_pass(
-        self, loop: Loop, start: str, stop: str, totals: list[Slot], *, masked: bool, shifter: Shifter | None = None
+        self, loop: Loop, start: str, stop: str, totals: list[Slot], shifter: Shifter, *, masked: bool
     ) -> None:
         assert self.lanes
         code, lanes, speller = self.code, self.lanes, self.vectors
@@ -291,8 +301,8 @@ class Loops(Access):
                 total.put((*old[lanes.vectors :], *new))
 
         # The ragged end of a loop with one vector is no loop, and LLVM then sets up no pointers for it.
-        once = masked and not loop.masked and loop.vectors == 1 and not (shifter and shifter.found.overshoot)
-        once |= loop.count.is_constant and loop.count.value <= lanes.width * lanes.vectors and not shifter
+        once = masked and not loop.masked and loop.vectors == 1 and not shifter.found.overshoot
+        once |= loop.count.is_constant and loop.count.value <= lanes.width * lanes.vectors and not shifter.found.windows
         with self.scope(loop=True), code.repeat(start, stop, lanes.width * lanes.vectors, once=once) as first:
             self.bind(lanes.first, first)
             everywhere = self.spread(lanes.first)[0]
@@ -305,10 +315,11 @@ class Loops(Access):
             mask = None
             if masked:
                 mask = self._first_lanes(code.value(f"sub i64 {stop}, {first}"), ranges)
-            if shifter:
-                shifter.advance(masked=masked)
+            for hint in () if masked else (each for each in loop.body.statements if isinstance(each, Prefetch)):
+                self.follow(hint)
+            shifter.advance(masked=masked)
             with self.under(mask):
-                self.block(Block((shifter.found if shifter else loop).body.statements), (), (), add_to_totals)
+                self.block(Block(shifter.found.body.statements), (), (), add_to_totals)
             if loop.masked or not masked:
                 self.burn_fuel(loop)
 
