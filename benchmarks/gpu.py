@@ -11,6 +11,7 @@ import ctypes.util
 import gc
 import importlib
 import inspect
+import math
 import os
 import statistics
 import subprocess
@@ -124,9 +125,9 @@ def blas(context, options):
     if not context.name.startswith("opencl") or not ctypes.util.find_library("clblast"):
         print("left out: it needs an OpenCL device and CLBlast (apt install libclblast-dev)")
         return
-    peer, ratios = CLBlast(context.index), []
+    peer, ratios, races = CLBlast(context.index), [], [(x, n) for x in options.routines for n in SIZES[x]]
     for dtype in map(np.dtype, options.dtypes):
-        for name, n in ((name, n) for name in options.routines for n in SIZES[name]):
+        for name, n in races:
             shapes = {"axpy": [(n,)] * 2, "dot": [(n,)] * 2, "gemv": [(n, n), (n,), (n,)], "gemm": [(n, n)] * 3}[name]
             arguments = [0.5] * (name == "axpy") + [random(*x, dtype=dtype) + k for k, x in enumerate(shapes)]
             (ours, there), (theirs, read) = waiting(context, globals()[name], *arguments), peer.prepare(name, arguments)
@@ -135,17 +136,12 @@ def blas(context, options):
             assert np.linalg.norm(got - want) <= 1e-3 * np.linalg.norm(want)
             times = settled({"ours": ours, "theirs": theirs}, options.seconds)
             ratios.append(times["theirs"] / times["ours"])
-            moved = sum(x.nbytes for x in arguments[-3:] if isinstance(x, np.ndarray)) + n * dtype.itemsize * (
-                name == "axpy"
+            # Billions of bytes a second, or for gemm of operations.
+            amount = (
+                2 * n**3 if name == "gemm" else (sum(map(math.prod, shapes)) + n * (name == "axpy")) * dtype.itemsize
             )
-            rate = (
-                f"{2 * n**3 / times['ours'] / 1e9:.0f} GFLOP/s"
-                if name == "gemm"
-                else f"{moved / times['ours'] / 1e9:.1f} GB/s"
-            )
-            print(
-                f"{name} {dtype} {n}: {ratios[-1]:.2f}x; hotloop {times['ours'] * 1e3:.3g} ms ({rate}), CLBlast {times['theirs'] * 1e3:.3g} ms"
-            )
+            ours, theirs = (f"{x * 1e3:.3g} ms ({amount / x / 1e9:.1f} G/s)" for x in times.values())
+            print(f"{name} {dtype} {n}: {ratios[-1]:.2f}x; hotloop {ours}, CLBlast {theirs}", flush=True)
     print(f"geometric mean {statistics.geometric_mean(ratios):.2f}x CLBlast, worst {min(ratios):.2f}x")
 
 

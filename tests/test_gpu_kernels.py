@@ -379,9 +379,45 @@ def test_tables_and_random_streams(device):
             x = x + table(x) * hotloop.random.normal(seed, np.arange(len(x)), step) / 10
         return x, hotloop.random.integers(seed, np.arange(len(x)), high=1000)
 
-    launches, x = device.launches, np.linspace(0, 3, 300)
-    assert_same(hotloop.jit(walk)(x, 7), hotloop.jit(walk, device="cpu")(x, 7), 16)
-    assert device.launches > launches
+    same_as_on_the_cpu(device, walk, np.linspace(0, 3, 300), 7, ulps=16)
+
+
+def same_as_on_the_cpu(context, function, *arguments, ulps):
+    launches = context.launches
+    assert_same(hotloop.jit(function)(*arguments), hotloop.jit(function, device="cpu")(*arguments), ulps)
+    assert context.launches > launches
+
+
+def test_derivatives(device):
+    def loss(weights, features, places):
+        hidden = np.tanh(features @ weights)
+        return (hidden[places] ** 2).mean() + np.diff(weights).var()
+
+    def final(x):
+        for _ in range(12):
+            x = x + 0.1 * np.sin(x)
+        return x.sum()
+
+    def both(weights, features, places):
+        slope = hotloop.jvp(final, (features[0],), (weights,))[1]
+        return hotloop.value_and_grad(loss)(weights, features, places), hotloop.grad(final)(features[:, 0]), slope
+
+    same_as_on_the_cpu(device, both, random(40) / 6, random(300, 40), random(500, dtype="i8"), ulps=256)
+
+
+def test_transforms_take_the_default_device(driver):
+    x, launches = random(400), driver.launches
+    assert_same(np.asarray(hotloop.grad(lambda x: (x * x).sum())(hotloop.to_device(x))), 2 * x, 0)
+    assert_same(hotloop.jvp(np.square, (x,), (np.ones(400),))[1], 2 * x, 0)
+    assert driver.launches == launches + 2
+
+
+def test_newton_and_vmap(device):
+    def solve(mean, eccentricity):
+        root = hotloop.newton(lambda x, m, e: x - e * np.sin(x) - m, mean, (mean, eccentricity))
+        return root.x, root.converged.all(), hotloop.vmap(lambda a, b: a * b if a > 1 else b)(mean, eccentricity)
+
+    same_as_on_the_cpu(device, solve, np.linspace(0.1, 3, 300), np.linspace(0, 0.8, 300), ulps=16)
 
 
 def test_more_numbers_than_a_launch_can_pass(device):

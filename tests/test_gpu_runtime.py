@@ -81,7 +81,10 @@ def test_disabled_kernels_take_plain_arrays(monkeypatch):
 
 
 def test_a_kernel_keeps_its_device_inside_another(driver):
-    inner = hotloop.jit(affine)
+    inner, default = hotloop.jit(affine, device=driver.name), hotloop.jit(affine)
+    launches = driver.launches
+    hotloop.jit(lambda x: default(x, 2.0), device="cpu")(random(400))
+    assert driver.launches == launches
     assert (
         agree_on(
             driver, lambda x: affine(x, 2.0), random(400), kernel=hotloop.jit(lambda x: inner(x, 2.0), device="cpu")

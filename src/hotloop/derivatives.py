@@ -1,11 +1,13 @@
 """Derivatives and `vmap`, with JAX's conventions, and `newton`. `transforms/` has what they do."""
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from hotloop.options import DEFAULTS
-from hotloop.runtime.kernel import Kernel
+from hotloop.diagnostics import switch
+from hotloop.options import DEFAULTS, chosen_device
+from hotloop.runtime.kernel import Kernel, kernel_with
 from hotloop.runtime.records import Record
 from hotloop.runtime.variants import Variants
 
@@ -116,19 +118,28 @@ def _custom(fun: Callable[..., T], rules: object, nondiff_argnums: object, /, *a
 
 def transformed(name: str, fun: Function, settings: tuple[Any, ...], /, *arguments: Any, **keywords: Any) -> Any:
     """Call a transform of `fun`. The compiler knows this function, so only plain Python ever runs its body."""
-    return _compiled(name, fun, settings, *arguments, **keywords)
+    device = fun._options.device if isinstance(fun, Kernel) else os.environ.get("HOTLOOP_DEVICE")
+    return _compiled(device)(name, fun, settings, *arguments, **keywords)
 
 
-# Not a `Kernel`, since there is no plain function for HOTLOOP_DISABLE to run.
-_compiled = Variants(transformed, DEFAULTS, Record("derivative"))
+@functools.cache
+def _compiled(device: str | None) -> Variants:
+    if (chosen := chosen_device(device)) != "cpu" and not switch("HOTLOOP_DISABLE"):
+        return kernel_with(transformed, DEFAULTS._replace(device=chosen))
+    # Not a `Kernel`, since there is no plain function for HOTLOOP_DISABLE to run.
+    return Variants(transformed, DEFAULTS, Record("derivative"))
 
 
 def _kernel(name: str, fun: Function, settings: tuple[Any, ...]) -> Kernel[..., Any]:
     if not callable(fun):
         raise TypeError(f"{name} takes a function, not {type(fun).__name__}")
-    options = fun._options._replace(schedule=None) if isinstance(fun, Kernel) else DEFAULTS
+    options = (
+        fun._options._replace(schedule=None)
+        if isinstance(fun, Kernel)
+        else DEFAULTS._replace(device=chosen_device(None))
+    )
     plain = fun.__wrapped__ if isinstance(fun, Kernel) else fun
     function = functools.partial(transformed, name, plain, settings)
     label = f"{name}({getattr(plain, '__name__', type(plain).__name__)})"
     vars(function).update(__wrapped__=plain, __name__=label, __qualname__=label)
-    return Kernel(function, options)
+    return kernel_with(function, options)

@@ -15,6 +15,8 @@ class Options(NamedTuple):
     # The pinned decisions, if there is a pinned schedule.
     schedule: tuple[tuple[str, int], ...] | None = None
     device: str = "cpu"
+    # Whether `jit` was given the device, so that the kernel keeps it when one on another device calls it.
+    keeps_device: bool = False
     # Its `ir.device.Device`, once it is open.
     target: Any = None
 

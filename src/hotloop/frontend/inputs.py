@@ -316,7 +316,7 @@ class Inputs:
             self.guard(source.then("attribute", "_options"), "equals", options := thing._options)
             # Inlined, it would lose what its own options promise.
             is_apart = options.nan_to_zero or (options.math == "strict" and not self.assumptions.strict)
-            is_apart |= options.device not in ("cpu", self.device)
+            is_apart |= options.keeps_device and options.device != self.device
             return Outside(thing, source) if is_apart else attribute("__wrapped__")
         if hasattr(kind, "_is_hotloop_array"):
             if not self.assumptions.device:

@@ -125,7 +125,7 @@ def jit(
     """
     if math not in MATH_MODES:
         raise ValueError(f"math must be one of {', '.join(map(repr, MATH_MODES))}, not {math!r}")
-    device = chosen_device(device)
+    chosen = chosen_device(device)
     names = tuple(specialize) if isinstance(specialize, Iterable) and not isinstance(specialize, str) else (specialize,)
     if not all(isinstance(name, str) for name in names):
         raise TypeError(f"specialize takes the names of parameters, not {specialize!r}")
@@ -133,13 +133,17 @@ def jit(
         return functools.partial(jit, device=device, specialize=names, math=math, nan_to_zero=nan_to_zero)
     if not callable(function):
         raise TypeError(f"jit takes a function, not {type(function).__name__}")
-    options = Options(math, bool(nan_to_zero), names, device=device)
+    options = Options(math, bool(nan_to_zero), names, device=chosen, keeps_device=device not in (None, "cpu"))
     _check_parameters(function, names)
     if isinstance(function, Kernel):
         if function._options == options:
             return function
         function = function.__wrapped__
-    if device != "cpu":
+    return kernel_with(function, options)
+
+
+def kernel_with(function: Callable[..., Any], options: Options) -> Kernel[..., Any]:
+    if options.device != "cpu":
         from hotloop.runtime.gpu.kernel import DeviceKernel
 
         return DeviceKernel(function, options)

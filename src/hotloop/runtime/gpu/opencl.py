@@ -118,8 +118,10 @@ class Driver:
 
     @_checked
     def launch(self, program: Any, groups: int, threads: int, buffers: Sequence[Any], words: bytes) -> None:
-        for position, argument in enumerate((*buffers, words)):
-            program.set_arg(position, argument)
+        for position, buffer in enumerate(buffers):
+            program.set_arg(position, buffer)
+        # `set_arg` finds out that these are bytes by C++ exceptions, which take longer than the launch.
+        getattr(program, "_set_arg_buf", program.set_arg)(len(buffers), words)
         cl.enqueue_nd_range_kernel(self._queue, program, (groups * threads,), (threads,))
         self._queue.flush()
 
