@@ -1,7 +1,11 @@
-"""Tables beside SciPy's and NumPy's, and random numbers beside NumPy's: nanoseconds for each element on one thread.
+"""Tables and random numbers beside their peers, and a step of each application: ns for each element on one thread.
 
 python benchmarks/physics.py
 """
+
+import importlib
+import sys
+from pathlib import Path
 
 import numpy as np
 from scipy.interpolate import CubicSpline, RectBivariateSpline, RegularGridInterpolator
@@ -36,9 +40,24 @@ def draws():
     yield "integers", ours, {name: (g.integers, 0, 1000, COUNT) for name, g in generators.items()}
 
 
+def applications():
+    """Each call takes COUNT steps in all."""
+    sys.path.append(str(Path(__file__).parent.parent / "examples"))
+    orbits, rays, tokamak, two_stream = map(importlib.import_module, ("orbits", "rays", "tokamak", "two_stream"))
+    medium, count, start = tokamak.load(None), COUNT // 50, np.array([2.0, 0, 0])
+    for name in ("o-mode", "cold-plasma"):
+        beam, relation = np.tile([*start, -650, -100, 0], (count, 1)), rays.RELATIONS[name]
+        rays.launch(beam, 800.0, relation, medium)
+        yield f"rays, {name}", (rays.advance, beam, np.zeros(count), 800.0, relation, medium, 1e-6, 50), {}
+    state = orbits.release(count, start, 10.0, medium.plasma(start)[0], 0)
+    yield "orbits", (orbits.push, state, -586.7, medium, 0.002, 50), {}
+    state = np.linspace(0, 10, COUNT, endpoint=False), np.tile([1.0, -1.0], COUNT // 2), 10.0, 128, 0.05, 1
+    yield "two streams", (two_stream.advance, *state), {"NumPy": (two_stream.advance.__wrapped__, *state)}
+
+
 def main():
     hotloop.set_threads(1)
-    for name, ours, peers in (*tables(np.random.default_rng(0)), *draws()):
+    for name, ours, peers in (*tables(np.random.default_rng(0)), *draws(), *applications()):
         runs = {who: lambda call=call: call[0](*call[1:]) for who, call in {"hotloop": ours, **peers}.items()}
         runs["hotloop"]()
         times = medians(runs, 0.2, 2)
