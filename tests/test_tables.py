@@ -105,7 +105,7 @@ def test_a_point_is_outside_if_either_coordinate_is():
     assert_allclose(Table(values, *grid, outside=np.nan)(*POINTS), want, rtol=1e-12)
 
 
-@pytest.mark.parametrize(("given", "kept"), ["ff", "ld", "ed", "FF", "DD"])
+@pytest.mark.parametrize(("given", "kept"), ["ff", "ld", "ed", "FF", "DD", (">c16", "D"), (">f4", "f")])
 def test_the_result_has_the_dtype_of_the_table(given, kept):
     values, x = random(8, dtype=given), np.linspace(0, 1, 30, dtype=np.float32)
     want = along(np.linspace(0, 1, 8), values, "cubic", x).astype(kept)
@@ -139,6 +139,8 @@ def test_a_kernel_never_sees_an_old_table():
         (lambda: Table([1, np.nan, 3], (0, 1), kind="cubic"), ValueError, "finite values"),
         (lambda: Table([1, 2], (0, 1), kind="quintic"), ValueError, "quintic"),
         (lambda: Table([1, 2], (0, 1), outside="wrap"), ValueError, "wrap"),
+        (lambda: Table(np.ma.masked_equal([1, 2], 2), (0, 1)), ValueError, "masked"),
+        (lambda: Table([1, 2], (0, 1))(None), TypeError, "real"),
         (lambda: Table(["a", "b"], (0, 1)), TypeError, "numbers"),
         (lambda: Table([1, 2], (0, 1))(0.5, 0.5), TypeError, "one coordinate for each"),
         (lambda: Table([1, 2], (0, 1))(0.5j), TypeError, "real"),

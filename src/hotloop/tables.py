@@ -108,8 +108,8 @@ class Table:
         return value
 
     def _locate(self, axis: Axis, given: Any, cells: int) -> tuple[Any, Any, Any]:
-        if np.iscomplexobj(given):
-            raise TypeError("a table's coordinates must be real")
+        if np.asarray(given).dtype.kind not in "biuf":
+            raise TypeError("a table's coordinates must be real numbers")
         x = np.asarray(given, np.float64)[()]
         below, above = x < axis.first, x > axis.last
         if not isinstance(self.outside, str) or self.outside == "clamp":
@@ -123,7 +123,11 @@ def _inexact(values: Any) -> Any:
     array = np.asarray(values)
     if array.dtype.kind not in "biufc":
         raise TypeError("a table holds numbers")
-    return array if array.dtype in (np.float32, np.complex64, np.complex128) else array.astype(np.float64)
+    if hasattr(values, "mask") and np.any(values.mask):
+        raise ValueError("values has masked entries: fill them first")
+    if array.dtype.kind == "c":
+        return array.astype(np.complex64 if array.dtype.char == "F" else np.complex128, copy=False)
+    return array.astype(np.float32 if array.dtype.char == "f" else np.float64, copy=False)
 
 
 def _polynomial(coefficients: Any, u: Any) -> Any:

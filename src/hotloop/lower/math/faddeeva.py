@@ -42,23 +42,19 @@ def _centre(x: Expr) -> Expr:
 
 
 def _total(x: Expr, y: Expr) -> Complex:
-    """For x and y that are not negative, as `_pole` is."""
+    """Here and in `_pole`, x and y are not negative."""
     on_halves = make(ops.FLOOR, _centre(x) * 2) < _centre(x) * 2
     first, size, real, imaginary = select(on_halves, 0, x.like(0.25)), fma(x, x, y * y), x.like(0), x.like(0)
     for k in reversed(range(len(tables.FADDEEVA_WEIGHTS) // 2)):
         node, weights = first + k / 2, tables.FADDEEVA_WEIGHTS[2 * k : 2 * k + 2]
-        # |z*z - node*node|**2
-        difference = fma(x - node, x + node, y * y)
-        term = select(on_halves, x.like(weights[0]), weights[1]) / fma(difference, difference, _square(node * (y + y)))
+        # The squares of these add up to |z*z - node*node|**2.
+        difference, cross = fma(x - node, x + node, y * y), node * (y + y)
+        term = select(on_halves, x.like(weights[0]), weights[1]) / fma(difference, difference, cross * cross)
         real, imaginary = fma(term, fma(node, node, size), real), fma(term, difference, imaginary)
     largest = make(ops.LARGER, x, y)
     run, rise = x / largest, y / largest
     factor = tables.INVERSE_ROOT_PI[0] / fma(run, run, rise * rise)
     return rarely_pair(largest > _HUGE, (rise * factor / largest, run * factor / largest), (real * y, imaginary * x))
-
-
-def _square(x: Expr) -> Expr:
-    return x * x
 
 
 def _pole(x: Expr, y: Expr, machine: Machine) -> tuple[Expr, Complex]:
