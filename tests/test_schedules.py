@@ -16,9 +16,9 @@ from targets import TARGETS, kernel_for
 from test_generated_programs import load
 
 import hotloop
-from hotloop.ir.program import Allocate
+from hotloop.backends.llvm.abi import Service
 from hotloop.optimize.candidates import find_candidates
-from hotloop.runtime import compiler
+from hotloop.runtime import compiler, native
 from hotloop.schedule import skew
 from hotloop.schedule.choices import Choices
 from hotloop.tuning import search
@@ -192,13 +192,43 @@ def test_a_schedule_that_the_first_release_saved_still_opens(saved):
     assert kernel.explain(a, b, 20).schedule.items() >= saved["schedule"].items()
 
 
-def test_scratch_memory_does_not_grow_with_the_image():
-    """Every allocation but the result's is inside the loop over tiles, and none has the image's height."""
-    program = compiler.translate(smooth, (random(50, 60),), {}).program
-    result, tiles = program.body.statements
-    rings = [each for each in tiles.body.statements if isinstance(each, Allocate)]
-    assert isinstance(result, Allocate)
-    assert [[each.name for each in ring.operands[0].variables] for ring in rings] == [["$window"]]
+def allocated_bytes(kernel, *arguments):
+    """Return the sizes of all that one call asks the allocator for."""
+    kernel(*arguments)
+    services, signature, sizes = native.runtime().services, ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64), []
+    saved, allocate = services[:], signature(services[Service.ALLOCATE])
+    spy = signature(lambda size: sizes.append(size) or allocate(size))
+    services[Service.THREADS], services[Service.ALLOCATE] = 1, ctypes.cast(spy, ctypes.c_void_p).value
+    try:
+        kernel(*arguments)
+    finally:
+        services[:] = saved
+    return sizes
+
+
+def squares_of_slopes(u):
+    squares = np.diff(smooth(u), axis=0) ** 2
+    return squares[1:, 1:] * squares[:-1, :-1] + squares[1:, :-1]
+
+
+@pytest.mark.parametrize(
+    ("function", "larger"),
+    [
+        (smooth, [(500, 20_000), (50, 200_000)]),
+        (squares_of_slopes, [(500, 20_000), (50, 200_000)]),
+        # These need whole rows, so their tiles are as wide as the image.
+        (lambda u: smooth(u - np.roll(u, 5, 1) * np.roll(u, -3, 1)), [(500, 20_000)]),
+        (lambda u: (np.diff(smooth(u), axis=0) ** 2).sum(axis=1), [(500, 20_000)]),
+    ],
+)
+def test_scratch_memory_does_not_grow_with_the_image(function, larger):
+    kernel, largest = kernel_for(function), []
+    for shape in [(50, 20_000), *larger]:
+        u = np.ones(shape, np.float32)
+        sizes = allocated_bytes(kernel, u)
+        sizes.remove(kernel(u).nbytes)
+        largest.append(max(sizes))
+    assert max(largest) < 1.3 * largest[0] < 1 << 20
 
 
 @pytest.mark.parametrize(
@@ -271,3 +301,82 @@ def test_any_schedule_of_a_volume_gives_numpy_s_integers(seed):
     kernel = kernel_for(leapfrog, choices=at_random(seed))
     for shape in [(41, 37, 50), (5, 3, 3), (0, 4, 4)]:
         agree(leapfrog, random(*shape, dtype="i4"), 11, kernel=kernel, ulps=0)
+
+
+def torus(u, v, steps):
+    for _ in range(steps):
+        u, v = u + np.roll(v, 1, 0) - np.roll(u, -2, 0), v - np.roll(u, 1, 1)
+    return u, v
+
+
+def ghost_rows(u, v, steps):
+    for _ in range(steps):
+        u[0], u[-1] = u[-2], u[1]
+        v[1:-1] += u[2:] - u[:-2]
+        u[1:-1] -= v[1:-1]
+
+
+def ring_of_loops(u, start, steps):
+    u, v = u.copy(), u + start
+    for _ in range(steps):
+        for i in range(len(u)):
+            for j in range(u.shape[1]):
+                v[i, j] = u[(i + 1) % len(u), j] - u[i - 1, j] + v[i, j]
+        u, v = v, u
+    return u
+
+
+def driven(u, v, steps):
+    force, phase = u.dtype.type(1), 0
+    for t in range(steps):
+        u[1:-1, 1:-1] += u[2:, 1:-1] - u[1:-1, :-2] + force
+        force, phase = force * u.dtype.type(3) + v[0, 0], (phase + t) & 7
+    return force, phase
+
+
+def renewed(u, v, steps):
+    for _ in range(steps):
+        u = u * 3 + v
+        u[1:] -= v[:-1]
+    return u
+
+
+@pytest.mark.parametrize("function", [torus, ghost_rows, ring_of_loops, driven, renewed])
+@pytest.mark.parametrize("seed", [None, 1, 2])
+def test_time_tiles_wrap_around_carry_numbers_and_reuse_arrays(monkeypatch, function, seed):
+    monkeypatch.setattr(skew, "_LARGE_WORK", 0 if seed == 1 else skew._LARGE_WORK)
+    kernel = kernel_for(function, choices=seed and at_random(seed))
+    shapes = [(90, 300), (23, 41)] if function is not ring_of_loops else [(60, 40), (17, 9)]
+    if seed is None:
+        assert "loop over bands" in str(hotloop.jit(function).explain(*(random(50, 60, dtype="i4") for _ in "uv"), 9))
+    for shape, steps in [*zip(shapes, (21, 70), strict=True), ((40, 9), 0), ((5, 6), 3)]:
+        with np.errstate(over="ignore"):
+            agree(function, *(random(*shape, dtype="i4", seed=k) for k in (0, 1)), steps, kernel=kernel, ulps=0)
+
+
+ENDINGS = {
+    "sum": lambda u: (smooth(u)[1:] * smooth(u)[:-1]).sum(),
+    "two": lambda u: ((d := np.diff(smooth(u), axis=0)).max(), (d * d).mean()),
+    "rows": lambda u: (np.diff(smooth(u), axis=0) ** 2).sum(axis=1),
+}
+
+
+@pytest.mark.parametrize("name", ENDINGS)
+def test_a_pipeline_that_ends_in_a_reduction_keeps_its_bits(name):
+    apart = Choices(otherwise=lambda x: 0 if x.name.endswith((".joins", ".rows_apart")) else x.greedy)
+    kernels = [kernel_for(ENDINGS[name], choices=each) for each in (None, at_random(0), apart)]
+    assert "loop over steps" in str(hotloop.jit(ENDINGS[name]).explain(random(50, 60, dtype="f4")))
+    for shape in [(700, 900), (9, 7)]:
+        results = [kernel(random(*shape, dtype="f4")) for kernel in kernels]
+        assert_same(results[1:], [results[0]] * 2, 0)
+        np.testing.assert_allclose(results[0], ENDINGS[name](random(*shape, dtype="f4")), rtol=1e-4)
+
+
+def test_lanes_across_a_batch_give_the_same_bits():
+    def multiply(a, b):
+        return a.reshape(-1, 9, 9) @ b.reshape(-1, 9, 9)
+
+    a, b = random(37 * 81), random(37 * 81, seed=1)
+    choices = [Choices(otherwise=lambda x, k=k: k if x.name.endswith(".across") else x.greedy) for k in (0, 1)]
+    assert_same(*(kernel_for(multiply, choices=each)(a, b) for each in choices), 0)
+    assert any(name.endswith(".across") for name in choices[1].made)

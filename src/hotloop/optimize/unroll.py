@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hotloop.ir.expr import TRUE, Expr, Var, constant, make, product
-from hotloop.ir.program import Allocate, Loop, Program, identity, shape_of
+from hotloop.ir.program import Allocate, Block, Loop, Program, identity, shape_of
 from hotloop.ir.rewriter import Rewriter
 from hotloop.ir.summary import summarize
 
@@ -29,6 +29,11 @@ def unroll(
     even if it could have lanes, since the elements then become constants or registers.
     """
     return program._replace(body=_Unroller(values, tables, only_for_tables).block(program.body))
+
+
+def unrolled(block: Block) -> Block:
+    """Return `block` without any loop of a known count."""
+    return _Whole(None, (), False).block(block)
 
 
 class _Unroller(Rewriter):
@@ -85,6 +90,11 @@ class _Unroller(Rewriter):
             self.memo[loop.counter] = constant(position)
             self.memo.update(zip(variables, carried, strict=True))
             return self.inline(loop.body)
+
+
+class _Whole(_Unroller):
+    def pays(self, loop: Loop, count: int) -> bool:
+        return loop.proceed is TRUE
 
 
 def _is_pairwise(loop: Loop) -> bool:

@@ -28,6 +28,7 @@ from hotloop.schedule.recompute import recompute
 from hotloop.schedule.shifting import shift_windows
 from hotloop.schedule.skew import tile_in_time
 from hotloop.schedule.sweeps import tile_sweeps
+from hotloop.schedule.totals import split_totals
 
 
 def arrange(program: Program, machine: Machine, choices: Choices) -> Program:
@@ -61,7 +62,7 @@ def _is_open(statement: Statement) -> bool:
 
 
 def _for_caches(block: Block, context: Context) -> Block:
-    swept = dict(tile_sweeps(block, context))
+    swept = dict(tile_sweeps(split_totals(block, context), context))
     statements: list[Statement] = []
     for statement, is_new in form_pipelines(Block(tuple(swept), block.yields), context):
         statements += [statement] if is_new or swept.get(statement) else _alone(statement, context)

@@ -51,6 +51,7 @@ from hotloop.schedule.bounds import Axis
 from hotloop.schedule.context import Context, parts_for, share_of
 from hotloop.schedule.prefetching import prefetches_for
 from hotloop.schedule.recompute import recompute
+from hotloop.schedule.totals import reduces_rows
 
 _MOST_STAGES, _MOST_IN_ONE_FUNCTION = 128, 3
 _STEPS, _WIDTHS = (1, 2, 4, 8, 16), (128, 256, 512, 1024, 2048, 4096, 8192, 2**20)
@@ -82,7 +83,7 @@ def runs_of(block: Block, context: Context, belongs: Callable[[Statement], bool]
 def form_pipelines(block: Block, context: Context) -> Iterator[tuple[Statement, bool]]:
     """Yield the block's statements, each with whether it is a new pipeline."""
     temporaries = context.temporaries(block)
-    for run in runs_of(block, context, lambda each: is_free(each) and not contraction_of(each)):
+    for run in runs_of(block, context, lambda each: (is_free(each) or reduces_rows(each)) and not contraction_of(each)):
         done: list[tuple[Statement, bool]] = []
         while run:
             group = _last_group(run, temporaries, context)
@@ -100,7 +101,8 @@ def _last_group(run: list[Statement], temporaries: dict[Expr, tuple[Allocate, in
     for number, loop in enumerate(reversed(loops), 1):
         summary = summarize(loop)
         if number > 1:
-            if not summary.written <= temporaries.keys() or not context.choices.pick(loop, "joins", (0, 1), 1):
+            is_private = summary.written <= temporaries.keys() and is_free(loop)
+            if not is_private or not context.choices.pick(loop, "joins", (0, 1), 1):
                 break
             pending |= summary.written
         for memory in summary.accesses.keys() & temporaries.keys():
@@ -147,6 +149,7 @@ class Mover(Rewriter):
     def loop(self, loop: Loop) -> None:
         if loop in self.ranges:
             start, stop, usual = self.ranges[loop]
+            start, stop = self.exprs((start, stop))
             whole = replace(loop, body=Block((*loop.body.statements, *self.additions.get(loop, ()))))
             self.output.append(part_of(whole, start, stop - start, self, usual=usual))
         else:
@@ -180,7 +183,7 @@ class _Pipeline:
         self.rows: Axis | None = first
         self.columns: Axis | None = None
         if not any(is_stage(x) for stage in stages for x in stage.body.statements):
-            if not context.threads:
+            if not context.threads or not is_free(self.last):
                 # These are the rows of something larger, and so short enough already.
                 raise Unsuitable
             self.rows, self.columns = None, first

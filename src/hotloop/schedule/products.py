@@ -27,11 +27,13 @@ from hotloop.ir.program import (
     make_buffer,
     memory_of,
 )
-from hotloop.ir.rewriter import Rewriter, transform
+from hotloop.ir.rewriter import Rewriter, transform, with_blocks
+from hotloop.ir.schedule import loops_of
 from hotloop.ir.stages import accesses_in
 from hotloop.ir.summary import summarize, work_of
 from hotloop.ir.symbolic import slope
 from hotloop.ir.types import FLOAT64
+from hotloop.optimize.unroll import unrolled
 from hotloop.schedule.context import Context, parts_for, share_of
 from hotloop.schedule.cost import Lanes
 from hotloop.schedule.jam import jammed, share_loads
@@ -39,10 +41,16 @@ from hotloop.schedule.jam import jammed, share_loads
 _MOST_PACKED_BYTES = 128 << 20
 # Of a block that is cut short so that a faster thread can take more blocks.
 _LEAST_TILES = 2
+_MOST_UNROLLED_PRODUCTS = 9**3
 _BLOCK_ROWS = (24, 48, 96, 192, 384)
 
 
 def tile_contraction(stage: Loop, contraction: Contraction, context: Context) -> list[Statement]:
+    counts = [each.count for each in loops_of(stage.body)]
+    is_small = all(x.is_constant for x in counts) and math.prod(x.value for x in counts) <= _MOST_UNROLLED_PRODUCTS
+    if is_small and stage in contraction.batches and context.choices.pick(stage, "across", (0, 1), 0):
+        # With no loop left inside it, the batch gets the lanes.
+        return [share_loads(with_blocks(stage, unrolled), context.aliases)]
     return _Tiler(stage, contraction, context).statements()
 
 

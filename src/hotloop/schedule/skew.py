@@ -2,7 +2,8 @@
 
 Only the order of the iterations changes. Each step trails the one before by as far as the stencil
 reaches. Each thread takes a band of rows and does the steps that need no other band, which is a
-trapezoid in rows and time. The wedges between the bands are filled in afterwards.
+trapezoid in rows and time. The wedges between the bands are filled in afterwards. Where the rows
+wrap around, one wedge lies across the seam.
 
     for each group of steps:
         for the bands, and then for the wedges:
@@ -14,20 +15,24 @@ trapezoid in rows and time. The wedges between the bands are filled in afterward
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, maximum, minimum, select
+from hotloop.ir import ops
+from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, all_of, constant, maximum, minimum, select, terms_of
 from hotloop.ir.program import (
     Allocate,
     Block,
     Branch,
+    Carry,
     Load,
     Loop,
     Statement,
     Store,
     bind,
     counter,
+    fresh_buffer,
     shape_of,
 )
-from hotloop.ir.stages import Unsuitable, is_free, nest_of, only_reads
+from hotloop.ir.rewriter import Rewriter, twin
+from hotloop.ir.stages import Unsuitable, is_free, nest_of, only_reads, slice_for
 from hotloop.ir.summary import Access, summarize, work_of
 from hotloop.ir.types import MEMORY
 from hotloop.optimize.distribute import distribute
@@ -56,10 +61,13 @@ class _Place(NamedTuple):
 
 
 class _Axis:
-    """In step t, stage s trails by t * lag + offsets[s]."""
+    """In step t, stage s trails by t * lag + offsets[s]. With a `period`, the last position is next to the first."""
 
-    def __init__(self, stages: Sequence[Statement], changing: Sequence[dict[Access, Expr]], axis: int) -> None:
-        self.places = [_place(stage, accesses, axis) for stage, accesses in zip(stages, changing, strict=True)]
+    def __init__(
+        self, stages: Sequence[Statement], changing: Sequence[dict[Access, Expr]], axis: int, period: Expr | None = None
+    ) -> None:
+        self.wraps = period is not None
+        self.places = [_place(stage, each, axis, period) for stage, each in zip(stages, changing, strict=True)]
         self.offsets: list[int] = []
         for place in self.places:
             self.offsets.append(max(self._trailing(place), default=0))
@@ -71,6 +79,13 @@ class _Axis:
         # A stage with no iterations may have any origin at all.
         stops = (minimum(place.origin + place.length, place.extent) for place in self.places)
         self.stop = maximum(hull(stops, upper=True), self.start)
+        if period is not None:
+            self.start, self.stop = ZERO, period
+
+    @property
+    def least_height(self) -> int:
+        """In a lower band, the wedges at its two ends would meet."""
+        return 4 * self.lag + 2 * max(self.offsets)
 
     def _trailing(self, place: _Place) -> list[int]:
         return [offset + _distance(other, place) for other, offset in zip(self.places, self.offsets, strict=False)]
@@ -82,7 +97,23 @@ def _distance(a: _Place, b: _Place) -> int:
     return max((abs(x[0] - y[0]) for x, y in pairs if x[1] or y[1]), default=0)
 
 
-def _place(stage: Statement, accesses: dict[Access, Expr], axis: int) -> _Place:
+def _around(distance: Expr, extent: Expr) -> Expr:
+    """Return a distance that differs from this one by whole turns of `extent`, and is short if one is."""
+
+    def unwrapped(node: Expr) -> Expr:
+        if node.op in (ops.WRAP, ops.REMAINDER) and node.operands[1] is extent:
+            return _around(node.operands[0], extent)
+        if node.op is ops.SELECT and _around(node.operands[1] - node.operands[2], extent) is ZERO:
+            return _around(node.operands[1], extent)
+        return node
+
+    terms, offset = terms_of(distance)
+    plain = sum((unwrapped(atom) * factor for atom, factor in terms.items()), constant(offset))
+    near = [each for turns in range(-2, 3) if (each := plain + extent * turns).is_constant]
+    return min(near, key=lambda each: abs(each.value), default=plain)
+
+
+def _place(stage: Statement, accesses: dict[Access, Expr], axis: int, period: Expr | None) -> _Place:
     written, inner = max(accesses, key=lambda access: access.writes), summarize(stage).inner
     model, extent = written.index[axis], shape_of(written.buffer)[axis]
     loops = [x for x in nest_of(stage) if x.counter in model.variables] if isinstance(stage, Loop) else []
@@ -90,6 +121,7 @@ def _place(stage: Statement, accesses: dict[Access, Expr], axis: int) -> _Place:
     distances: dict[Expr, set[tuple[int, bool]]] = {}
     for access, memory in accesses.items():
         distance = access.index[axis] - model
+        distance = distance if period is None else _around(distance, period)
         if not distance.is_constant or not inner.isdisjoint(origin.variables):
             raise Unsuitable
         distances.setdefault(memory, set()).add((distance.value, access.writes))
@@ -111,11 +143,15 @@ class _Skewer:
     def __init__(self, loop: Loop, context: Context) -> None:
         self.loop, self.context, self.at = loop, context, loop.at
         self.allocations, self.prelude, self.stages = list[Statement](), list[Statement](), list[Statement]()
-        self.swapped = [carry.variable for carry in loop.carries]
-        if sorted(loop.body.yields, key=id) != sorted(self.swapped, key=id) or any(
-            x.type is not MEMORY for x in self.swapped
-        ):
+        self.swapped = [carry.variable for carry in loop.carries if carry.variable.type is MEMORY]
+        if sorted((each for each in loop.body.yields if each.type is MEMORY), key=id) != sorted(self.swapped, key=id):
             raise Unsuitable
+        # The carried numbers, with their values in each step of a group.
+        self.tables = {
+            carry: fresh_buffer("carried", carry.variable.type, [constant(max(_STEPS))], [0])
+            for carry in loop.carries
+            if carry.variable.type is not MEMORY
+        }
         self._sort([x for each in loop.body.statements for x in self._apart(each)])
         deepest = max((nest_of(x) for x in self.stages if isinstance(x, Loop)), key=len, default=[])
         if not deepest or len(self.stages) > _MOST_STAGES:
@@ -125,7 +161,7 @@ class _Skewer:
         axes = [[k for k, i in enumerate(model) if each.counter in i.variables] for each in deepest[:2]]
         if len(axes[0]) != 1 or any(len(access.index) != len(model) for each in changing for access in each):
             raise Unsuitable
-        self.rows, self.columns = _Axis(self.stages, changing, axes[0][0]), None
+        self.rows, self.columns = self._first_axis(changing, axes[0][0]), None
         try:
             if len(axes[-1]) == 1 and axes[-1] != axes[0]:
                 self.columns = _Axis(self.stages, changing, axes[1][0])
@@ -133,6 +169,18 @@ class _Skewer:
                 self.columns.lag = _LONGEST_LAG if self.depth == 2 else self.columns.lag
         except Unsuitable:
             return
+
+    def _first_axis(self, changing: list[dict[Access, Expr]], axis: int) -> _Axis:
+        try:
+            return _Axis(self.stages, changing, axis)
+        except Unsuitable:
+            extents = list(dict.fromkeys(shape_of(x.buffer)[axis] for accesses in changing for x in accesses))
+            if not all(map((assumptions := self.context.assumptions).knows, extents)):
+                raise
+            rows = _Axis(self.stages, changing, axis, period := max(extents, key=assumptions.example))
+            if assumptions.decide(all_of(each <= period for each in (*extents, constant(rows.least_height)))):
+                return rows
+            raise
 
     def _apart(self, statement: Statement) -> list[Statement]:
         return (
@@ -164,7 +212,8 @@ class _Skewer:
                 raise Unsuitable
         known = {x for each in (*self.allocations, *self.prelude) for x in each.defines} | {self.loop.counter}
         needed = {x for each in (*self.prelude, *self.stages) for x in summarize(each).uses}
-        if pending or not (needed & inner) <= known.union(self.swapped):
+        needed.update(x for each in self.loop.body.yields for x in each.variables)
+        if pending or not (needed & inner) <= known.union(carry.variable for carry in self.loop.carries):
             raise Unsuitable
 
     def _meets(self, memory: Expr, others: set[Expr]) -> bool:
@@ -206,28 +255,43 @@ class _Skewer:
         work = sum((minimum(maximum(x.count, 0), 2**30) * work_of(x, summarize(x).inner) for x in loops), ZERO)
         height, steep, spread = rows.stop - rows.start, _STEEPNESS * rows.lag, 2 * max(rows.offsets)
         bands = parts_for(minimum(work, 2**50) * most, height // (steep * most), ONE)
-        bands = maximum(minimum(bands, height // (4 * rows.lag + spread)), 1)
+        bands = maximum(minimum(bands, height // rows.least_height), 1)
         # A large grid is worth more steps in a group. Its outer edges then slope too, so every thread has a wedge.
         is_large = (work >= _LARGE_WORK) & (bands > 1)
         # Wedges must not meet. With one band there are none.
         room = maximum((height // bands - spread) // select(is_large, 2 * rows.lag, steep), 1)
-        levels = select(bands > 1, minimum(room, most), most)
+        levels = select(TRUE if rows.wraps else bands > 1, minimum(room, most), most)
         groups = (maximum(loop.count, 0) + levels - 1) // levels
         group, phase = counter("group", groups), counter("phase", ONE + 1)
-        parts = bands + select(is_large, phase, -phase)
+        parts = bands if rows.wraps else bands + select(is_large, phase, -phase)
+        slopes = TRUE if rows.wraps else is_large
         band, steps = counter("band", parts), minimum(loop.count - group * levels, levels)
         first, last = (rows.start + each for each in share_of(band, bands, height, 1))
         trail = steps * rows.lag + max(rows.offsets)
         middle = select(band < bands, last, rows.start)
-        low = select(phase > 0, middle, select(is_large | (band > 0), first, first - trail))
-        high = select(phase > 0, middle, select(is_large | (band < bands - 1), last, last + trail))
+        low = select(phase > 0, middle, select(slopes | (band > 0), first, first - trail))
+        high = select(phase > 0, middle, select(slopes | (band < bands - 1), last, last + trail))
         body = self._sweep(group * levels, steps, low, high, phase > 0)
         each_work = minimum(minimum(work, 2**50) * levels // bands, 2**24)
         sweeps = Loop(at, band, parts, Block((body,)), independent=True, work=each_work, role="bands")
         phases = Loop(at, phase, select(trail > rows.lag, ONE + 1, 1), Block((sweeps,)), role="phases")
-        whole = Loop(at, group, groups, Block((phases,)), role="groups of steps", label=loop.label)
-        ends = in_step(loop, maximum(loop.count, 0))
-        return [*self.allocations, whole, *[bind(at, loop.defines, ends)] * bool(ends)]
+        carries = tuple(Carry(twin(each.variable), each.initial, each.result) for each in self.tables)
+        numbers = [self._numbers(group * levels, steps, carries)] if carries else []
+        inside = Block((*numbers, phases), numbers[0].defines if numbers else ())
+        whole = Loop(at, group, groups, inside, carries, role="groups of steps", label=loop.label)
+        tables = [Allocate(at, each, (0,)) for each in self.tables.values()]
+        results, ends = [x for x in loop.defines if x.type is MEMORY], in_step(loop, maximum(loop.count, 0))
+        return [*self.allocations, *tables, whole, *[bind(at, results, ends)] * bool(ends)]
+
+    def _numbers(self, done: Expr, steps: Expr, before: Sequence[Carry]) -> Loop:
+        """Return a loop that takes the carried numbers through a group's steps, and notes them for each."""
+        level, yields = counter("step", steps), [each for each in self.loop.body.yields if each.type is not MEMORY]
+        rewriter = Rewriter({self.loop.counter: done + level})
+        pairs = zip(self.tables, before, strict=True)
+        carries = tuple(Carry(rewriter.define(own.variable), x.variable, twin(own.result)) for own, x in pairs)
+        notes = [Store(self.at, table, (level,), carry.variable) for carry, table in self.tables.items()]
+        body = rewriter.block(Block((*notes, *slice_for(self.prelude, yields)), tuple(yields)))
+        return Loop(self.at, level, steps, body, carries, role="measure")
 
     def _sweep(self, done: Expr, steps: Expr, low: Expr, high: Expr, widens: Expr) -> Loop:
         loop, rows, columns, pick, at = self.loop, self.rows, self.columns, self.context.choices.pick, self.at
@@ -235,7 +299,8 @@ class _Skewer:
         thick *= 1024 if self.depth == 1 else 1
         trail = steps * rows.lag + max(rows.offsets)
         start = maximum(select(widens, low - trail, low), rows.start)
-        fronts = (minimum(select(widens, high + trail, high), rows.stop) + trail - start + (thick - 1)) // thick
+        stop = select(widens, high + trail, high)
+        fronts = ((stop if rows.wraps else minimum(stop, rows.stop)) + trail - start + (thick - 1)) // thick
         front, level = counter("front", fronts), counter("step", steps)
         windows = []
         for offset in rows.offsets:
@@ -252,20 +317,25 @@ class _Skewer:
             for window, offset in zip(windows, columns.offsets, strict=True):
                 lag = level * columns.lag + offset
                 window.append((columns, left - lag, select(tile < tiles - 1, right - lag, right), min(width, 256)))
-        body = self._stages(done + level, windows)
+        body = self._stages(done, level, windows)
         nest = Loop(at, front, fronts, Block((Loop(at, level, steps, body, role="steps"),)), role="fronts")
         return Loop(at, tile, tiles, Block((nest,)), role="tiles") if columns else nest
 
-    def _stages(self, step: Expr, windows: list[list[tuple[_Axis, Expr, Expr, int]]]) -> Block:
-        mover, statements = Mover(), list(self.prelude)
+    def _stages(self, done: Expr, level: Expr, windows: list[list[tuple[_Axis, Expr, Expr, int]]]) -> Block:
+        numbers: list[Statement] = [Load(self.at, x.variable, table, (level,)) for x, table in self.tables.items()]
+        mover, statements, step = Mover(), [*numbers, *self.prelude], done + level
         mover.memo.update(zip([self.loop.counter, *self.swapped], [step, *in_step(self.loop, step)], strict=True))
         for number, stage in enumerate(self.stages):
-            condition = TRUE
+            # The rows past the seam come in a second turn.
+            condition, turns = TRUE, select(windows[number][0][2] > self.rows.stop, ONE + 1, 1)
+            turn = counter("turn", turns)
             for axis, start, stop, usual in windows[number]:
                 place = axis.places[number]
-                start, stop = maximum(start - place.origin, 0), minimum(stop - place.origin, place.length)
+                origin = place.origin + turn * axis.stop if axis.wraps else place.origin
+                start, stop = maximum(start - origin, 0), minimum(stop - origin, place.length)
                 condition &= start < stop
                 if place.loop:
                     mover.ranges[place.loop] = start, stop, usual
-            statements.append(Branch(stage.at, condition, Block((stage,)), Block()))
+            part = Branch(stage.at, condition, Block((stage,)), Block())
+            statements.append(Loop(stage.at, turn, turns, Block((part,)), role="turns") if self.rows.wraps else part)
         return mover.block(Block(tuple(statements)))

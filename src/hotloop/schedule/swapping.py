@@ -18,6 +18,7 @@ from hotloop.ir.program import (
     Loop,
     Statement,
     Store,
+    bind,
     fresh_buffer,
     memory_of,
     shape_of,
@@ -30,10 +31,10 @@ from hotloop.schedule.context import Context
 
 
 def in_step(loop: Loop, step: Expr) -> list[Expr]:
-    """Return the memory that each carry holds in a given step, where the loop only permutes them."""
+    """Return the memory that each carry of one holds in a given step, where the loop only permutes them."""
     variables: list[Expr] = [carry.variable for carry in loop.carries]
     memories = []
-    for variable in variables:
+    for variable in (each for each in variables if each.type is MEMORY):
         cycle = [variable]
         while (following := loop.body.yields[variables.index(cycle[-1])]) is not variable:
             cycle.append(following)
@@ -48,7 +49,9 @@ def in_step(loop: Loop, step: Expr) -> list[Expr]:
 def as_swapping(loop: Loop, context: Context) -> tuple[list[Statement], Loop, list[Statement]]:
     """Return what comes before the loop, the loop, and what comes after it. Most loops stay as they are."""
     *earlier, last = loop.body.statements or (loop,)
-    if loop.carries or not earlier or not (is_free(last) and isinstance(last, Loop)):
+    if any(each.type is MEMORY for each in loop.defines):
+        return _recycling(loop, context)
+    if not earlier or not (is_free(last) and isinstance(last, Loop)):
         return [], loop, []
     loops = nest_of(last)
     match [each for inner in loops for each in inner.body.statements if each not in loops]:
@@ -80,16 +83,59 @@ def as_swapping(loop: Loop, context: Context) -> tuple[list[Statement], Loop, li
         return [], loop, []
     now, following = Var("state", MEMORY), Var("spare", MEMORY)
     swapper = _Swapper({memory_of(state): now}, producer, substitute(spare, {memory_of(spare): following}), load, store)
-    body = swapper.block(Block(tuple(each for each in earlier if each is not allocation)))
+    body = swapper.block(Block(tuple(each for each in earlier if each is not allocation), loop.body.yields))
     carries = (Carry(now, memory_of(state), twin(now)), Carry(following, memory_of(spare), twin(following)))
     context.aliases.keep_apart(now, following)
+    before = [Allocate(loop.at, room, allocation.order), *_copy(allocation, state, spare).statements]
+    after = Branch(loop.at, maximum(loop.count, 0) % 2 > 0, _copy(allocation, spare, state), Block())
+    body = Block(body.statements, (*body.yields, following, now))
+    return before, replace(loop, body=body, carries=(*loop.carries, *carries)), [after]
 
-    def copy(source: Expr, target: Expr) -> Block:
-        return nest(loop.at, shape_of(state), allocation.order, lambda i: copy_elements(loop.at, source, target, i))
 
-    before = [Allocate(loop.at, room, allocation.order), *copy(state, spare).statements]
-    after = Branch(loop.at, maximum(loop.count, 0) % 2 > 0, copy(spare, state), Block())
-    return before, replace(loop, body=Block(body.statements, (following, now)), carries=carries), [after]
+def _copy(model: Allocate, source: Expr, target: Expr) -> Block:
+    return nest(model.at, shape_of(source), model.order, lambda i: copy_elements(model.at, source, target, i))
+
+
+def _recycling(loop: Loop, context: Context) -> tuple[list[Statement], Loop, list[Statement]]:
+    """Where each step makes its arrays anew, as in `u = f(u)`, let it take those of the step before last."""
+    summary, made = summarize(loop), {x.memory: x for x in loop.body.statements if isinstance(x, Allocate)}
+    pairs = [each for each in zip(loop.carries, loop.body.yields, strict=True) if each[1].type is MEMORY]
+    before, carries, yields, ends, spares = (
+        list[Statement](),
+        list[Carry](),
+        list[Expr](),
+        list[Expr](),
+        dict[Expr, Expr](),
+    )
+    for carry, new in pairs:
+        allocation, accesses = made.pop(new, None), summary.accesses.get(carry.variable)  # type: ignore[call-overload]
+        if allocation is None or not accesses or not summary.inner.isdisjoint(allocation.buffer.variables - {new}):
+            return [], loop, []
+        if any(x.writes or x.buffer is not substitute(allocation.buffer, {new: carry.variable}) for x in accesses):
+            return [], loop, []
+        # What the loop writes besides might be the array that it starts from.
+        if any(context.aliases.may_overlap(carry.variable, each) for each in summary.written):
+            return [], loop, []
+        first, second = (
+            fresh_buffer("spare", allocation.buffer.type, allocation.operands, allocation.order) for _ in "ab"
+        )
+        now, following = Var("state", MEMORY), Var("spare", MEMORY)
+        before += [Allocate(loop.at, each, allocation.order) for each in (first, second)]
+        before += _copy(allocation, substitute(first, {memory_of(first): carry.initial}), first).statements
+        carries += [Carry(now, memory_of(first), twin(now)), Carry(following, memory_of(second), twin(following))]
+        yields += [following, now]
+        ends.append(select(loop.count > 0, carries[-2].result, carry.initial))
+        spares.update({carry.variable: now, new: following})
+    if not context.choices.pick(loop, "swap", (0, 1), 1):
+        return [], loop, []
+    context.aliases.keep_apart(*spares.values())
+    numbers = [each for each in zip(loop.carries, loop.body.yields, strict=True) if each not in pairs]
+    statements = tuple(x for x in loop.body.statements if not (isinstance(x, Allocate) and x.memory in spares))
+    body = Rewriter(spares).block(Block(statements, tuple(value for _, value in numbers)))
+    swapping = replace(
+        loop, body=Block(body.statements, (*body.yields, *yields)), carries=(*(x for x, _ in numbers), *carries)
+    )
+    return before, swapping, [bind(loop.at, [carry.result for carry, _ in pairs], ends)]
 
 
 def _counts(access: Load | Store, loops: tuple[Loop, ...] | list[Loop]) -> tuple[Expr | None, ...]:
