@@ -107,11 +107,14 @@ def test_a_device_without_float64(driver, monkeypatch):
         hotloop.jit(wave)(random(400), 0.7)
 
 
-def test_a_device_with_careless_float32(driver, monkeypatch):
-    monkeypatch.setattr(driver.driver, "device", driver.driver.device._replace(has_careful_singles=False))
+@pytest.mark.parametrize("lacks", ["has_subnormals", "rounds_correctly"])
+def test_a_device_with_careless_float32(driver, monkeypatch, lacks):
+    monkeypatch.setattr(driver.driver, "device", driver.driver.device._replace(**{lacks: False}))
+    x = random(400, dtype="f4")
     with pytest.raises(hotloop.CompileError, match='math="fast"'):
-        hotloop.jit(affine)(random(400, dtype="f4"), 2.0)
-    assert agree_on(driver, affine, random(400, dtype="f4"), 2.0, kernel=hotloop.jit(affine, math="fast")) is None
+        hotloop.jit(np.reciprocal)(x)
+    assert agree_on(driver, np.reciprocal, x, kernel=hotloop.jit(np.reciprocal, math="fast")) is None
+    assert lacks == "has_subnormals" or agree_on(driver, affine, x, 2.0) is None
 
 
 def test_a_second_process_compiles_nothing(driver, tmp_path):

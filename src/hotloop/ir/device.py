@@ -17,7 +17,8 @@ class Device(NamedTuple):
     shared_bytes: int = 48 << 10
     has_doubles: bool = True
     has_wide_atomics: bool = True
-    # Whether float32 keeps its subnormals, and its division and roots are correctly rounded.
-    has_careful_singles: bool = True
+    # These two are of float32, and the second of its quotients and roots. OpenCL promises both for float64.
+    has_subnormals: bool = True
+    rounds_correctly: bool = True
     # The devices that an ensemble is split over.
     ways: int = 1

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from hotloop.errors import CompileError, Location
+from hotloop.errors import CompileError
 from hotloop.ir import ops
 from hotloop.ir.device import Device
 from hotloop.ir.expr import Expr, Var, cast, constant, make, postorder
@@ -20,6 +20,7 @@ from hotloop.lower.math.expand import expand
 PORTABLE = Machine("", "device", "", "avx2")
 # OpenCL promises 1024 bytes of parameters.
 _MOST_WORDS = 128
+_ACCEPT = 'accept that with `math="fast"`'
 
 
 class Lowered(NamedTuple):
@@ -99,23 +100,17 @@ def _formula(node: Expr, device: Device) -> Expr:
 
 
 def _require_support(grid: Grid, device: Device, assumptions: Assumptions) -> None:
-    def refuse(type: Type, problem: str, remedy: str) -> None:
-        at = _first_use(grid, type)
-        if at:
-            raise CompileError(f"the device {device.name} {problem}", f"{remedy}, or choose another device", at)
-
-    if not device.has_doubles:
-        refuse(FLOAT64, "has no float64", "use float32 arrays and numbers")
-    if not device.has_careful_singles and not assumptions.fast:
-        refuse(FLOAT32, "drops float32's subnormals or rounds its division loosely", 'accept that with `math="fast"`')
-
-
-def _first_use(grid: Grid, type: Type) -> Location | None:
-    seen: set[Expr] = set()
+    seen, careful = set[Expr](), not assumptions.fast
     for statement in walk(grid.body):
         roots = (*statement.operands, *(value for block in statement.blocks for value in block.yields))
         for node in list(postorder(roots, seen)):
             seen.add(node)
-            if node.type is type:
-                return statement.at
-    return None
+            if node.type is FLOAT64 and not device.has_doubles:
+                problem, remedy = "has no float64", "use float32 arrays and numbers"
+            elif node.type is FLOAT32 and careful and not device.has_subnormals:
+                problem, remedy = "flushes float32's subnormals to zero", _ACCEPT
+            elif node.type is FLOAT32 and careful and not device.rounds_correctly and node.op in (ops.DIVIDE, ops.SQRT):
+                problem, remedy = "rounds float32's quotients and roots loosely", _ACCEPT
+            else:
+                continue
+            raise CompileError(f"the device {device.name} {problem}", f"{remedy}, or use another device", statement.at)

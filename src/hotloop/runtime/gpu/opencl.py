@@ -80,7 +80,8 @@ class Driver:
             shared_bytes=min(device.local_mem_size, 48 << 10),
             has_doubles="cl_khr_fp64" in extensions,
             has_wide_atomics={"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"} <= set(extensions),
-            has_careful_singles=rounds and bool(floats & cl.device_fp_config.DENORM),
+            has_subnormals=bool(floats & cl.device_fp_config.DENORM),
+            rounds_correctly=rounds,
         )
 
     @staticmethod
