@@ -14,6 +14,7 @@ from oracle import agree, assert_same, random
 from pipelines import source_from, source_of
 from targets import TARGETS, kernel_for
 from test_generated_programs import load
+from test_specialization import bits, float_arguments, float_source
 
 import hotloop
 from hotloop.backends.llvm.abi import Service
@@ -53,6 +54,13 @@ def test_any_schedule_gives_the_same_floats(seed):
         a, b = (random(203, 311, dtype=np.float32, seed=k) / 4 for k in (0, 1))
         results.append((kernel_for(function, choices=choices)(a, b, 9), a))
     assert_same(results[1:], [results[0]] * 2, 0)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::3])
+def test_no_choice_of_lanes_or_threads_reorders_a_sum_or_a_scatter(seed):
+    function, make = load(float_source(seed), f"<sums {seed}>"), float_arguments(seed)
+    other = Choices(otherwise=lambda x: x.legal[(x.legal.index(x.greedy) + 1 + seed % 2) % len(x.legal)])
+    assert bits(kernel_for(function, choices=other), make()) == bits(kernel_for(function), make())
 
 
 def smooth(u):

@@ -18,6 +18,7 @@ from hotloop.ir.schedule import loops_of
 from hotloop.options import DEFAULTS
 from hotloop.runtime import background, compiler, searcher, watcher
 from hotloop.runtime.traced import trace_call
+from hotloop.schedule import portfolio
 from hotloop.schedule.beam import Search, choices_for
 from hotloop.schedule.features import FEATURES, Extractor
 from hotloop.schedule.memo import Memo
@@ -137,6 +138,17 @@ def test_search_leaves_a_bad_start_and_keeps_what_is_pinned():
     [name] = [each for each in search.greedy.schedule if each.endswith(".step")]
     search = searched(smooth, (np.empty((3000, 3000)),), 1000, pinned={name: 1})
     assert {each.schedule.get(name, 1) for each in search.states.values()} == {1}
+
+
+def test_finalists_are_few_unlike_and_not_predicted_to_be_slow():
+    search = searched(smooth, (np.empty((300, 400)),), 3000)
+    chosen = portfolio.finalists(search.greedy, search.states.values(), 4)
+    assert len({each.changes for each in (search.greedy, *chosen)}) == 5
+    assert len({kind for each in chosen for kind, _ in each.changes}) > 1
+    assert (
+        max(x.seconds for x in chosen) < 1.25 * search.greedy.seconds < max(x.seconds for x in search.states.values())
+    )
+    assert portfolio.finalists(search.greedy, [search.greedy], 4) == []
 
 
 def winners(speeds, noise):

@@ -152,8 +152,7 @@ def program(x, m, c, out, cells, p, flag, steps):
 """
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_generated_sums_keep_their_order(eager, seed):
+def float_arguments(seed):
     pick = chance.Random(f"arguments {seed}").choice
     n, w, dtype = pick([7, 20, 300, 20_000, 20_000]), pick([5, 6, 9, 16, 19, 32]), pick(["f8", "f8", "f4"])
     scalars = np.dtype(dtype).type(pick([2, 3, 0.5, 1.5, -2, 0.7])), pick([True, False]), pick([1, 3, 5])
@@ -162,7 +161,12 @@ def test_generated_sums_keep_their_order(eager, seed):
         x, m, c, out = (random(*shape, dtype=dtype) for shape in ((2 * n + 70,), (n, w), (w,), (n + 40,)))
         return x, m, c, out, np.arange(n) * 7 % 11, *scalars
 
-    same_bits(load(float_source(seed), f"<sums {seed}>"), make)
+    return make
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_generated_sums_keep_their_order(eager, seed):
+    same_bits(load(float_source(seed), f"<sums {seed}>"), float_arguments(seed))
 
 
 @pytest.mark.parametrize("seed", SEEDS[::2])

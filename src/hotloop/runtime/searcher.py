@@ -7,8 +7,8 @@ schedule gives the same bits, so only the time tells which one served.
 from __future__ import annotations
 
 import functools
-import statistics
 import weakref
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -72,7 +72,7 @@ class Searcher:
         from hotloop.backends.llvm.target import host_machine
         from hotloop.runtime import background, native
 
-        sizes = statistics.mode(reversed([codes.sizes_in(self.general, each.parameters) for each in samples]))
+        [(sizes, _)] = Counter(codes.sizes_in(self.general, x.parameters) for x in reversed(samples)).most_common(1)
         like = [each for each in samples if codes.sizes_in(self.general, each.parameters) == sizes]
         magnitudes = tuple(map(codes.magnitude, sizes))
 

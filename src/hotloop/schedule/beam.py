@@ -23,14 +23,14 @@ from hotloop.schedule.greedy import plan_loops
 from hotloop.schedule.memo import Memo
 from hotloop.schedule.model import Prediction
 
-WIDTH, EFFORT = 3, 12_000
+WIDTH, EFFORT = 3, 11_000
 # For each pass: whether its decisions are coarse, whether it goes stage by stage, and its share of the effort left.
 _PASSES = ((True, False, 0.4), (True, True, 0.25), (False, False, 0.35), (False, True, 1.0))
 # Beside its statements, a state costs as much as this many. Of a statement's cost, these shares go to finding it in
 # the caches, and to the coarse step.
 _OVERHEAD, _CACHED, _COARSE = 12, 0.02, 0.25
-# A change must be predicted to gain this share of the time, and so much more in a finalist that is like another.
-_DOUBT, _LIKENESS = 0.005, 0.15
+# A change must be predicted to gain this share of the time.
+_DOUBT = 0.005
 
 
 class State(NamedTuple):
@@ -49,6 +49,11 @@ class State(NamedTuple):
     @property
     def changes(self) -> frozenset[tuple[str, int]]:
         return frozenset((each.kind, each.value) for each in self.decisions.values() if each.value != each.greedy)
+
+    @property
+    def effort(self) -> int:
+        """Each decision stands for the bounds and the loops of a stage, which are work too."""
+        return self.size + 3 * len(self.decisions)
 
     @property
     def score(self) -> float:
@@ -131,25 +136,27 @@ class Search:
             allowed += effort * (len(group[0].legal) - 1) / values
             found = list(self.beam)
             for parent, moved in self._children(key):
-                cost = self._effort_of(parent, parent.schedule | moved)
-                if spent + cost <= allowed and time.monotonic() < deadline:
-                    spent += cost
+                share = self._new_share(parent, parent.schedule | moved)
+                if spent + share * parent.effort <= allowed and time.monotonic() < deadline:
                     found.append(self.state_of({**parent.wanted, **moved}))
-            self.beam = _distinct(sorted(found, key=lambda each: each.score))[:width]
+                    spent += _OVERHEAD + share * max(parent.effort, found[-1].effort)
+            self.beam = distinct(sorted(found, key=lambda each: each.score))[:width]
         return spent
 
-    def _effort_of(self, parent: State, schedule: dict[str, int]) -> float:
+    def _new_share(self, parent: State, schedule: dict[str, int]) -> float:
+        """Return how much of the work on a child the caches would not save."""
         known = self.arranged.get(_among(schedule, parent.coarse))
         if known is None:
-            return _OVERHEAD + parent.size
+            return 1
         new = sum(each not in known for each in schedule.items() if each[0] in parent.decisions)
         stages = max(sum(each.kind == "vectors" for each in parent.decisions.values()), 1)
-        return _OVERHEAD + parent.size * (_CACHED + (1 - _COARSE) * min(new / stages, 1))
+        return _CACHED + (1 - _COARSE) * min(new / stages, 1)
 
     def _children(self, key: str) -> Iterator[tuple[State, dict[str, int]]]:
         """Yield each parent with the values that a move gives it. The best parent and the least change go first."""
         options = []
-        for rank, parent in enumerate(self.beam):
+        # Small changes of the greedy schedule are worth timing wherever the beam has gone.
+        for rank, parent in enumerate(self.beam if "." in key else distinct([self.beam[0], self.greedy, *self.beam])):
             group = [x for name, x in parent.decisions.items() if key in (name, x.kind) and name not in self.pinned]
             legal = sorted({value for each in group for value in each.legal})
             for place, value in enumerate(legal):
@@ -160,30 +167,12 @@ class Search:
         for _, parent, moved in sorted(options, key=lambda each: each[0]):
             yield parent, moved
 
-    def finalists(self, count: int) -> list[State]:
-        """Return the best states to time beside the greedy one. The model errs alike on like states, so they differ."""
-        states = _distinct([self.greedy, *sorted(self.states.values(), key=lambda each: each.score)])[1:]
-        waiting = [(each, each.changes, each.score) for each in states if each.score < 1.25 * self.greedy.score]
-        chosen: list[frozenset[tuple[str, int]]] = []
-        result: list[State] = []
-
-        def worth(entry: tuple[State, frozenset[tuple[str, int]], float]) -> float:
-            likeness = max((len(entry[1] & each) / max(len(entry[1] | each), 1) for each in chosen), default=0)
-            return entry[2] * (1 + _LIKENESS * likeness)
-
-        while waiting and len(result) < count:
-            waiting.sort(key=worth)
-            state, changes, _ = waiting.pop(0)
-            result.append(state)
-            chosen.append(changes)
-        return result
-
 
 def _among(schedule: Mapping[str, int], names: frozenset[str]) -> frozenset[tuple[str, int]]:
     return frozenset((name, schedule[name]) for name in names)
 
 
-def _distinct(states: list[State]) -> list[State]:
+def distinct(states: list[State]) -> list[State]:
     """States with the same time differ only in what does not matter at these sizes. The first of them stays."""
     firsts: dict[float, State] = {}
     for each in states:

@@ -8,6 +8,7 @@ from hotloop.ir.program import Program
 from hotloop.runtime import codes, compiler
 from hotloop.schedule.beam import Search
 from hotloop.schedule.choices import Choices
+from hotloop.schedule.portfolio import finalists
 
 # The finalists are at most so many, and have together about so many statements.
 _MOST, _STATEMENTS = 6, 3000
@@ -18,7 +19,8 @@ def build_finalists(threads: int, *job: Any) -> bytes:
     with compiler.thawed(*job) as general:
         search = Search(general.program, general.machine, threads)
         search.run()
-        schedules = [x.schedule for x in search.finalists(min(max(_STATEMENTS // (search.greedy.size + 1), 2), _MOST))]
+        count = min(max(_STATEMENTS // (search.greedy.size + 1), 2), _MOST)
+        schedules = [each.schedule for each in finalists(search.greedy, search.states.values(), count)]
     found = []
     for schedule in schedules:
         # What one schedule assumed must not narrow the guards of the next.

@@ -21,6 +21,7 @@ from hotloop.runtime.traced import Traced, trace_call
 from hotloop.runtime.variants import Variants
 from hotloop.schedule.beam import Search, choices_for
 from hotloop.schedule.choices import Choices, Decision
+from hotloop.schedule.portfolio import finalists
 from hotloop.tuning.contest import Contest
 
 _FINALISTS = 8
@@ -36,9 +37,9 @@ def tune(kernel: Variants, arguments: tuple[Any, ...], keywords: dict[str, Any],
     first = best = trial.candidate({})
     if not trial.is_harmless:
         return dict(best.values)
-    tried, (finalists, hopeless) = {best.values}, _searched(kernel, traced, start + seconds / 3)
+    tried, (promising, hopeless) = {best.values}, _searched(kernel, traced, start + seconds / 3)
     while time.monotonic() < start + seconds:
-        changes = itertools.chain(finalists, _neighbours(best.decisions, hopeless))
+        changes = itertools.chain(promising, _neighbours(best.decisions, hopeless))
         change = next((each for each in changes if _key(each) not in tried), None)
         if change is None:
             break
@@ -63,7 +64,7 @@ def _searched(kernel: Variants, traced: Traced, deadline: float) -> tuple[list[d
     slow, fast = set[tuple[str, int]](), set[tuple[str, int]]()
     for each in search.states.values():
         (slow if each.seconds > _HOPELESS * search.greedy.seconds else fast).update(each.changes)
-    return [each.schedule for each in search.finalists(_FINALISTS)], slow - fast
+    return [each.schedule for each in finalists(search.greedy, search.states.values(), _FINALISTS)], slow - fast
 
 
 def _key(schedule: dict[str, int]) -> tuple[tuple[str, int], ...]:
