@@ -103,6 +103,16 @@ def test_a_schedule_can_be_read_edited_and_pinned():
         kernel.with_schedule([step])
 
 
+def test_an_edit_may_leave_other_decisions_of_the_schedule_idle():
+    kernel, u = hotloop.jit(smooth), random(90, 700)
+    greedy = kernel.explain(u).schedule
+    apart = kernel.with_schedule(greedy | {"loop2.joins": 0})
+    assert "loop4.step" in greedy.keys() - apart.explain(u).schedule.keys()
+    assert_same(apart(u), kernel(u), 0)
+    with pytest.raises(ValueError, match="legal choices"):
+        kernel.with_schedule({"loop2.joins": 0, "loop4.step": 3})(u)
+
+
 def test_tuning_keeps_its_winner_and_leaves_the_arguments_alone(monkeypatch):
     verdicts, timed = iter([True]), search._Trial.beats
     monkeypatch.setattr(search._Trial, "beats", lambda *each: (timed(*each), next(verdicts, False))[1])

@@ -189,7 +189,7 @@ def eager(monkeypatch):
     monkeypatch.setattr(rehearsal, "_UNLIKE", 1e9)
     monkeypatch.setattr(Search, "run", lambda self, run=Search.run: run(self, 700))
     monkeypatch.setattr(contest.Contest, "record", lambda self, seconds: record(self, 1 / (1 + self.current)))
-    yield jobs, failures
+    yield jobs
     hotloop.settle()
     assert not failures
 
@@ -226,7 +226,7 @@ def test_settle_decides_without_the_callers_arrays_and_a_warm_start_has_the_winn
     winner, warm = kernel.explain(u, 5).searched, hotloop.jit(relax)
     warm.precompile(u, 5)
     assert warm.explain(u, 5).searched == winner is not None
-    assert eager[0] == ["build_finalists"]
+    assert eager == ["build_finalists"]
 
 
 def test_other_sizes_get_a_search_of_their_own_up_to_a_limit(eager, monkeypatch):
@@ -251,7 +251,7 @@ def test_specialized_variant_is_searched_too(eager, monkeypatch):
     kernel, x = hotloop.jit(scale), random(100, 200, dtype="i4")
     expected = heat(kernel, x, 7)
     hotloop.settle()
-    assert eager[0] == ["build_variant", "build_finalists"]
+    assert eager == ["build_variant", "build_finalists"]
     winner, variant, _ = kernel._variants
     assert (winner.meter is variant.meter, winner.entry != variant.entry) == (True, True)
     assert_same(kernel(x, 7), expected, 0)
@@ -260,20 +260,40 @@ def test_specialized_variant_is_searched_too(eager, monkeypatch):
     assert warm._variants[0].entry == winner.entry
 
 
-def test_rehearsal_that_fails_leaves_the_verdict_to_real_calls(eager):
+def test_rehearsal_that_fails_leaves_the_verdict_to_real_calls(eager, monkeypatch):
     def divide(u):
         out = np.empty_like(u)
         for i in range(len(u)):
             out[i] = 1.0 / (float(u[i]) - 1.0)
         return out
 
-    kernel, u = hotloop.jit(divide), random(100_000)
+    kernel, u, notes = hotloop.jit(divide), random(100_000), []
+    monkeypatch.setattr(searcher, "note", notes.append)
     heat(kernel, u)
     hotloop.settle()
-    assert "fails on other data" in eager[1].pop()
+    assert "fails on other data" in notes.pop()
     for _ in range(10):
         assert_same(heat(kernel, u), 1 / (u - 1), 0)
     assert kernel.explain(u).searched
+
+
+@pytest.mark.parametrize("limit", ["MOST_BYTES", "LONGEST_CALL"])
+def test_settle_does_not_rehearse_a_large_or_long_call(eager, monkeypatch, limit):
+    monkeypatch.setattr(rehearsal, limit, 0)
+    kernel, u = hotloop.jit(smooth), random(100, 200)
+    heat(kernel, u)
+    hotloop.settle()
+    assert (eager, kernel.explain(u).searched) == (["build_finalists"], None)
+
+
+def test_calls_of_changing_sizes_end_the_contest_undecided(eager, monkeypatch):
+    monkeypatch.setattr(searcher, "_MOST_UNLIKE_CALLS", 3)
+    kernel = hotloop.jit(smooth)
+    heat(kernel, random(100, 200))
+    assert len(kernel._variants) == 2
+    for rows in range(101, 106):
+        kernel(random(rows, 200))
+    assert (len(kernel._variants), kernel.stats().calls) == (1, 9)
 
 
 @pytest.mark.parametrize(
@@ -281,7 +301,7 @@ def test_rehearsal_that_fails_leaves_the_verdict_to_real_calls(eager):
 )
 def test_work_that_depends_on_the_data_is_not_searched(eager, function):
     heat(hotloop.jit(function), random(1000))
-    assert "build_finalists" not in eager[0]
+    assert "build_finalists" not in eager
 
 
 @pytest.mark.parametrize("name", ["HOTLOOP_AUTO_SCHEDULE", "HOTLOOP_AUTO_SPECIALIZE"])
@@ -289,4 +309,4 @@ def test_switches_turn_the_search_off(eager, monkeypatch, name):
     monkeypatch.delenv("HOTLOOP_AUTO_SPECIALIZE"), monkeypatch.delenv("HOTLOOP_AUTO_SCHEDULE")
     monkeypatch.setenv(name, "0")
     heat(hotloop.jit(smooth), random(100, 200))
-    assert "build_finalists" not in eager[0]
+    assert "build_finalists" not in eager

@@ -183,6 +183,12 @@ def write(parameters: Any) -> None:
     Path(model.__file__).with_name("weights.py").write_text("\n".join(lines))
 
 
+def agreement(folder: Path) -> float:
+    """The noise of the timings bounds what any model can reach."""
+    pairs = (pair for path in folder.glob("*.times") for pair in zip(*passes_over(path)[:2], strict=True))
+    return np.mean([stats.spearmanr(a["seconds"], b["seconds"]).statistic for a, b in pairs if len(a["seconds"]) > 2])
+
+
 def is_held_out(seed: int) -> bool:
     return seed // len(KINDS) % 4 == 3
 
@@ -213,6 +219,7 @@ def main() -> None:
         fitted, judging = (Samples([x for seed, x in races if is_held_out(seed) == side]) for side in (False, True))
         parameters = fitted.fit()
         print(f"Fitted: {fitted.report(parameters)}\nHeld out: {judging.report(parameters)}")
+        print(f"Two passes of timing have a rank correlation of {agreement(folder):.2f} within one pipeline and size.")
         if options.write:
             write(parameters)
 

@@ -111,7 +111,7 @@ def _optimize_all(
         passes = passes_for_device(device, caution, choices)
     frozen = _freeze(fold_contents(program, interface), passes, machine, show)
     steps = _schedule(frozen, machine, show, choices, reschedule)
-    choices.require_legal()
+    choices.require_legal(lambda other: greedy_schedule(arrange(frozen, machine, other).body, machine, other))
     return steps
 
 

@@ -171,10 +171,15 @@ class _Race:
         from hotloop.tuning.rehearsal import rehearse
 
         layout, images = self.searcher.general.layout, [each.image for each in self.entrants]
-        if layout and not self.is_over and self.searcher.owner():
+        if not layout or self.is_over or self.searcher.owner() is None:
+            return
+        try:
             contest = rehearse(images, layout, self.samples[-1].parameters, min(x.seconds for x in self.samples))
-            with background.unless_exiting():
-                self.finish(contest, "arrays of their own")
+        except background.Failed as reason:
+            note(f"{self.searcher.name}: its searched schedules wait for calls to be timed on, as {reason}")
+            return
+        with background.unless_exiting():
+            self.finish(contest, "arrays of their own")
 
 
 class _Timer(Sampler):

@@ -13,6 +13,7 @@ from hotloop.ir.program import Allocate, Block, Load, Loop, Store, memory_of, wa
 from hotloop.ir.schedule import LoopPlan
 from hotloop.ir.summary import level
 from hotloop.ir.types import MEMORY
+from hotloop.optimize.promote import escaping_memory
 from hotloop.schedule.choices import label_of
 from hotloop.schedule.features import Nest
 from hotloop.schedule.model import Prediction
@@ -50,10 +51,12 @@ class Sketch:
 
     def __init__(self, body: Block, plans: dict[Loop, LoopPlan], prediction: Prediction) -> None:
         self.plans, self.costs, self.aliases = plans, prediction.by_loop(), Aliases(body)
+        escaping = escaping_memory(body)
         self.names: dict[Expr, str] = {}
         for each in walk(body):
             if isinstance(each, Allocate):
                 name = name_given_at(each.at) if each.memory.name == "array" else each.memory.name
+                name = "result" if name == "temporary" and each.memory in escaping else name
                 taken = sum(other.rstrip("'") == name for other in self.names.values())
                 self.names[each.memory] = name + "'" * taken if taken < 3 else f"{name}{taken + 1}'"
         self.rows: list[tuple[str, str]] = []

@@ -89,11 +89,19 @@ class Choices:
             table[key] = result
         return result
 
-    def require_legal(self) -> None:
-        """Raise ValueError if some pinned answer was not legal, or its question was not asked."""
+    def require_legal(self, schedule: Callable[["Choices"], object]) -> None:
+        """Raise ValueError if some pinned answer was not legal, or its question was not asked.
+
+        A question that only the greedy schedule asks is let pass, since editing one answer can make others idle.
+        `schedule` schedules the program again.
+        """
+        greedy = Choices()
+        if not self.pinned.keys() <= self.made.keys():
+            schedule(greedy)
+        questions = greedy.made | self.made
         for name, value in self.pinned.items():
-            if name not in self.made:
+            if name not in questions:
                 known = "; ".join(f"{each.name} in {each.legal}" for each in self.made.values()) or "none"
                 raise ValueError(f"the schedule sets {name!r}, which this call does not have. It has: {known}")
-            if value not in (legal := self.made[name].legal):
+            if value not in (legal := questions[name].legal):
                 raise ValueError(f"the schedule sets {name!r} to {value!r}, but the legal choices are {legal}")

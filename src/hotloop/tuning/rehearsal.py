@@ -13,7 +13,8 @@ from hotloop.runtime.codes import Layout
 from hotloop.runtime.native import runtime
 from hotloop.tuning.contest import Contest
 
-MOST_BYTES = 1 << 30
+# A contest takes some fifty calls.
+MOST_BYTES, LONGEST_CALL = 1 << 30, 0.5
 # A rehearsal says nothing about the real calls if its time differs from theirs by more than this factor.
 _UNLIKE, _CALL_SECONDS = 3, 5e-6
 _REHEARSE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
@@ -51,6 +52,8 @@ class _Stage:
 
 def rehearse(images: Sequence[bytes], layout: Layout, parameters: bytes, real_seconds: float) -> Contest:
     """Return the finished contest of the codes, whose first took `real_seconds` on a call with these parameters."""
+    if real_seconds > LONGEST_CALL:
+        raise background.Failed("its calls are too long to rehearse")
     with background.unless_exiting():
         libraries = [Library(each, ["rehearse"], runtime().imports) for each in images]
     stage, contest = _Stage(layout, parameters), Contest(len(images) - 1)
