@@ -11,7 +11,19 @@ from typing import Any, NamedTuple
 
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr, Var, constant, make, postorder, rewrite, terms_of
-from hotloop.ir.program import Block, Load, Loop, Prefetch, Statement, Store, memory_of, strides_of, surely_apart
+from hotloop.ir.lanes import split_address
+from hotloop.ir.program import (
+    Block,
+    Load,
+    Loop,
+    Prefetch,
+    Statement,
+    Store,
+    address_of,
+    memory_of,
+    strides_of,
+    surely_apart,
+)
 from hotloop.ir.summary import summarize
 from hotloop.ir.types import BOOL
 
@@ -71,6 +83,12 @@ def place_in_row(access: Load | Store, counter: Var) -> tuple[tuple[Expr, ...], 
     index[axis] -= offset
     is_dense = strides_of(access.buffer)[axis] is constant(access.buffer.type.size)
     return (tuple(index), axis, offset) if is_dense and counter not in (index[axis] - counter).variables else None
+
+
+def row_of(access: Load | Store, counter: Var) -> tuple[Expr, Expr]:
+    """Return a memory and an address that all accesses to one row share, whether or not its length is known."""
+    place = place_in_row(access, counter)
+    return memory_of(access.buffer), address_of(access.buffer, place[0]) if place else split_address(access)[0]
 
 
 def has_neighbours(loop: Loop) -> bool:

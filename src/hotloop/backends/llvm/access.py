@@ -14,6 +14,7 @@ from hotloop.ir.lanes import is_streamed, split_address
 from hotloop.ir.program import Load, Prefetch, Store, address_of, memory_of
 from hotloop.ir.symbolic import slope
 from hotloop.ir.types import BOOL, INT64, UNSIGNED, Type
+from hotloop.ir.windows import row_of
 
 # Up to this stride, in elements, whole vectors are loaded and shuffled.
 _DENSE_STRIDE = 4
@@ -55,6 +56,7 @@ class Access(Values):
         if not self.varies(address):
             found = {0: self.code.load(type_text(_stored(type)), self.pointer(memory, address))}
         else:
+            self._prefetch(loads[0], address)
             found = dict(self._load_lanes(memory, address, _stored(type), columns))
         for load, column in zip(loads, columns, strict=True):
             self.bind(
@@ -105,14 +107,16 @@ class Access(Values):
     def _reversed(self, type: Type, vector: str) -> str:
         return self.code.shuffle(type_text(type, self.width), vector, "poison", list(range(self.width))[::-1])
 
-    def _prefetch(self, memory: Expr, address: Expr, start: str, stride: int) -> None:
+    def _prefetch(self, load: Load, address: Expr) -> None:
         """The hardware follows one long loop well, but falls behind short runs and mispredicted exits."""
         assert self.lanes
-        lanes, row = self.lanes, from_terms(terms_of(address)[0], 0)
+        lanes, (memory, row), stride = self.lanes, row_of(load, self.lanes.counter), self._stride(address)
+        if stride is None or not stride.is_constant or abs(stride.value) > _DENSE_STRIDE * load.buffer.type.size:
+            return
         if not lanes.prefetches or role(memory) == "none" or self.find(key := (memory, row, "prefetched")):
             return
         self.bind(key, True)
-        span = self.width * lanes.vectors * stride
+        start, span = self._starts(memory, address, stride.value)[0], self.width * lanes.vectors * stride.value
         down = None if lanes.rows is None else slope(row, lanes.rows.counter, {lanes.rows.counter})
         if lanes.rows is None or down is None or self.varies(down):
             if role(memory) != "fresh":
@@ -193,7 +197,6 @@ class Access(Values):
 
     def _load_run(self, memory: Expr, address: Expr, type: Type, stride: int) -> Vectors:
         loaded, starts = [], self._starts(memory, address, stride)
-        self._prefetch(memory, address, starts[0], stride)
         for start, mask in zip(starts, self._masks(), strict=True):
             if stride < 0:
                 start, mask = self.code.at(start, (self.width - 1) * stride), mask and self._reversed(BOOL, mask)
@@ -255,7 +258,6 @@ class Access(Values):
         firsts = [first if self.mask else min(first, span - width) for first in range(0, span, width)]
         found: dict[int, list[str]] = {column: [] for column in columns}
         starts = self._starts(memory, address, step * type.size)
-        self._prefetch(memory, address, starts[0], step * type.size)
         for start, mask in zip(starts, self._masks(), strict=True):
             pieces = [
                 self._read(type, code.at(start, first * type.size), mask and self._row_mask(mask, first, step, columns))

@@ -32,7 +32,7 @@ from hotloop.ir.schedule import Machine
 from hotloop.ir.summary import USUAL_COUNT, WORLD, level, summarize
 from hotloop.ir.symbolic import slope
 from hotloop.ir.types import BOOL, INDEX, INT64, Type
-from hotloop.ir.windows import windows_of
+from hotloop.ir.windows import row_of, windows_of
 
 # A loop with a constant count up to this needs no poll of its own.
 _SHORT = 256
@@ -195,7 +195,7 @@ class Loops(Access):
         # Several rows cannot all be aligned, and scratch is soon read again.
         streams = {x for x in streams - self.aligned if len(_rows_written(loop, x)) == 1}
         varying, stores = varying_variables(loop), (each for each in level(loop.body) if isinstance(each, Store))
-        loaded = {(memory_of(x.buffer), split_address(x)[0]) for x in loop.body.statements if isinstance(x, Load)}
+        loaded = {row_of(each, loop.counter) for each in loop.body.statements if isinstance(each, Load)}
         rows = self.around[-1] if self.around and loop.usual else None
         bursts = nested or loop.masked or any(lane_stride(each, loop.counter, varying) is None for each in stores)
         self.lanes = Lanes(
