@@ -77,6 +77,10 @@ def settle() -> None:
     wait()
 
 
+def is_busy() -> bool:
+    return bool(_state.jobs)
+
+
 def wait(seconds: float | None = None) -> None:
     state = _state
     with state.changed:

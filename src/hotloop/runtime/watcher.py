@@ -14,7 +14,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from hotloop.runtime.codes import NEVER, Code, magnitude, sizes_in
+from hotloop.runtime.codes import NEVER, Code, background, magnitude, sizes_in
 from hotloop.runtime.dispatcher import Meter
 
 T = TypeVar("T")
@@ -170,8 +170,11 @@ class Trial(Sampler):
         if self.is_over:
             return self.successor.consider(sample) if self.successor else NEVER
         times = sorted(each.seconds for each in self.general if each.values == sample.values)
-        self.ratios += [sample.seconds / times[len(times) // 2]] if times else []
-        self.calls += 1
+        ratios = [sample.seconds / times[len(times) // 2]] if times else []
+        # A search takes a core from the call, which the general code's samples did not suffer.
+        if min(ratios, default=0) < 1 or not background().is_busy():
+            self.ratios += ratios
+            self.calls += 1
         has_passed = min(self.ratios, default=1) < 1
         if len(self.ratios) == TRIAL_SAMPLES and not has_passed:
             self.reject(self.meter)

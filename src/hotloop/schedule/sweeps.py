@@ -7,12 +7,16 @@ for i: each j: b[n - i, j] = g(a[n - i, j])    ->       for i: each j in the til
 
 from collections.abc import Iterator
 
-from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, constant, maximum, minimum, product
-from hotloop.ir.program import Allocate, Block, Loop, Statement, counter, shape_of
+from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, Var, constant, maximum, minimum, product
+from hotloop.ir.program import Allocate, Block, Load, Loop, Statement, Store, counter, shape_of
+from hotloop.ir.rewriter import nest
 from hotloop.ir.stages import inner_stage, is_free, only_reads
 from hotloop.ir.summary import summarize, work_of
 from hotloop.schedule.context import Context, parts_for, share_of
 from hotloop.schedule.pipelines import Mover, runs_of
+
+# Of a tile that is cut narrow so that a faster thread can take more tiles.
+_LEAST_COLUMNS = 64
 
 
 def _stages_of(statement: Statement) -> list[Loop]:
@@ -30,7 +34,9 @@ def _stages_of(statement: Statement) -> list[Loop]:
 class _Group:
     """Statements in which each iteration of a stage keeps to its own column of whatever any of them writes."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, untouched: dict[Expr, Allocate]) -> None:
+        # The arrays that nothing has touched before.
+        self.untouched = dict(untouched)
         self.context, self.statements, self.stages = context, list[Statement](), list[Loop]()
         self.written: set[Expr] = set()
         # For each memory, its buffers, and the axes whose index is the counter in every access.
@@ -64,16 +70,27 @@ def tile_sweeps(block: Block, context: Context) -> Iterator[tuple[Statement, boo
     if not context.threads or not any(isinstance(each, Loop) and not each.independent for each in block.statements):
         yield from ((each, False) for each in block.statements)
         return
-    temporaries = context.temporaries(block)
+    temporaries, untouched = context.temporaries(block), dict[Expr, Allocate]()
     for run in runs_of(block, context, lambda each: bool(_stages_of(each))):
-        group = _Group(context)
+        group = _Group(context, untouched)
         for statement in run:
             if not (_stages_of(statement) and group.add(statement)):
                 yield from _finish(group, temporaries, context)
-                group = _Group(context)
+                group = _Group(context, untouched)
                 if not (_stages_of(statement) and group.add(statement)):
                     yield statement, False
+                    group = _Group(context, {})
+            untouched = {x: made for x, made in untouched.items() if x not in summarize(statement).uses}
+            untouched.update({statement.memory: statement} if isinstance(statement, Allocate) else {})
         yield from _finish(group, temporaries, context)
+
+
+def _copy_out(tile: Expr, whole: Allocate, axis: int, start: Expr, stop: Expr) -> Block:
+    def copy(index: tuple[Expr, ...]) -> list[Statement]:
+        value, moved = Var("element", tile.type), tuple(i + start if k == axis else i for k, i in enumerate(index))
+        return [Load(whole.at, value, tile, index), Store(whole.at, whole.buffer, moved, value)]
+
+    return nest(whole.at, [stop - start if k == axis else n for k, n in enumerate(whole.operands)], whole.order, copy)
 
 
 def _finish(
@@ -92,7 +109,7 @@ def _finish(
     unit = 1 if all(map(inner_stage, group.stages)) else 16
     room = context.machine.cache_bytes * context.choices.pick(sweeps[0], "room", (1, 2, 4, 8, 16), 4) // 4
     tiles = extent // maximum(constant(room) // column, 1 if unit == 1 else 256) + 1
-    parts = parts_for(work, ZERO, ONE)
+    parts = parts_for(work, extent // _LEAST_COLUMNS, ONE)
     tiles = maximum(minimum((tiles + parts - 1) // parts * parts, extent // unit), 1)
     tile, mover, head = counter("tile", tiles), Mover(), list[Statement]()
     start, stop = share_of(tile, tiles, extent, unit)
@@ -103,6 +120,13 @@ def _finish(
             axis = min(group.columns[memory][1])
             mover.shifts[memory, axis] = lambda index: index - start
             mover.shrink(allocation, {axis: stop - start}, head)
-    body = Block((*head, *mover.block(Block(tuple(group.statements))).statements))
+    tail = list[Statement]()
+    for memory in sorted(group.written & group.untouched.keys() - mover.buffers.keys(), key=lambda each: each.serial):
+        allocation, axis = group.untouched[memory], min(group.columns[memory][1])
+        if group.columns[memory][0] == {allocation.buffer} and context.choices.pick(sweeps[0], "staged", (0, 1), 1):
+            mover.shifts[memory, axis] = lambda index: index - start
+            mover.shrink(allocation, {axis: stop - start}, head)
+            tail += _copy_out(mover.buffers[memory], allocation, axis, start, stop).statements
+    body = Block((*head, *mover.block(Block(tuple(group.statements))).statements, *tail))
     work = minimum(work // tiles, 2**24)
     return [(Loop(sweeps[0].at, tile, tiles, body, independent=True, work=work, role="tiles"), True)]
