@@ -9,12 +9,11 @@ import argparse
 import functools
 import os
 import statistics
-import time
 import types
 
 import numba
 import numpy as np
-from timing import medians
+from timing import medians, warm_up
 
 import hotloop
 
@@ -131,10 +130,7 @@ def race(function, arguments):
     os.environ["HOTLOOP_AUTO_SPECIALIZE"] = "0"
     results = {name: each(*arguments) for name, each in compiled.items() if name != "variant"}
     del os.environ["HOTLOOP_AUTO_SPECIALIZE"]
-    end = time.perf_counter() + 0.7
-    while time.perf_counter() < end:
-        compiled["variant"](*arguments)
-    hotloop.settle()
+    warm_up(functools.partial(compiled["variant"], *arguments))
     np.testing.assert_array_equal(compiled["variant"](*arguments), results["general"])
     np.testing.assert_allclose(results["general"], results["numba"], rtol=1e-9)
     times = medians({name: functools.partial(each, *arguments) for name, each in compiled.items()})

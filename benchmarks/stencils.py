@@ -6,7 +6,7 @@ import sys
 import numba
 import numpy as np
 from numba import prange
-from timing import medians
+from timing import medians, warm_up
 
 import hotloop
 
@@ -264,6 +264,7 @@ def main(names):
             got, want = kernel(*arguments), job.peer(*arguments)
             assert np.abs(got.astype(float) - want).max() <= 1e-4 * np.abs(want).max(), job.__name__
             runs = {"peer": lambda: job.peer(*arguments), "ours": lambda: kernel(*arguments)}  # noqa: B023
+            warm_up(runs["ours"])
             times = medians(runs, seconds=0.6, rounds=3)
             ratios.append(times["peer"] / times["ours"])
             name = f"{job.__name__}/{'large' if large else 'small'}"

@@ -25,3 +25,13 @@ def medians(runs, seconds=1.0, rounds=5):
                 if time.perf_counter() > end:
                     break
     return {name: statistics.median(each) for name, each in samples.items()}
+
+
+def warm_up(run):
+    """Call a kernel until it is hot, and wait for its variant and its search."""
+    import hotloop
+
+    end = time.perf_counter() + 0.7
+    while time.perf_counter() < end:
+        run()
+    hotloop.settle()

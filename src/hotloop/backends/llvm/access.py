@@ -9,9 +9,9 @@ from hotloop.backends.llvm.text import LIKELY, suffix, type_text
 from hotloop.backends.llvm.values import Slot, Value, Values, Vectors
 from hotloop.ir import ops
 from hotloop.ir.aliases import role
-from hotloop.ir.expr import TRUE, ZERO, Expr, from_terms, postorder, select, substitute, terms_of
+from hotloop.ir.expr import TRUE, ZERO, Expr, from_terms, postorder, product, select, substitute, terms_of
 from hotloop.ir.lanes import is_streamed, split_address
-from hotloop.ir.program import Load, Prefetch, Store, address_of, memory_of
+from hotloop.ir.program import Load, Prefetch, Store, address_of, memory_of, shape_of
 from hotloop.ir.symbolic import slope
 from hotloop.ir.types import BOOL, INT64, UNSIGNED, Type
 from hotloop.ir.windows import row_of
@@ -125,13 +125,20 @@ class Access(Values):
             # What follows a tile's row in memory is another tile's. Its own next rows go to the second cache.
             self.prefetch_lines(start, span, self.scalar(down * (1 if lanes.rows.jam > 1 else 2)))
 
-    def follow(self, hint: Prefetch) -> None:
-        """Fetch into the second cache what the lanes point at, if that is a run of memory."""
+    def follow(self, hints: Sequence[Prefetch]) -> None:
+        """Fetch into the second cache the runs of memory that the lanes point at, unless it holds their array anyway."""
         assert self.lanes
-        stride = self._stride(address := address_of(hint.buffer, hint.index))
-        if stride is not None and stride.is_constant and 0 < stride.value <= _DENSE_STRIDE * hint.buffer.type.size:
-            start = self._starts(memory_of(hint.buffer), address, stride.value)[0]
-            self.prefetch_lines(start, self.width * self.lanes.vectors * stride.value, "0")
+        size = product(shape_of(hints[0].buffer)) * hints[0].buffer.type.size
+        with self.scope(), self.code.when(self.scalar(size > self.machine.cache_bytes)):
+            for hint in hints:
+                stride = self._stride(address := address_of(hint.buffer, hint.index))
+                if (
+                    stride is not None
+                    and stride.is_constant
+                    and 0 < stride.value <= _DENSE_STRIDE * hint.buffer.type.size
+                ):
+                    start = self._starts(memory_of(hint.buffer), address, stride.value)[0]
+                    self.prefetch_lines(start, self.width * self.lanes.vectors * stride.value, "0")
 
     def prefetch_lines(self, start: str, span: int, distance: str | None = None) -> None:
         """Fetch `span` bytes from well ahead of `start`, or from behind it if `span` is negative."""

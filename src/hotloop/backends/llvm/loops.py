@@ -315,8 +315,8 @@ class Loops(Access):
             mask = None
             if masked:
                 mask = self._first_lanes(code.value(f"sub i64 {stop}, {first}"), ranges)
-            for hint in () if masked else (each for each in loop.body.statements if isinstance(each, Prefetch)):
-                self.follow(hint)
+            if not masked and (hints := [each for each in loop.body.statements if isinstance(each, Prefetch)]):
+                self.follow(hints)
             shifter.advance(masked=masked)
             with self.under(mask):
                 self.block(Block(shifter.found.body.statements), (), (), add_to_totals)
