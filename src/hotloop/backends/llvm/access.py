@@ -126,7 +126,7 @@ class Access(Values):
             self.prefetch_lines(start, span, self.scalar(down * (1 if lanes.rows.jam > 1 else 2)))
 
     def follow(self, hints: Sequence[Prefetch]) -> None:
-        """Fetch into the second cache the runs of memory that the lanes point at, unless it holds their array anyway."""
+        """Fetch into the second cache the runs that the lanes point at, unless it holds their array anyway."""
         assert self.lanes
         size = product(shape_of(hints[0].buffer)) * hints[0].buffer.type.size
         with self.scope(), self.code.when(self.scalar(size > self.machine.cache_bytes)):
