@@ -268,3 +268,21 @@ def test_limits_are_named(monkeypatch):
     assert "limit is 1,024" in refused(lambda x: (*x, 1), np.ones(2000))
     assert "more than 12 arguments" in refused(lambda x: max(*x[x > 0]), np.ones(20))
     assert "5,000 operations" in refused(grows, np.ones(4))
+
+
+def test_overlapping_vectors_with_other_strides_are_copied_as_numpy_does():
+    def crossing(m, i, j):
+        m[i] = m[:, j]
+        m[::-1, i] = m[j, ::-1]
+
+    def spreading(a, b):
+        a[::2] = b[:5]
+        b[1:4] = a[::3][:3]
+
+    kernel = hotloop.jit(crossing)
+    for i, j in itertools.product(range(5), repeat=2):
+        agree(crossing, np.arange(25.0).reshape(5, 5), i, j, kernel=kernel)
+    ours, theirs = np.arange(11), np.arange(11)
+    hotloop.jit(spreading)(ours[1:], ours)
+    spreading(theirs[1:], theirs)
+    assert ours.tolist() == theirs.tolist()

@@ -1,5 +1,6 @@
 """What every whole-array operation is made of: fresh arrays, broadcasting, conversion and loops over a box."""
 
+import functools
 import inspect
 import math
 import warnings
@@ -11,6 +12,7 @@ import numpy as np
 
 from hotloop.frontend import halves, numbers
 from hotloop.frontend.builder import current, refuse
+from hotloop.frontend.control import branch
 from hotloop.frontend.values import (
     WRAP_IN_PYTHON,
     Array,
@@ -343,9 +345,54 @@ def assign(target: Array, value: Value) -> None:
             current().fail(ValueError("setting an array element with a sequence."))
         if (source.buffer, source.origin, source.axes) == (target.buffer, target.origin, target.axes):
             return
-    read = reader(apart_from(target, source), target.shape, target.dtype)
-    with box(target.shape, target.order, independent=not may_overlap_itself(target)) as index:
-        target.write(index, read(index))
+
+    def at_once() -> None:
+        read = reader(apart_from(target, source), target.shape, target.dtype)
+        with box(target.shape, target.order, independent=not may_overlap_itself(target)) as index:
+            target.write(index, read(index))
+
+    gap = _distance(source, target) if isinstance(source, Array) and target.ndim == 1 <= source.ndim else None
+    if gap is None or not isinstance(source, Array) or not _numpy_copies_in_order():
+        return at_once()
+    view = broadcast_to(source, target.shape)
+    (ours,), (theirs,) = target.strides, view.strides
+    alike = (ours > 0) & (theirs > 0) | (ours < 0) & (theirs < 0)
+    branch(
+        current().settle(alike & ours.differs(theirs) & (target.size > 1)),
+        lambda: _one_by_one(target, view, gap),
+        at_once,
+    )
+
+
+def _distance(a: Array, b: Array) -> Expr | None:
+    """Return the bytes from one array's first element to the other's, if they may overlap and that is known."""
+    memories, inputs = (memory_of(a.buffer), memory_of(b.buffer)), current().inputs.arrays
+    if memories[0] is memories[1]:
+        return b.offset - a.offset
+    # Only guards can read an argument's address.
+    known = all(map(current().assumptions.knows, (a.offset, b.offset, *a.strides, *b.strides, *b.shape)))
+    if surely_apart(*memories) or not (known and all(each in inputs for each in memories)):
+        return None
+    return b.offset - a.offset + inputs[memories[1]][0].address - inputs[memories[0]][0].address
+
+
+@functools.cache
+def _numpy_copies_in_order() -> bool:
+    """It makes no temporary for two vectors that run the same way, even where their strides differ and that shows."""
+    probe = np.arange(6)
+    probe[::2] = probe[:3]
+    return bool(probe[4] != 2)
+
+
+def _one_by_one(target: Array, source: Array, gap: Expr) -> None:
+    """Go up in memory, or down if the target starts inside the source."""
+    (count,), (ours,), (theirs,) = target.shape, target.strides, source.strides
+    descends = ours < 0
+    gap += select(descends, (count - 1) * (ours - theirs), 0)
+    backwards = current().settle(descends ^ ((gap > 0) & (count * abs(theirs) > gap)))
+    with each(count, independent=False) as position:
+        index = [select(backwards, count - 1 - position, position)]
+        target.write(index, convert(source.read(index), target.dtype))
 
 
 def as_dtype(value: Value, default: Any = None) -> DType:
