@@ -1,13 +1,237 @@
-"""Reshaping the loops of an adjoint."""
+"""Reshaping the loops of an adjoint, in which every load has become an addition to a shadow.
 
+A stencil's additions to its neighbours become one stencil that gathers. A contraction's become a contraction for
+each operand. An addition that no other iteration meets becomes a plain store.
+"""
+
+import functools
+import operator
+from collections.abc import Sequence
 from dataclasses import replace
 
-from hotloop.ir.program import Block, Loop, Statement
-from hotloop.ir.rewriter import transform
+from hotloop.errors import Location
+from hotloop.frontend.builder import current
+from hotloop.ir import ops
+from hotloop.ir.expr import Expr, Var, all_of, maximum, postorder, substitute, terms_of
+from hotloop.ir.program import (
+    Allocate,
+    Block,
+    Load,
+    Loop,
+    Program,
+    Statement,
+    Store,
+    fresh_buffer,
+    memory_of,
+    walk,
+)
+from hotloop.ir.rewriter import Rewriter, nest, with_blocks
+from hotloop.ir.stages import only_reads, slice_for, typical
+from hotloop.ir.summary import cost_of, summarize
+from hotloop.optimize.dead import drop_dead
+from hotloop.optimize.dependence import collides_with_itself
+from hotloop.optimize.promote import load_if
+from hotloop.optimize.simplify import simplify
+from hotloop.transforms.marks import without_marks
+from hotloop.transforms.rules import without_factor
+
+# In instructions, for each addition of a contraction.
+_MOST_COST = 4
 
 
 def arrange_accumulations(adjoint: Block) -> Block:
-    def unproven(statement: Statement) -> list[Statement]:
-        return [replace(statement, independent=False) if isinstance(statement, Loop) else statement]
+    """A loop that is marked independent comes from one that was. Whether it still is, the optimizer finds out."""
+    own = {variable for statement in adjoint.statements for variable in statement.defines}
+    outer = {x for each in adjoint.statements for x in summarize(each).uses if x not in own}
+    program = Program("", (), adjoint, current().assumptions)
+    if any(isinstance(each, Loop) for each in walk(adjoint)):
+        program = program if current().differentiating else without_marks(program)
+        program = simplify(program._replace(body=drop_dead(program.body, outer)))
+    return _made_plain(_reshaped(drop_dead(program.body, outer)), frozenset())
 
-    return transform(adjoint, unproven)
+
+def _reshaped(block: Block) -> Block:
+    statements: list[Statement] = []
+    for statement in block.statements:
+        if isinstance(statement, Loop) and statement.independent:
+            found = _Nest(statement)
+            statements += (*found.before, *(with_blocks(each, _reshaped) for each in found.rest), *found.after)
+        else:
+            statements.append(with_blocks(statement, _reshaped))
+    return Block(tuple(statements), block.yields)
+
+
+def _made_plain(block: Block, scattered: frozenset[Expr]) -> Block:
+    statements: list[Statement] = []
+    for statement in block.statements:
+        inside = scattered
+        if isinstance(statement, Loop):
+            summary = summarize(statement)
+            combined = (x for x, accesses in summary.accesses.items() if any(each.combine for each in accesses))
+            inside = scattered.union(
+                x for x in combined if statement.independent and collides_with_itself(statement, x)
+            )
+            statement = replace(statement, independent=False)
+        if isinstance(statement, Store) and statement.combine is ops.ADD and memory_of(statement.buffer) not in inside:
+            statements += _added(statement.at, statement.buffer, statement.index, statement.value)
+        else:
+            statements.append(with_blocks(statement, functools.partial(_made_plain, scattered=inside)))
+    return Block(tuple(statements), block.yields)
+
+
+def _added(at: Location, buffer: Expr, index: Sequence[Expr], value: Expr) -> list[Statement]:
+    old = Var("cotangent", value.type)
+    return [Load(at, old, buffer, tuple(index)), Store(at, buffer, tuple(index), old + value)]
+
+
+class _Nest:
+    """Takes additions out of the independent loops over a box. They come `after` the `rest`."""
+
+    def __init__(self, root: Loop) -> None:
+        self.summary = summarize(root)
+        self.before: list[Statement] = []
+        self.after: list[Statement] = []
+        self.rest = self.visit(root, ())
+
+    def is_fixed(self, expr: Expr) -> bool:
+        return self.summary.inner.isdisjoint(expr.variables)
+
+    def is_movable(self, store: Statement) -> bool:
+        if not (isinstance(store, Store) and self.is_fixed(store.buffer)):
+            return False
+        return all(each.combine is ops.ADD for each in self.summary.accesses[memory_of(store.buffer)])
+
+    def visit(self, loop: Loop, around: tuple[Loop, ...]) -> list[Statement]:
+        if not (loop.independent and self.is_fixed(loop.count)):
+            return [loop]
+        if (saves := self.as_contractions(loop, around)) is not None:
+            return saves
+        statements: list[Statement] = []
+        for statement in loop.body.statements:
+            statements += self.visit(statement, (*around, loop)) if isinstance(statement, Loop) else [statement]
+        return [replace(loop, body=Block(tuple(self.as_gathers(statements, (*around, loop))), loop.body.yields))]
+
+    def saved(self, value: Expr, loops: Sequence[Loop], saves: list[Statement]) -> Expr:
+        """Return a new array that has `value` for each iteration."""
+        at, order = loops[-1].at, tuple(range(len(loops)))
+        buffer = fresh_buffer("cotangent", value.type, [maximum(each.count, 0) for each in loops], order)
+        self.before.append(Allocate(at, buffer, order))
+        saves.append(Store(at, buffer, tuple(each.counter for each in loops), value))
+        return buffer
+
+    def as_contractions(self, loop: Loop, around: tuple[Loop, ...]) -> list[Statement] | None:
+        """Return what takes the place of loops that only load and add, if they are better off in another order."""
+        loops, reads = [loop], list[Statement]()
+        while isinstance(last := (loops[-1].body.statements or (None,))[-1], Loop):
+            reads += loops[-1].body.statements[:-1]
+            loops.append(last)
+        stores = [each for each in loops[-1].body.statements if isinstance(each, Store)]
+        reads += (each for each in loops[-1].body.statements if each not in stores)
+        counters = {each.counter for each in (*around, *loops)}
+        if not (stores and all(map(self.is_movable, stores)) and all(map(only_reads, reads))):
+            return None
+        if any(each.carries or not (each.independent and self.is_fixed(each.count)) for each in loops):
+            return None
+        accesses = [x for each in reads for group in summarize(each).accesses.values() for x in group]
+        if any(memory_of(x.buffer) in self.summary.written or not self.is_fixed(x.buffer) for x in accesses):
+            return None
+        places = [i.variables & self.summary.inner for x in (*accesses, *stores) for i in x.index]
+        shifts = any(len(each) > 1 for each in places)
+        sums = any(not counters <= summarize(replace(each, value=each.value.like(0))).uses for each in stores)
+        if not (all(each <= counters for each in places) and sums and (len(counters) > 2 or shifts)):
+            return None
+        # Each addition repeats the work that it shares with the others.
+        if cost_of([each.value for each in stores], set(), summarize(loops[-1]).inner) > _MOST_COST * len(stores):
+            return None
+        saves: list[Statement] = []
+        tail, outside, recalls = summarize(loop).inner, self.summary.inner - summarize(loop).inner, Rewriter()
+        if any(not (summarize(each).uses & outside) <= counters for each in reads):
+            return None
+        for node in _largest_parts([each.value for each in stores], tail, outside):
+            recalls.memo[node] = value = Var("cotangent", node.type)
+            reads.append(Load(loop.at, value, self.saved(node, around, saves), tuple(each.counter for each in around)))
+        for store in stores:
+            value = recalls.expr(store.value)
+            body = Block((*slice_for(reads, [value]), *_added(store.at, store.buffer, store.index, value)))
+            for each in reversed(_in_order([*around, *loops], store)):
+                body = Block((Loop(loop.at, each.counter, each.count, body),))
+            self.after += Rewriter().block(body).statements
+        return saves
+
+    def as_gathers(self, statements: list[Statement], loops: tuple[Loop, ...]) -> list[Statement]:
+        """Replace the additions at fixed distances from the counters."""
+        groups: dict[tuple[Expr, ...], dict[Store, tuple[int, ...]]] = {}
+        counters = [each.counter for each in loops]
+        for store in statements:
+            if isinstance(store, Store) and self.is_movable(store):
+                moving = [i for i in store.index if not self.is_fixed(i)]
+                owners = [next((x for x in counters if self.is_fixed(i - x)), None) for i in moving]
+                if len(owners) == len(counters) and set(owners) == set(counters):
+                    offsets = tuple(0 if self.is_fixed(i) else terms_of(i)[1] for i in store.index)
+                    key = store.buffer, *(i - offset for i, offset in zip(store.index, offsets, strict=True))
+                    groups.setdefault(key, {})[store] = offsets
+        groups = {key: group for key, group in groups.items() if len(set(group.values())) > 1}
+        if not groups or not all(current().assumes(each.count > 0) for each in loops):
+            return statements
+        rest = [each for each in statements if not any(each in group for group in groups.values())]
+        buffers: dict[Expr, Expr] = {}
+        for (buffer, *base), group in groups.items():
+            terms = []
+            for store, offsets in group.items():
+                weight, part = self.without_weight(store.value)
+                if part not in buffers:
+                    buffers[part] = self.saved(part, loops, rest)
+                terms.append((weight, buffers[part], offsets))
+            self.after += _gather(loops, buffer, base, terms)
+        return rest
+
+    def without_weight(self, value: Expr) -> tuple[Expr, Expr]:
+        """Split off the factors that are the same everywhere, so that neighbours can share the rest."""
+        weight = value.like(1)
+        while True:
+            factor, value = without_factor(value)
+            weight *= factor
+            fixed = [k for k, each in enumerate(value.operands) if self.is_fixed(each)]
+            if value.op is not ops.MULTIPLY or len(fixed) != 1:
+                return weight, value
+            weight, value = weight * value.operands[fixed[0]], value.operands[1 - fixed[0]]
+
+
+def _largest_parts(roots: list[Expr], inside: set[Var], outside: set[Var]) -> list[Expr]:
+    """Return the largest expressions in `roots` that use variables from `outside`, and none from `inside`."""
+    uses = [*roots, *(x for node in postorder(roots) if node.variables & inside for x in node.operands)]
+    return [x for x in dict.fromkeys(uses) if x.variables & outside and not x.variables & inside]
+
+
+def _in_order(loops: list[Loop], store: Store) -> list[Loop]:
+    """First come the loops that shift the target, then its own axes, and then those that sum into one element."""
+    shifting, owning = list[Loop](), list[Loop]()
+    for index in store.index:
+        moving = [each for each in loops if each.counter in index.variables and each not in (*shifting, *owning)]
+        moving.sort(key=lambda each: current().known(each.count) or typical(each.count))
+        shifting, owning = shifting + moving[:-1], owning + moving[-1:]
+    return list(dict.fromkeys((*shifting, *owning, *loops)))
+
+
+def _gather(
+    loops: Sequence[Loop], buffer: Expr, base: list[Expr], terms: list[tuple[Expr, Expr, tuple[int, ...]]]
+) -> tuple[Statement, ...]:
+    """Each term is a weight, an array with a value for each iteration, and the offsets that it was added at."""
+    at = loops[-1].at
+    axes = [next(k for k, i in enumerate(base) if loop.counter in i.variables) for loop in loops]
+    lowest, highest = ([extreme(each[2][k] for each in terms) for k in range(len(base))] for extreme in (min, max))
+
+    def element(index: tuple[Var, ...]) -> list[Statement]:
+        statements, sums = list[Statement](), dict[Expr, Expr]()
+        for weight, source, offsets in terms:
+            place = tuple(i - (offsets[axis] - lowest[axis]) for i, axis in zip(index, axes, strict=True))
+            inside = all_of((i >= 0) & (i < loop.count) for i, loop in zip(place, loops, strict=True))
+            value = load_if(at, inside, (source, place), statements)
+            sums[weight] = sums[weight] + value if weight in sums else value
+        moved = {loop.counter: i for loop, i in zip(loops, index, strict=True)}
+        target = [substitute(i, moved) + offset for i, offset in zip(base, lowest, strict=True)]
+        total = functools.reduce(operator.add, (value * weight for weight, value in sums.items()))
+        return [*statements, *_added(at, buffer, target, total)]
+
+    shape = [loop.count + (highest[axis] - lowest[axis]) for loop, axis in zip(loops, axes, strict=True)]
+    return nest(at, shape, range(len(loops)), element).statements

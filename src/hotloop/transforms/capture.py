@@ -38,6 +38,7 @@ from hotloop.optimize.simplify import simplify
 from hotloop.transforms.activity import Activity
 from hotloop.transforms.marks import dense_array
 from hotloop.transforms.memories import Memories, Root, is_repeatable, root_of
+from hotloop.transforms.reciprocals import with_reciprocals
 from hotloop.transforms.rules import EXTREMES
 from hotloop.transforms.states import with_fixed_memory
 
@@ -47,9 +48,14 @@ _APART = "a contraction, whose adjoints are contractions only if it stays by its
 
 
 class Captured:
-    """A function of `inputs`, which are dense arrays that nothing else holds."""
+    """A function of `inputs`, which are dense arrays that nothing else holds. They may be copies of `originals`.
 
-    def __init__(self, inputs: Sequence[Array], function: Traceable) -> None:
+    Unless `is_seen`, the function's own values serve only for its derivative.
+    """
+
+    def __init__(
+        self, inputs: Sequence[Array], function: Traceable, originals: Sequence[Value] = (), *, is_seen: bool = True
+    ) -> None:
         self.inputs, builder = inputs, current()
         builder.differentiating += 1
         try:
@@ -68,6 +74,25 @@ class Captured:
         roots = [root_of(each) for each in inputs]
         self.body = self._prepared(Block(tuple(statements), tuple(yields)), roots)
         self.activity, self.memories = self._activity(self.body), Memories(self.body, roots)
+        if not (is_seen or self.has_effects or builder.assumptions.strict):
+            self.body = with_reciprocals(self.body)
+            self.activity, self.memories = self._activity(self.body), Memories(self.body, roots)
+            del self.written
+        pairs = zip(inputs, originals if self.written.isdisjoint(self.memories.outer) else (), strict=False)
+        self._originals = {
+            x.buffer: y for x, y in pairs if isinstance(y, Array) and _can_stand_for(y, x) and not self.writes(x)
+        }
+
+    def emit(self, statements: Sequence[Statement]) -> None:
+        """Emit statements that were made from the block. Where an input's original will do, they read that."""
+
+        def direct(load: Statement) -> list[Statement]:
+            if not isinstance(load, Load) or (original := self._originals.get(load.buffer)) is None:
+                return [load]
+            index = (*original.position(load.index[: original.ndim]), *load.index[original.ndim :])
+            return [replace(load, buffer=original.buffer, index=index)]
+
+        current().statements += transform(Block(tuple(statements)), direct).statements
 
     def _activity(self, body: Block) -> Activity:
         outputs = [memory_of(each.buffer) for each in self.outputs(body.yields)]
@@ -121,6 +146,10 @@ class Captured:
             or not self.written.isdisjoint(self.memories.outer)
             or not all(map(is_repeatable, calls))
         )
+
+
+def _can_stand_for(original: Array, copy: Array) -> bool:
+    return original.dtype == copy.dtype and all(original.strides[k] is copy.strides[k] for k in copy.order[-1:])
 
 
 def _hide_contractions(program: Program) -> Program:

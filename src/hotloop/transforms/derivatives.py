@@ -55,7 +55,15 @@ class _Problem:
     outputs: _Leaves
 
     def __init__(
-        self, name: str, fun: Value, arguments: Sequence[Value], keywords: Keywords, argnums: Value, has_aux: Value
+        self,
+        name: str,
+        fun: Value,
+        arguments: Sequence[Value],
+        keywords: Keywords,
+        argnums: Value,
+        has_aux: Value,
+        *,
+        is_seen: bool = True,
     ) -> None:
         self.name, self.has_aux = name, bool(static(has_aux, "`has_aux`"))
         argnums = static(argnums, "`argnums`")
@@ -80,7 +88,8 @@ class _Problem:
             others = [None if k in self.outputs.places else each for k, each in enumerate(self.outputs.values)]
             return self.outputs.arrays, tuple(tuple(map(_apart, each)) for each in (others, extras))
 
-        self.captured = Captured(self.inputs.arrays, run)
+        originals = [self.inputs.values[k] for k in self.inputs.places]
+        self.captured = Captured(self.inputs.arrays, run, originals, is_seen=is_seen or self.has_aux)
 
     def finish(self, yields: Sequence[Value]) -> tuple[Value, Value]:
         """Return the function's result, and what it gave beside."""
@@ -118,9 +127,11 @@ def _positions(name: str, argnums: Value, count: int) -> list[int]:
 _COMPLEX_RESULT = "{} needs a real result. For a complex one, pass holomorphic=True, or use vjp or jvp"
 
 
-def value_and_grad(fun: Value, settings: Value, arguments: Sequence[Value], keywords: Keywords) -> Value:
+def value_and_grad(
+    fun: Value, settings: Value, arguments: Sequence[Value], keywords: Keywords, *, is_seen: bool = True
+) -> Value:
     argnums, has_aux, holomorphic = settings
-    problem = _Problem("grad", fun, arguments, keywords, argnums, has_aux)
+    problem = _Problem("grad", fun, arguments, keywords, argnums, has_aux, is_seen=is_seen)
     outputs = problem.outputs
     if outputs.tree.kind or not leaves.is_numeric(outputs.values[0]) or stages.shape_of(outputs.values[0]):
         given = outputs.tree.kind.__name__ if outputs.tree.kind else type_name(outputs.values[0])
@@ -139,7 +150,7 @@ def value_and_grad(fun: Value, settings: Value, arguments: Sequence[Value], keyw
 
 
 def grad(fun: Value, settings: Value, arguments: Sequence[Value], keywords: Keywords) -> Value:
-    value, gradient = value_and_grad(fun, settings, arguments, keywords)
+    value, gradient = value_and_grad(fun, settings, arguments, keywords, is_seen=False)
     return (gradient, value[1]) if static(settings[1], "`has_aux`") else gradient
 
 
@@ -191,7 +202,7 @@ def _unit(model: Array, place: stages.Index) -> Array:
 
 def jacobian(fun: Value, settings: Value, arguments: Sequence[Value], keywords: Keywords) -> Value:
     argnums, has_aux, holomorphic = settings
-    problem = _Problem("jacobian", fun, arguments, keywords, argnums, has_aux)
+    problem = _Problem("jacobian", fun, arguments, keywords, argnums, has_aux, is_seen=False)
     holomorphic, reverse = problem.require_complex_if(holomorphic), Reverse(problem.captured)
     aux, inputs, outputs = problem.finish(reverse.yields)[1], problem.inputs.arrays, reverse.outputs
     blocks = [

@@ -35,7 +35,7 @@ class Forward:
         pairs = zip(self.seeds, tangents, strict=True)
         copier = Rewriter({memory_of(seed.buffer): memory_of(given.buffer) for seed, given in pairs})
         yields = copier.inline(self.body)
-        current().statements += copier.output
+        self.captured.emit(copier.output)
         shadows = [
             self.shadows.get(memory_of(each.buffer)) for each in self.captured.outputs(self.captured.body.yields)
         ]

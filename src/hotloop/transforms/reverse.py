@@ -56,7 +56,7 @@ class Reverse:
         self._steps = self._sweeper.record(captured.body.statements, self._owned, first=True)
         self.yields = self._sweeper.exprs(captured.body.yields)
         self.outputs = captured.outputs(self.yields)
-        current().statements += self._sweeper.output
+        captured.emit(self._sweeper.output)
 
     def pull_back(self, cotangents: Sequence[Array]) -> list[Array]:
         """Return a cotangent for each input. `cotangents` are laid out as the outputs, and may be overwritten."""
@@ -70,7 +70,7 @@ class Reverse:
         sweeper.memo, adjoint = memo, Block(tuple(sweeper.output), tuple(memory_of(each.buffer) for each in results))
         if sweeper.tapes.has_missing:
             _require_tapes(adjoint)
-        current().statements += arrange_accumulations(adjoint).statements
+        captured.emit(arrange_accumulations(adjoint).statements)
         return results
 
 
@@ -294,7 +294,7 @@ class _Sweeper(Rewriter):
             yields = [term.value if (term := earlier[x]) else x.like(-0.0) for x in handed]
             totals = {node: Var("cotangent", node.type) for node in left.terms}
             yields += [totals[node] + term.value for node, term in left.terms.items()]
-        sums = [Carry(total, total.like(-0.0), twin(total), None, True) for total in totals.values()]
+        sums = [Carry(total, total.like(-0.0), twin(total), None, total.type.bits < 64) for total in totals.values()]
         body = Block(tuple(statements), tuple(yields))
         self.output.append(
             Loop(at, position, count, body, (*handed.values(), *sums), independent=not ordered, fused=loop.fused)

@@ -72,7 +72,7 @@ SLOPES: dict[ops.Op, Callable[..., Sequence[Operand]]] = {
     ops.ARCTANH: lambda y, x: (1 / ((1 - x) * (1 + x)),),
     **special.SLOPES,
 }
-_FLAT = (ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT)
+FLAT = (ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT)
 CHOICES = (ops.SELECT, ops.RARE, ops.SMALLER, ops.LARGER)
 EXTREMES = (ops.MINIMUM, ops.MAXIMUM)
 
@@ -96,7 +96,7 @@ def sources_of(node: Expr) -> Sequence[Expr]:
         return node.operands[1::2]
     if node.op in (ops.CAST, ops.EXACT_CAST) and node.type.is_float != node.operands[0].type.is_float:
         return ()
-    if node.op.compares or node.op in _FLAT or node.op is ops.BUFFER:
+    if node.op.compares or node.op in FLAT or node.op is ops.BUFFER:
         return ()
     return node.operands[:1] if node.op is ops.COPYSIGN else node.operands
 
