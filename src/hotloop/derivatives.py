@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from hotloop.diagnostics import switch
-from hotloop.options import DEFAULTS, chosen_device
+from hotloop.options import DEFAULTS, Options, chosen_device
 from hotloop.runtime.kernel import Kernel, kernel_with
 from hotloop.runtime.records import Record
 from hotloop.runtime.variants import Variants
@@ -133,11 +133,27 @@ def _compiled(device: str | None) -> Variants:
 def _kernel(name: str, fun: Function, settings: tuple[Any, ...]) -> Kernel[..., Any]:
     if not callable(fun):
         raise TypeError(f"{name} takes a function, not {type(fun).__name__}")
-    options = (
-        fun._options._replace(schedule=None)
-        if isinstance(fun, Kernel)
-        else DEFAULTS._replace(device=chosen_device(None))
-    )
+    own = fun._options._replace(schedule=None) if isinstance(fun, Kernel) else None
+    return _recent_kernel(_Request(name, fun, settings, own or DEFAULTS._replace(device=chosen_device(None))))
+
+
+class _Request:
+    """The function need not be hashable, nor the settings."""
+
+    def __init__(self, name: str, fun: Function, settings: tuple[Any, ...], options: Options) -> None:
+        self.parts, self.key = (name, fun, settings, options), (name, id(fun), repr(settings), options)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: Any) -> bool:
+        return bool(self.key == other.key)
+
+
+@functools.lru_cache(16)
+def _recent_kernel(request: _Request) -> Kernel[..., Any]:
+    """`grad(f)(x)` is often written inside a loop."""
+    name, fun, settings, options = request.parts
     plain = fun.__wrapped__ if isinstance(fun, Kernel) else fun
     function = functools.partial(transformed, name, plain, settings)
     label = f"{name}({getattr(plain, '__name__', type(plain).__name__)})"

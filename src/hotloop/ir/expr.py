@@ -371,6 +371,10 @@ def _negation(op: Op, type: Type, a: Expr) -> Expr | None:
     return None
 
 
+def _size(op: Op, type: Type, a: Expr) -> Expr | None:
+    return abs(a.operands[0]) if type.is_float and a.op in (ops.NEGATE, ops.ABSOLUTE) else None
+
+
 def _order(op: Op, type: Type, a: Expr, b: Expr) -> Expr | None:
     """Decide a comparison, minimum or maximum of integers that differ by a constant."""
     if a.type.is_float:
@@ -444,6 +448,7 @@ _RULE_TABLE: list[tuple[Callable[..., Expr | None], tuple[Op, ...]]] = [
     (_drop_identity, (ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.DIVIDE)),
     (_logic, (ops.AND, ops.OR)),
     (_negation, (ops.NOT, ops.NEGATE)),
+    (_size, (ops.ABSOLUTE,)),
     (_order, (*_OPPOSITES, ops.MINIMUM, ops.MAXIMUM, ops.SMALLER, ops.LARGER)),
     (_choice, (ops.SELECT, ops.RARE)),
     (_conversion, (ops.CAST, ops.EXACT_CAST, ops.BITCAST)),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr, Var, constant, maximum, minimum, postorder
 from hotloop.ir.program import Block, Branch, Call, Check, Load, Loop, Statement, Store, memory_of
+from hotloop.ir.symbolic import largest
 from hotloop.ir.types import MEMORY
 
 # The iterations that a loop is taken to run when its count is not known in advance.
@@ -123,9 +124,9 @@ def work_of(loop: Loop, unknown: set[Var]) -> Expr:
     total = constant(iteration_cost(loop))
     for inner in level(loop.body):
         if isinstance(inner, Loop):
-            known = inner.count.variables.isdisjoint(unknown)
+            most = largest(inner.count, lambda variable: variable not in unknown)
             # The caps keep every product within 64 bits.
-            count = minimum(maximum(inner.count, 0), 2**24) if known else constant(USUAL_COUNT)
+            count = constant(USUAL_COUNT) if most is None else minimum(maximum(most, 0), 2**24)
             if not inner.proceed.is_constant:
                 count = minimum(count, USUAL_COUNT)
             total += count * work_of(inner, unknown)

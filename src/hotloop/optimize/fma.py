@@ -59,6 +59,9 @@ def fuse_multiply_adds(program: Program, machine: Machine) -> Program:
             products = [k for k, operand in enumerate(node.operands) if _factors(operand)]
             if fast or not (node.op is ops.SUBTRACT and len(products) == 2):
                 chosen.update((node, k) for k in products if uses[node.operands[k]] == 1)
+            for k, operand in enumerate(() if products else node.operands):
+                if operand.op is ops.NEGATE and _factors(inner := operand.operands[0]) and uses[operand] == uses[inner] == 1:
+                    chosen[node] = k
     doublings: set[Expr] = set()
     arithmetic = Counter(node.op for node in nodes if node.type.is_float and node not in chosen)
     if machine.has_adders and arithmetic[ops.MULTIPLY] > 2 * (arithmetic[ops.ADD] + arithmetic[ops.SUBTRACT]):
@@ -88,7 +91,11 @@ class _Fuser(Rewriter):
         for node in postorder((expr,), memo):
             if node in self.chosen:
                 side = self.chosen[node]
-                a, b, rest = (memo.get(x, x) for x in (*_factors(node.operands[side]), node.operands[1 - side]))
+                term = node.operands[side]
+                is_negated = term.op is ops.NEGATE
+                factors = _factors(term.operands[0] if is_negated else term)
+                a, b, rest = (memo.get(x, x) for x in (*factors, node.operands[1 - side]))
+                a = -a if is_negated else a
                 if node.op is ops.SUBTRACT:
                     a, rest = (-a, rest) if side else (a, -rest)
                 memo[node] = make(ops.FMA, a, b, rest)

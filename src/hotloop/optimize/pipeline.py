@@ -11,11 +11,13 @@ from hotloop.optimize.dependence import find_independent_loops
 from hotloop.optimize.fma import fuse_multiply_adds
 from hotloop.optimize.fuse import fuse
 from hotloop.optimize.inline import inline_stages
+from hotloop.optimize.pairs import halve_pairs
 from hotloop.optimize.promote import promote
 from hotloop.optimize.reuse import reuse_across_iterations
 from hotloop.optimize.simplify import simplify
 from hotloop.optimize.sink import sink_time_loops
 from hotloop.optimize.speculate import keep_errors_in_order, speculate
+from hotloop.optimize.strips import take_in_strips
 
 Pass = Callable[[Program], Program]
 
@@ -42,7 +44,14 @@ def inline_and_fuse(program: Program) -> Program:
     return program if inlined.body == program.body else drop_dead_code(simplify(fuse(drop_dead_code(inlined))))
 
 
-def passes_for(machine: Machine, caution: int = 0, *, can_rerun: bool = True) -> list[Pass]:
+def reshape_for_lanes(program: Program) -> Program:
+    reshaped = take_in_strips(halve_pairs(program))
+    if reshaped.body == program.body:
+        return program
+    return drop_dead_code(simplify(promote(drop_dead_code(simplify(reshaped)))))
+
+
+def passes_for(machine: Machine, caution: int = 0, *, can_rerun: bool = True, for_cpu: bool = True) -> list[Pass]:
     """Each time that a call's attempt fails, it runs again with one more degree of `caution`.
 
     At 1, negative indices are expected. At 2 nothing moves, so the first error is the one that Python meets.
@@ -71,6 +80,7 @@ def passes_for(machine: Machine, caution: int = 0, *, can_rerun: bool = True) ->
         simplify,
         drop_dead_code,
         find_independent_loops,
+        *[reshape_for_lanes] * for_cpu,
         use_algebra,
         reuse_across_iterations,
         order_contractions,

@@ -114,6 +114,8 @@ def partials_of(node: Expr, at: Location) -> list[Partial]:
         low, high = (a, b) if node.op is ops.MINIMUM else (b, a)
         share = select(a.equals(b), node.like(0.5), 1)
         return [Partial(a, share, ~(high < low)), Partial(b, share, ~(low < high))]
+    if node.op is ops.MULTIPLY and operands[0] is operands[1]:
+        return [Partial(operands[0], operands[0] * 2)]
     if node.op not in SLOPES:
         bits = "a float that is made from bits, as by `view`, `frexp` or `nextafter`,"
         refuse_derivative(bits if node.op is ops.BITCAST else f"`{node.op.name}`", at)
@@ -150,7 +152,11 @@ class Scaled(NamedTuple):
 
     @property
     def value(self) -> Expr:
-        return -self.rest if self.factor == -1 else self.rest * self.factor
+        size = self.rest * abs(self.factor)
+        if self.rest.op is ops.MULTIPLY and size is not self.rest:
+            # The newer operand is the chain so far, which other products are likely to share.
+            size = self.rest.operands[0] * (self.rest.operands[1] * abs(self.factor))
+        return -size if self.factor < 0 else size
 
     def times(self, slope: Expr) -> "Scaled":
         factor, rest = without_factor(slope)
@@ -165,4 +171,6 @@ class Scaled(NamedTuple):
             return Scaled(
                 self.factor, self.rest + other.rest if self.factor == other.factor else self.rest - other.rest
             )
-        return Scaled(1, self.value - other.rest if other.factor == -1 else self.value + other.value)
+        return Scaled(
+            1, self.value - Scaled(-other.factor, other.rest).value if other.factor < 0 else self.value + other.value
+        )

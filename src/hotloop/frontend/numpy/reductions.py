@@ -101,16 +101,25 @@ def require_free_order(dtype: DType) -> None:
         refuse('with `math="strict"` this sum is left to NumPy', "write it as a loop")
 
 
-def fold(op: ops.Op, start: Element, axes: Sequence[int], shape: Index, index: list[Expr], read: Reader) -> Element:
+def fold(
+    op: ops.Op,
+    start: Element,
+    axes: Sequence[int],
+    shape: Index,
+    index: list[Expr],
+    read: Reader,
+    *,
+    pairwise: bool = True,
+) -> Element:
     """Combine the elements along `axes` into `start`, in loops that may be reordered."""
     if not axes:
         return tuple(make(op, a, b) for a, b in zip(start, read(index), strict=True))
     builder, count = current(), shape[axes[0]]
     index[axes[0]] = position = counter("k", count)
-    carries = tuple(Carry(Var("total", x.type), x, Var("total", x.type), op, op is ops.ADD) for x in start)
+    carries = tuple(Carry(Var("total", x.type), x, Var("total", x.type), op, pairwise and op is ops.ADD) for x in start)
     with builder.nested(loop=True) as statements:
         terms = (
-            fold(op, tuple(identity(op, x.type) for x in start), axes[1:], shape, index, read)
+            fold(op, tuple(identity(op, x.type) for x in start), axes[1:], shape, index, read, pairwise=pairwise)
             if axes[1:]
             else read(index)
         )
@@ -148,7 +157,16 @@ def reduce_box(
     # The derivative of an extreme is shared among the elements that tie, which have to be counted.
     counts_ties = current().differentiating and op in (ops.MINIMUM, ops.MAXIMUM)
     if counts_ties or builtins.all(shape[each].is_constant and shape[each].value <= _SHORT for each in after):
-        return collapse(kind, shape, order, axes, keep, lambda index: fold(op, start, inner, shape, [*index], read))
+        # NumPy sums pairwise only along the innermost axis. Float32 gains too much from it to go without.
+        pairwise = builtins.all(shape[each] is ONE for each in after) or kind.char not in "dD"
+        return collapse(
+            kind,
+            shape,
+            order,
+            axes,
+            keep,
+            lambda index: fold(op, start, inner, shape, [*index], read, pairwise=pairwise),
+        )
     # The innermost axis is kept, so whole rows are combined, in the order that they lie in memory.
     result = collapse(kind, shape, order, axes, keep, lambda _: start)
     kept = iter(axis for k, axis in enumerate(result.axes) if not keep or k not in axes)

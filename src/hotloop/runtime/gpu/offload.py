@@ -52,7 +52,7 @@ def passes_for_device(device: Device, caution: int, choices: Choices) -> list[Pa
     def offload(program: Program) -> Program:
         return program._replace(body=_Host(program, device).block(transform(program.body, _delivering)))
 
-    return [*passes_for(PORTABLE, caution), narrow_overflow_tests, place_on_device, offload]
+    return [*passes_for(PORTABLE, caution, for_cpu=False), narrow_overflow_tests, place_on_device, offload]
 
 
 def delivered(result: Result) -> Result:
