@@ -60,7 +60,11 @@ def fuse_multiply_adds(program: Program, machine: Machine) -> Program:
             if fast or not (node.op is ops.SUBTRACT and len(products) == 2):
                 chosen.update((node, k) for k in products if uses[node.operands[k]] == 1)
             for k, operand in enumerate(() if products else node.operands):
-                if operand.op is ops.NEGATE and _factors(inner := operand.operands[0]) and uses[operand] == uses[inner] == 1:
+                if (
+                    operand.op is ops.NEGATE
+                    and _factors(inner := operand.operands[0])
+                    and uses[operand] == uses[inner] == 1
+                ):
                     chosen[node] = k
     doublings: set[Expr] = set()
     arithmetic = Counter(node.op for node in nodes if node.type.is_float and node not in chosen)

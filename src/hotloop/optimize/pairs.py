@@ -73,10 +73,12 @@ class _Pairs:
         self.outer, self.inner, self.aliases = outer, inner, aliases
         self.k = counter("k", outer.count)
         # For each variable that belongs to one item of the pair: that item's counter, and what it is for item k.
-        self.sides: dict[Var, tuple[Expr, Expr]] = {each.counter: (each.counter, self.k) for each in (outer, inner)}
+        self.sides: dict[Var, tuple[Var, Var]] = {each.counter: (each.counter, self.k) for each in (outer, inner)}
         self.reads: dict[Cell, Load] = {}
         # For each cell of item k or result of the inner loop, the terms that it gets from either side.
-        self.sums: dict[Cell | Var, list[tuple[Expr, Expr]]] = {}
+        self.sums: dict[Cell | Var, list[tuple[Var, Expr]]] = {}
+        # A total whose terms all come twice takes each once.
+        self.weights: dict[Cell | Var, int] = {}
         place, same = outer.body.statements.index(inner), outer.counter.equals(inner.counter)
         self.before, self.after = outer.body.statements[:place], outer.body.statements[place + 1 :]
         starts = {carry.variable: identity(ops.ADD, carry.variable.type) for carry in inner.carries}
@@ -88,7 +90,7 @@ class _Pairs:
                 raise Unsuitable
             self.sums.setdefault(self.target_of(carry.result), []).append((outer.counter, term))
 
-    def of_an_item(self, access: Load | Store) -> tuple[Expr, Cell]:
+    def of_an_item(self, access: Load | Store) -> tuple[Var, Cell]:
         used = sorted(
             summarize(replace(access, value=ZERO) if isinstance(access, Store) else access).uses & self.sides.keys(),
             key=lambda x: x.serial,
@@ -128,7 +130,7 @@ class _Pairs:
         totals = {target: _column(terms[0][1], count) for target, terms in self.sums.items()}
         fill = [*self.reads.values(), *(Store(at, column, (k,), value) for value, column in columns.items())]
         fill += (Store(at, each, (k,), identity(ops.ADD, each.type)) for each in totals.values())
-        pairs, weights = self.over_pairs(columns, totals)
+        pairs, weights = self.over_pairs(columns, list(totals.values())), self.weights
         hand_over = list[Statement](self.reads.values())
         for target, column in totals.items():
             if isinstance(target, tuple):
@@ -156,50 +158,57 @@ class _Pairs:
             replace(outer, counter=item, body=Block(tuple(finisher.output), yields), carries=carries),
         ]
 
-    def over_pairs(
-        self, columns: dict[Var, Expr], totals: dict[Cell | Var, Expr]
-    ) -> tuple[Loop, dict[Cell | Var, int]]:
-        """Also return what each total has to be multiplied by."""
-        at, count = self.inner.at, self.outer.count
-        row = counter(self.outer.counter.name, count)
-        # Short and long rows take turns, so that equal runs of them are equal work.
-        i = select((row % 2).equals(0), row // 2, count - 1 - row // 2)
-        j = counter(self.inner.counter.name, i)
-        loads = {place: {x: Load(at, twin(x), column, (place,)) for x, column in columns.items()} for place in (i, j)}
-        signs, terms = _Signs(), dict[Expr, dict[Cell | Var, list[tuple[bool, Expr]]]]({i: {}, j: {}})
+    def both_ways(self, i: Expr, j: Expr, loads: dict[Expr, dict[Var, Load]]) -> tuple[list[Expr], list[Expr]]:
+        """Return what a pair adds to each total of i, and of j. This also finds the weights of the totals."""
+        signs = _Signs()
+        terms: dict[Expr, dict[Cell | Var, list[tuple[bool, Expr]]]] = {i: {}, j: {}}
         for first, second in ((i, j), (j, i)):
             places = {self.outer.counter: first, self.inner.counter: second}
             values = {
                 x: places[side] if own is self.k else loads[places[side]][own].result
                 for x, (side, own) in self.sides.items()
-            }  # type: ignore[index]
+            }
             for target, parts in self.sums.items():
                 for side, term in parts:
                     terms[places[side]].setdefault(target, []).append(signs.of(substitute(term, values)))
-        weights = dict.fromkeys(totals, 1)
-        for target in totals:
-            if all(each[target] == each[target][:1] * 2 for each in terms.values()):
-                weights[target], terms[i][target], terms[j][target] = 2, terms[i][target][:1], terms[j][target][:1]
-        own, others = ([_sum(terms[place][target]) for target in totals] for place in (i, j))
+        for target in self.sums:
+            weight = 2 if all(each[target] == each[target][:1] * 2 for each in terms.values()) else 1
+            if self.weights.setdefault(target, weight) != weight:
+                raise Unsuitable
+        own, others = ([_sum(terms[x][target][:: self.weights[target]]) for target in self.sums] for x in (i, j))
+        return own, others
+
+    def over_pairs(self, columns: dict[Var, Expr], totals: list[Expr]) -> Loop:
+        """Rows go two at a time, which halves the traffic to the columns. Row 0 has no pairs, and may be left out."""
+        at, count = self.inner.at, self.outer.count // 2
+        turn = counter(self.outer.counter.name, count)
+        # Short and long rows alternate, so that equal runs of them are equal work.
+        a = select((turn % 2).equals(0), turn // 2, count - 1 - turn // 2) * 2 + self.outer.count % 2
+        b, j = a + 1, counter(self.inner.counter.name, a)
+        loads = {
+            place: {x: Load(at, twin(x), column, (place,)) for x, column in columns.items()} for place in (a, b, j)
+        }
+        (to_a, from_a), (to_b, from_b), between = (self.both_ways(*pair, loads) for pair in ((a, j), (b, j), (a, b)))
         once = [term for parts in self.sums.values() for _, term in parts]
         moving = {x for x, (side, _) in self.sides.items() if side is self.inner.counter}
-        varying = {j, *(each.result for each in loads[j].values())}
-        growth = cost_of([*own, *others], set(), varying) + len(totals)
+        growth = cost_of([*to_a, *from_a], set(), {j, *(each.result for each in loads[j].values())}) + len(totals)
         if not totals or growth > _MOST_GROWTH * cost_of(once, set(), moving):
             raise Unsuitable
-        carries = tuple(
-            Carry(Var("total", x.type), identity(ops.ADD, x.type), Var("total", x.type), ops.ADD) for x in own
-        )
+        carries = [
+            Carry(Var("total", x.type), identity(ops.ADD, x.type), Var("total", x.type), ops.ADD) for x in to_a + to_b
+        ]
+        stores = (Store(at, total, (j,), x + y, ops.ADD) for total, x, y in zip(totals, from_a, from_b, strict=True))
         body = Block(
-            (
-                *loads[j].values(),
-                *(Store(at, x, (j,), term, ops.ADD) for x, term in zip(totals.values(), others, strict=True)),
-            ),
-            tuple(carry.variable + term for carry, term in zip(carries, own, strict=True)),
+            (*loads[j].values(), *stores), tuple(x.variable + y for x, y in zip(carries, to_a + to_b, strict=True))
         )
-        half = replace(self.inner, counter=j, count=i, body=body, carries=carries)
-        ends = (Store(at, x, (i,), carry.result, ops.ADD) for x, carry in zip(totals.values(), carries, strict=True))
-        return replace(self.outer, counter=row, body=Block((*loads[i].values(), half, *ends)), carries=()), weights
+        half = replace(self.inner, counter=j, count=a, body=body, carries=tuple(carries))
+        cells = [(total, (place,)) for place in (a, b) for total in totals]
+        ends = (
+            Store(at, *cell, x.result + y, ops.ADD)
+            for cell, x, y in zip(cells, carries, between[0] + between[1], strict=True)
+        )
+        body = Block((*loads[a].values(), *loads[b].values(), half, *ends))
+        return replace(self.outer, counter=turn, count=count, body=body, carries=())
 
 
 def _column(model: Expr, count: Expr) -> Expr:
@@ -207,10 +216,7 @@ def _column(model: Expr, count: Expr) -> Expr:
 
 
 def _sum(terms: list[tuple[bool, Expr]]) -> Expr:
-    """A sign goes into a product, which then differs from its mirror image and can become an FMA."""
-    values = [
-        (-x.operands[0] * x.operands[1] if x.op is ops.MULTIPLY else -x) if negative else x for negative, x in terms
-    ]
+    values = [-size if negative else size for negative, size in terms]
     return sum(values[1:], values[0])
 
 

@@ -141,6 +141,11 @@ class Lanes:
         ):
             # Scattered accesses go one by one, whatever the number of vectors.
             return 2
+        if hottest is self.loop and hottest.carries and any(isinstance(each, Store) for each in accesses):
+            # Each vector holds its sums throughout, and what it stores until the others have been computed.
+            held = len(hottest.carries) + sum(isinstance(each, Store) for each in accesses)
+            if 4 * held > self.machine.registers // 2:
+                return 2 if 2 * held <= self.machine.registers // 2 else 1
         if hottest is self.loop:
             return 4 if work <= 12 or (work <= 200 and self.machine.registers > 16) else 2 if work <= 400 else 1
         # A few spills cost less than waiting for results, so the registers are overbooked.

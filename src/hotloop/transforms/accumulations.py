@@ -33,7 +33,7 @@ from hotloop.optimize.dependence import collides_with_itself
 from hotloop.optimize.promote import load_if
 from hotloop.optimize.simplify import simplify
 from hotloop.transforms.marks import without_marks
-from hotloop.transforms.rules import without_factor
+from hotloop.transforms.products import Product
 
 # In instructions, for each addition of a contraction.
 _MOST_COST = 4
@@ -178,23 +178,13 @@ class _Nest:
         for (buffer, *base), group in groups.items():
             terms = []
             for store, offsets in group.items():
-                weight, part = self.without_weight(store.value)
+                term = Product.of(store.value, self.is_fixed)
+                weight, part = term.weight, term.rest
                 if part not in buffers:
                     buffers[part] = self.saved(part, loops, rest)
                 terms.append((weight, buffers[part], offsets))
             self.after += _gather(loops, buffer, base, terms)
         return rest
-
-    def without_weight(self, value: Expr) -> tuple[Expr, Expr]:
-        """Split off the factors that are the same everywhere, so that neighbours can share the rest."""
-        weight = value.like(1)
-        while True:
-            factor, value = without_factor(value)
-            weight *= factor
-            fixed = [k for k, each in enumerate(value.operands) if self.is_fixed(each)]
-            if value.op is not ops.MULTIPLY or len(fixed) != 1:
-                return weight, value
-            weight, value = weight * value.operands[fixed[0]], value.operands[1 - fixed[0]]
 
 
 def _largest_parts(roots: list[Expr], inside: set[Var], outside: set[Var]) -> list[Expr]:

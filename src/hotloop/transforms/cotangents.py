@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from hotloop.errors import Location
 from hotloop.frontend.builder import current
-from hotloop.ir.expr import FALSE, TRUE, Expr, Var, cast, select
+from hotloop.ir.expr import FALSE, TRUE, Expr, Var, select
 from hotloop.transforms.activity import Activity
-from hotloop.transforms.rules import CHOICES, Scaled, partials_of
+from hotloop.transforms.products import Product
+from hotloop.transforms.rules import CHOICES, partials_of
 
 OUTSIDE = -1
 
@@ -19,7 +20,7 @@ class Term(NamedTuple):
     `origin` is the factor that it started from, if that may be the zero of a branch that was not taken.
     """
 
-    amount: Scaled
+    amount: Product
     gate: Expr = TRUE
     origin: Expr | None = None
 
@@ -27,25 +28,25 @@ class Term(NamedTuple):
     def value(self) -> Expr:
         return self.opened().value
 
-    def opened(self) -> Scaled:
+    def opened(self) -> Product:
         gate, rest = self.gate, self.amount.rest
-        if self.origin is not None and rest is not self.origin:
+        if self.origin is not None and (rest is not self.origin or self.amount.fixed is not None):
             counts = self.origin.differs(0)
             # A cotangent that is zero by chance still has a derivative.
             gate &= counts | rest.equals(rest) if current().differentiating else counts
-        return self.amount if gate is TRUE else Scaled(1, select(gate, self.amount.value, -0.0))
+        return self.amount if gate is TRUE else Product(1, select(gate, self.amount.value, -0.0))
 
     def plus(self, other: "Term") -> "Term":
         if self.gate is other.gate and self.origin is other.origin:
             return self._replace(amount=self.amount.plus(other.amount))
         if self.origin is other.origin and self.gate is ~other.gate:
-            return Term(Scaled(1, select(self.gate, self.amount.value, other.amount.value)), TRUE, self.origin)
+            return Term(Product(1, select(self.gate, self.amount.value, other.amount.value)), TRUE, self.origin)
         if self.origin is other.origin and TRUE in (self.gate, other.gate):
             a, b = (each._replace(origin=None).opened() for each in (self, other))
             return Term(a.plus(b), TRUE, self.origin)
         total = self.opened().plus(other.opened())
         always = any(each.gate is TRUE and each.origin is None for each in (self, other))
-        return Term(total, TRUE, None if always else total.rest)
+        return Term(total) if always else Term(Product(1, total.value), TRUE, total.value)
 
 
 class Cotangents:
@@ -55,8 +56,11 @@ class Cotangents:
     expression of those, so its cotangent is complete once the walk backwards has reached that statement.
     """
 
-    def __init__(self, activity: Activity, levels: dict[Var, int], emitted: Callable[[Expr], Expr]) -> None:
-        self.activity, self.levels, self.emitted = activity, levels, emitted
+    def __init__(
+        self, activity: Activity, levels: dict[Var, int], emitted: Callable[[Expr], Expr], loop_start: int
+    ) -> None:
+        """The variables that were made before the serial `loop_start` do not change in the loop around the block."""
+        self.activity, self.levels, self.emitted, self.loop_start = activity, levels, emitted, loop_start
         self.terms: dict[Expr, Term] = {}
         self.has_chosen = False
         self._queue: list[tuple[int, int, Expr]] = []
@@ -80,10 +84,12 @@ class Cotangents:
             self.has_chosen |= node.op in CHOICES
             for operand, slope, open_where in partials_of(node, at):
                 if self.activity.is_active(operand):
-                    factor, rest = amount.times(self.emitted(slope))
-                    self.add(
-                        operand, Term(Scaled(factor, cast(rest, operand.type)), gate & self.emitted(open_where), origin)
-                    )
+                    product = amount.times(self.emitted(slope), self.is_fixed).converted(operand.type)
+                    self.add(operand, Term(product, gate & self.emitted(open_where), origin))
+
+    def is_fixed(self, emitted: Expr) -> bool:
+        inputs = current().assumptions.inputs
+        return all(each.serial < self.loop_start or each in inputs for each in emitted.variables)
 
     def take(self, variable: Var) -> Term | None:
         return self.terms.pop(variable, None)

@@ -8,22 +8,23 @@ from hotloop.frontend.builder import current
 from hotloop.frontend.numpy import stages
 from hotloop.frontend.values import Array
 from hotloop.ir import ops
-from hotloop.ir.expr import TRUE, Expr, Var, cast, select
+from hotloop.ir.expr import TRUE, Expr, Var, select
 from hotloop.ir.program import Block, Branch, Call, Carry, Load, Loop, Rule, Statement, Store, memory_of
 from hotloop.ir.rewriter import Rewriter, transform
 from hotloop.ir.types import MEMORY
 from hotloop.transforms.capture import Captured
 from hotloop.transforms.marks import Site, apply_rule, arrays_of, in_c_order, zeros_like
 from hotloop.transforms.memories import Mirror
+from hotloop.transforms.products import Product
 from hotloop.transforms.reverse import Reverse
-from hotloop.transforms.rules import Partial, Scaled, partials_of
+from hotloop.transforms.rules import Partial, partials_of
 
 
 class Forward:
     def __init__(self, captured: Captured) -> None:
         self.captured, self.activity, self.memories = captured, captured.activity, captured.memories
         self.shadows: dict[Expr, Mirror] = {}
-        self.tangents: dict[Expr, Scaled | None] = {}
+        self.tangents: dict[Expr, Product | None] = {}
         at = current().at
         self.seeds = [self.shadow(memory_of(each.buffer), at) for each in captured.inputs]
         start = [x for memory in self.memories.outer for x in self.new_shadow(memory, at, cleared=True)]
@@ -72,7 +73,7 @@ class Forward:
             elif not self.activity.is_active(node):
                 known[node] = None
             elif isinstance(node, Var):
-                known[node] = Scaled(1, Var(f"d_{node.name}", node.type))
+                known[node] = Product(1, Var(f"d_{node.name}", node.type))
             elif missing := [each.operand for each in partials_of(node, at) if each.operand not in known]:
                 pending += missing
             else:
@@ -80,17 +81,17 @@ class Forward:
         found = known[root]
         return root.like(-0.0) if found is None else found.value
 
-    def chained(self, node: Expr, partials: list[Partial]) -> Scaled | None:
+    def chained(self, node: Expr, partials: list[Partial]) -> Product | None:
         terms = [
-            (each.gate, Scaled(tangent.factor, cast(tangent.rest, node.type)).times(each.slope))
+            (each.gate, tangent.converted(node.type).times(each.slope))
             for each in partials
             if (tangent := self.tangents[each.operand])
         ]
         if len(terms) == 2 and terms[0][0] is ~terms[1][0]:
-            return Scaled(1, select(terms[0][0], terms[0][1].value, terms[1][1].value))
+            return Product(1, select(terms[0][0], terms[0][1].value, terms[1][1].value))
         total = None
         for gate, term in terms:
-            term = term if gate is TRUE else Scaled(1, select(gate, term.value, -0.0))
+            term = term if gate is TRUE else Product(1, select(gate, term.value, -0.0))
             total = total.plus(term) if total else term
         return total
 

@@ -42,7 +42,8 @@ from hotloop.transforms.capture import Captured
 from hotloop.transforms.cotangents import Cotangents, Term
 from hotloop.transforms.marks import Site, apply_rule, arrays_of, memories_of, zeros_like
 from hotloop.transforms.memories import Cell, Mirror, root_of
-from hotloop.transforms.rules import CHOICES, Scaled
+from hotloop.transforms.products import Product
+from hotloop.transforms.rules import CHOICES
 from hotloop.transforms.tapes import MISSING, Step, Tapes, is_ordered, origin_of
 
 
@@ -95,6 +96,7 @@ class _Sweeper(Rewriter):
         # Whether a cotangent in memory may be the zero of a branch that was not taken.
         self.has_chosen = False
         self.in_ensemble = False
+        self.loop_start = 0
         self.first_stores: set[Statement] = set()
         self._touched: dict[Statement, dict[Expr, None]] = {}
 
@@ -147,7 +149,7 @@ class _Sweeper(Rewriter):
     def cotangents_for(self, steps: Sequence[Step], *arguments: Var) -> Cotangents:
         levels = dict.fromkeys(arguments, 0)
         levels.update((x, k) for k, step in enumerate(steps, 1) for each in step.replay for x in each.defines)
-        return Cotangents(self.activity, levels, self.expr)
+        return Cotangents(self.activity, levels, self.expr, self.loop_start)
 
     def reverse(self, steps: Sequence[Step], pending: Cotangents, outer: Sequence[Expr] = (), level: int = 0) -> None:
         """With a `level`, the steps all stand for one statement of the block."""
@@ -185,7 +187,7 @@ class _Sweeper(Rewriter):
                     self.first_stores.update(access for access, _ in own)
 
     def started(self, value: Expr) -> Term:
-        return Term(Scaled(1, value), TRUE, value if self.has_chosen else None)
+        return Term(Product(1, value), TRUE, value if self.has_chosen else None)
 
     def shadow_cell(self, access: Load | Store) -> Cell:
         buffer, index = origin_of(access)
@@ -215,11 +217,11 @@ class _Sweeper(Rewriter):
 
     @contextmanager
     def nested(self) -> Iterator[list[Statement]]:
-        saved = self.output, self.shadows, self.in_ensemble
+        saved = self.output, self.shadows, self.in_ensemble, self.loop_start
         self.output, self.shadows = [], dict(self.shadows)
         with self.scope():
             yield self.output
-        self.output, self.shadows, self.in_ensemble = saved
+        self.output, self.shadows, self.in_ensemble, self.loop_start = saved
 
     def sweep(self, block: Block, seeds: Sequence[Term | None], at: Location, *arguments: Var) -> Cotangents:
         """Return what is left for the block's `arguments`, and for the expressions that come from outside."""
@@ -227,7 +229,7 @@ class _Sweeper(Rewriter):
         pending = self.cotangents_for(steps, *arguments)
         for value, seed in zip(block.yields, seeds, strict=True):
             if seed:
-                pending.add(value, seed)
+                pending.add(value, seed._replace(amount=seed.amount.regrouped(pending.is_fixed)))
         self.reverse(steps, pending)
         pending.descend(0, at)
         self.has_chosen |= pending.has_chosen
@@ -282,7 +284,7 @@ class _Sweeper(Rewriter):
                     handed[variable] = Carry(own, start.value if start else own.like(-0.0), twin(own))
                     seeds[k] = self.started(own)
         with self.nested() as statements:
-            self.in_ensemble |= not ordered
+            self.in_ensemble, self.loop_start = self.in_ensemble or not ordered, position.serial
             self.memo[loop.counter] = count - 1 - position if ordered else position
             for variable in variables:
                 if variable in tapes:

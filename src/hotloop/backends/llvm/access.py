@@ -118,12 +118,28 @@ class Access(Values):
         self.bind(key, True)
         start, span = self._starts(memory, address, stride.value)[0], self.width * lanes.vectors * stride.value
         down = None if lanes.rows is None else slope(row, lanes.rows.counter, {lanes.rows.counter})
-        if lanes.rows is None or down is None or self.varies(down):
+        if (ahead := self._next_strip(row)) is not None and role(memory) != "fresh":
+            self.prefetch_lines(start, span, self.scalar(ahead))
+        elif lanes.rows is None or down is None or self.varies(down):
             if role(memory) != "fresh":
                 self.prefetch_lines(start, span)
         elif down is not ZERO and memory not in self.aligned and (memory, row + down) not in lanes.loaded:
             # What follows a tile's row in memory is another tile's. Its own next rows go to the second cache.
             self.prefetch_lines(start, span, self.scalar(down * (1 if lanes.rows.jam > 1 else 2)))
+
+    def _next_strip(self, row: Expr) -> Expr | None:
+        """Inside the lanes, a loop over one strip of rows reads them again. Return the bytes to the next strip."""
+        assert self.lanes
+        loop = self.around[-1] if self.around else None
+        if loop is None or loop.count.op is not ops.MINIMUM or not loop.count.operands[1].is_constant:
+            return None
+        down = slope(row, loop.counter, {loop.counter})
+        is_inside = loop.counter.serial > self.lanes.counter.serial and loop.independent
+        return (
+            down * loop.count.operands[1]
+            if is_inside and down is not None and down is not ZERO and not self.varies(down)
+            else None
+        )
 
     def follow(self, hints: Sequence[Prefetch]) -> None:
         """Fetch into the second cache the runs that the lanes point at, unless it holds their array anyway."""
