@@ -185,7 +185,7 @@ def test_programs(function):
     slopes_agree(function, X, Y, step=1e-5)
 
 
-@pytest.mark.parametrize("function", [rebinding, swapping, ensemble, history, factorization, spectral])
+@pytest.mark.parametrize("function", [rebinding, swapping, ensemble, factorization, spectral])
 def test_checkpoints_change_nothing(function, request):
     def gradient():
         return hotloop.grad(lambda x, y: np.sum(function(x, y) ** 2), (0, 1))

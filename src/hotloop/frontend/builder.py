@@ -18,6 +18,7 @@ from hotloop.ir.types import BOOL, INDEX, SIGNED
 if TYPE_CHECKING:
     from hotloop.frontend.calls import Caller
     from hotloop.frontend.inputs import Inputs
+    from hotloop.frontend.objects.trails import Room
     from hotloop.frontend.values import Mutable, Snapshot
 
 MOST_STATEMENTS = 200_000
@@ -92,6 +93,7 @@ class Builder:
         # How many derivatives are being taken of this point, and meanwhile each view that a merge has made.
         self.differentiating = 0
         self.inside_rules: list[object] = []
+        self.trails: list[Room] = []
         self.merged_views: dict[Expr, dict[Expr, tuple[int, ...]]] = {}
 
     @property

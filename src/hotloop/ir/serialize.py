@@ -32,7 +32,7 @@ _SINGLETONS: dict[str, Any] = {
 _SINGLETON_NAMES = {each: name for name, each in _SINGLETONS.items()}
 # Built-in classes, such as that of None, which `builtins` has no name for.
 _HIDDEN_CLASSES = {id(each): f"types:{name}" for name, each in vars(python_types).items() if isinstance(each, type)}
-_CLASS_HOMES = ("builtins", "types", "numpy", "hotloop")
+_CLASS_HOMES = ("builtins", "functools", "types", "numpy", "hotloop")
 
 
 class Table:

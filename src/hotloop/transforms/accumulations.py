@@ -135,7 +135,8 @@ class _Nest:
         accesses = [x for each in reads for group in summarize(each).accesses.values() for x in group]
         if any(memory_of(x.buffer) in self.summary.written or not self.is_fixed(x.buffer) for x in accesses):
             return None
-        places = [i.variables & self.summary.inner for x in (*accesses, *stores) for i in x.index]
+        indices = [*(each.index for each in accesses), *(each.index for each in stores)]
+        places = [i.variables & self.summary.inner for index in indices for i in index]
         shifts = any(len(each) > 1 for each in places)
         sums = any(not counters <= summarize(replace(each, value=each.value.like(0))).uses for each in stores)
         if not (all(each <= counters for each in places) and sums and (len(counters) > 2 or shifts)):
@@ -148,8 +149,8 @@ class _Nest:
         if any(not (summarize(each).uses & outside) <= counters for each in reads):
             return None
         for node in _largest_parts([each.value for each in stores], tail, outside):
-            recalls.memo[node] = value = Var("cotangent", node.type)
-            reads.append(Load(loop.at, value, self.saved(node, around, saves), tuple(each.counter for each in around)))
+            recalls.memo[node] = kept = Var("cotangent", node.type)
+            reads.append(Load(loop.at, kept, self.saved(node, around, saves), tuple(each.counter for each in around)))
         for store in stores:
             value = recalls.expr(store.value)
             body = Block((*slice_for(reads, [value]), *_added(store.at, store.buffer, store.index, value)))
@@ -218,7 +219,7 @@ def _gather(
             inside = all_of((i >= 0) & (i < loop.count) for i, loop in zip(place, loops, strict=True))
             value = load_if(at, inside, (source, place), statements)
             sums[weight] = sums[weight] + value if weight in sums else value
-        moved = {loop.counter: i for loop, i in zip(loops, index, strict=True)}
+        moved: dict[Expr, Expr] = {loop.counter: i for loop, i in zip(loops, index, strict=True)}
         target = [substitute(i, moved) + offset for i, offset in zip(base, lowest, strict=True)]
         total = functools.reduce(operator.add, (value * weight for weight, value in sums.items()))
         return [*statements, *_added(at, buffer, target, total)]

@@ -122,8 +122,6 @@ class Activity:
 
     def _require_derivative(self, call: Call) -> None:
         name = call.target.name
-        if isinstance(call.target, Routine):
-            raise CompileError(f"the recursive function `{name}` has no derivative", "write it as a loop", call.at)
         if isinstance(call.target, HostFunction):
             objects = _arguments(call, "object")
             if any(self.sources(each) & self.varied for each in call.arguments if each not in objects):

@@ -37,10 +37,12 @@ from hotloop.optimize.promote import promote
 from hotloop.optimize.simplify import simplify
 from hotloop.transforms.activity import Activity
 from hotloop.transforms.marks import dense_array
-from hotloop.transforms.memories import Memories, Root, is_repeatable, root_of
+from hotloop.transforms.memories import Memories, is_repeatable, root_of
 from hotloop.transforms.reciprocals import with_reciprocals
+from hotloop.transforms.recursions import closed, with_slopes_of_routines
 from hotloop.transforms.rules import EXTREMES
 from hotloop.transforms.states import with_fixed_memory
+from hotloop.transforms.trails import with_room
 
 # Takes the inputs. Gives new dense arrays to differentiate, and any other value.
 Traceable = Callable[[], tuple[list[Array], Value]]
@@ -58,21 +60,23 @@ class Captured:
     ) -> None:
         self.inputs, builder = inputs, current()
         builder.differentiating += 1
+        trails, builder.trails = builder.trails, []
         try:
             with builder.nested() as statements:
                 self._region: Region = builder.region
                 self._outputs, other = function()
         except Raises:
-            builder.statements += statements
+            builder.statements += with_room(Block(tuple(statements)), builder.trails).statements
             raise
         finally:
             builder.differentiating -= 1
+            rooms, builder.trails = builder.trails, trails
         yields = [part for each in self._outputs for part in (memory_of(each.buffer), *each.shape)]
         self._others = other, tuple(each.parts for each in self._region.after.values())
         join([self._others, ABSENT], lambda _, sides: yields.append(sides[0]) or sides[0])  # type: ignore[arg-type,func-returns-value,return-value]
         self.hidden = {x for each in statements for x in (*each.defines, *summarize(each).inner)}
         roots = [root_of(each) for each in inputs]
-        self.body = self._prepared(Block(tuple(statements), tuple(yields)), roots)
+        self.body = self._prepared(with_room(Block(tuple(statements), tuple(yields)), rooms))
         self.activity, self.memories = self._activity(self.body), Memories(self.body, roots)
         if not (is_seen or self.has_effects or builder.assumptions.strict):
             self.body = with_reciprocals(self.body)
@@ -98,8 +102,9 @@ class Captured:
         outputs = [memory_of(each.buffer) for each in self.outputs(body.yields)]
         return Activity(body, [memory_of(each.buffer) for each in self.inputs], outputs)
 
-    def _prepared(self, body: Block, roots: list[Root]) -> Block:
-        activity = self._activity(body)
+    def _prepared(self, body: Block) -> Block:
+        activity = self._activity(body := closed(body))
+        body = with_slopes_of_routines(body, activity)
         body = transform(body, lambda each: _with_shared_extremes(each, activity))
         body = with_fixed_memory(body, self._activity(body), [memory_of(each.buffer) for each in self.inputs])
         # The passes would take the memory of the code around for dead.

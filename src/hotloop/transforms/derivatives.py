@@ -9,6 +9,7 @@ import numpy as np
 
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.numpy import stages
+from hotloop.frontend.objects.trails import Trail
 from hotloop.frontend.values import Array, Element, Native, Value, number, static, type_name
 from hotloop.ir.expr import TRUE, ZERO, all_of, constant, select
 from hotloop.ir.program import memory_of
@@ -84,7 +85,7 @@ class _Problem:
             if self.has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 current().fail(TypeError(f"with has_aux the function must give a pair, not this {type_name(result)}"))
             result, aux = result if self.has_aux else (result, None)
-            self.outputs, (self.aux_tree, extras) = _Leaves(result), flatten(aux)
+            self.outputs, (self.aux_tree, extras) = _Leaves(result), flatten(aux, fixed_only=True)
             others = [None if k in self.outputs.places else each for k, each in enumerate(self.outputs.values)]
             return self.outputs.arrays, tuple(tuple(map(_apart, each)) for each in (others, extras))
 
@@ -108,6 +109,8 @@ class _Problem:
 
 
 def _apart(leaf: Value) -> Value:
+    if isinstance(leaf, Trail):
+        return leaf.settled()
     is_merged = isinstance(leaf, Array) and memory_of(leaf.buffer) in current().merged_views
     return stages.copy(leaf) if is_merged else leaf
 

@@ -64,7 +64,7 @@ class _View(NamedTuple):
         return model.operands[1:] == self.buffer.operands[1:]
 
 
-class _Merge(NamedTuple):
+class Merge(NamedTuple):
     """`variables` are given `values` at once."""
 
     variables: Sequence[Var]
@@ -77,12 +77,12 @@ class _Merge(NamedTuple):
         return substitute(view.buffer, dict(zip(self.variables, self.values, strict=True)))
 
 
-def _merges(statement: Statement) -> list[_Merge]:
+def merges_of(statement: Statement) -> list[Merge]:
     if not isinstance(statement, Loop):
-        return [_Merge(statement.defines, side.yields) for side in statement.blocks]
+        return [Merge(statement.defines, side.yields) for side in statement.blocks]
     variables = [carry.variable for carry in statement.carries]
     sides = statement.operands[1:], statement.body.yields
-    return [*(_Merge(variables, side) for side in sides), _Merge(statement.defines, variables)]
+    return [*(Merge(variables, side) for side in sides), Merge(statement.defines, variables)]
 
 
 class _Later(NamedTuple):
@@ -107,7 +107,7 @@ class _Search:
         linked: dict[Expr, list[Expr]] = {}
         for statement in walk(body):
             self.note(statement)
-            for merge in _merges(statement):
+            for merge in merges_of(statement):
                 for variable, source in merge.pairs():
                     if variable in self.merged and source is not NO_MEMORY:
                         self.views[variable] = view = _View(*next(iter(self.merged[variable].items())))
@@ -143,19 +143,19 @@ class _Search:
             if isinstance(statement, Loop):
                 without_initials = tuple(carry._replace(initial=carry.variable) for carry in statement.carries)
                 inside = later.including(replace(statement, carries=without_initials))
-            for merge in _merges(statement)[:2]:
+            for merge in merges_of(statement)[:2]:
                 for variable, reason in self.obstacles_in(statement, merge, inside):
                     self.obstacles.setdefault(variable, (reason, statement.at))
             for inner in statement.blocks:
                 self.search(inner, inside)
-            for variable, _ in (pair for merge in _merges(statement)[1:] for pair in merge.pairs()):
+            for variable, _ in (pair for merge in merges_of(statement)[1:] for pair in merge.pairs()):
                 if view := self.views.get(variable):
                     alone = view.is_dense or self.buffers.get(variable, set()) <= {view.buffer}
                     if not alone or len(self.merged[variable]) > 1:
                         self.obstacles.setdefault(variable, (_RELAID, statement.at))
             later = later.including(statement)
 
-    def obstacles_in(self, statement: Statement, merge: _Merge, later: _Later) -> Iterator[tuple[Var, tuple[str, str]]]:
+    def obstacles_in(self, statement: Statement, merge: Merge, later: _Later) -> Iterator[tuple[Var, tuple[str, str]]]:
         for variable, source in merge.pairs():
             if variable not in self.views or source is NO_MEMORY:
                 continue
@@ -186,7 +186,7 @@ class _Fixer(Rewriter):
         buffer = self.views[variable].buffer
         self.memo[variable], self.memo[buffer] = memory_of(state), state
 
-    def fill(self, at: Location, merge: _Merge, states: dict[Var, Expr]) -> None:
+    def fill(self, at: Location, merge: Merge, states: dict[Var, Expr]) -> None:
         """Copy into all the states at once."""
         sources = {x: self.expr(merge.source_of(self.views[x])) for x in states}
         sources = {x: each for x, each in sources.items() if each is not states[x] and memory_of(each) is not NO_MEMORY}
@@ -201,7 +201,7 @@ class _Fixer(Rewriter):
         for variable, source in sources.items():
             self.output += copy_box(at, source, states[variable], self.views[variable].order)
 
-    def filling(self, at: Location, block: Block, merge: _Merge, states: dict[Var, Expr], *extra: Expr) -> Block:
+    def filling(self, at: Location, block: Block, merge: Merge, states: dict[Var, Expr], *extra: Expr) -> Block:
         """Copy a block, which ends by filling the states in place of yielding them."""
         outer, self.output = self.output, []
         with self.scope():
@@ -213,7 +213,7 @@ class _Fixer(Rewriter):
 
     def branch(self, branch: Branch) -> None:
         condition = None if branch.condition is None else self.expr(branch.condition)
-        merges, states = _merges(branch), {}
+        merges, states = merges_of(branch), {}
         for variable in (each for each in branch.results if each in self.views):
             sources = (merge.source_of(self.views[variable]) for merge in merges)
             shapes = [self.exprs(shape_of(each)) for each in sources if memory_of(each) is not NO_MEMORY]
@@ -229,7 +229,7 @@ class _Fixer(Rewriter):
             self.memo.update(_extents(self.views[variable], state, branch.results))
 
     def loop(self, loop: Loop) -> None:
-        first, following, _ = _merges(loop)
+        first, following, _ = merges_of(loop)
         states, inner = {}, summarize(loop).inner
         for carry in (each for each in loop.carries if each.variable in self.views):
             view = self.views[carry.variable]

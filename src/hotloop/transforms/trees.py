@@ -8,6 +8,8 @@ from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.iteration import items_of
 from hotloop.frontend.lessons import Level
 from hotloop.frontend.objects import instances
+from hotloop.frontend.objects.forms import Live
+from hotloop.frontend.objects.lists import Packed
 from hotloop.frontend.values import List, Object, Value, new_container, python_type, type_name, usable
 
 
@@ -72,10 +74,11 @@ def _parts(value: Value) -> tuple[type | None, dict[Any, Value]]:
     return None, {}
 
 
-def flatten(value: Value) -> tuple[Tree, list[Value]]:
-    kind, parts = _parts(value)
+def flatten(value: Value, *, fixed_only: bool = False) -> tuple[Tree, list[Value]]:
+    """With `fixed_only`, a container whose length is decided at run time is a leaf."""
+    kind, parts = (None, {}) if fixed_only and isinstance(value, Packed | Live) else _parts(value)
     if kind is None:
         return Tree(), [value]
-    children = list(map(flatten, parts.values()))
+    children = [flatten(each, fixed_only=fixed_only) for each in parts.values()]
     tree = Tree(kind, tuple(parts), tuple(child for child, _ in children))
     return tree, [leaf for _, leaves in children for leaf in leaves]

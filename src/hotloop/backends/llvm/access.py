@@ -11,7 +11,7 @@ from hotloop.ir import ops
 from hotloop.ir.aliases import role
 from hotloop.ir.expr import TRUE, ZERO, Expr, from_terms, postorder, product, select, substitute, terms_of
 from hotloop.ir.lanes import is_streamed, split_address
-from hotloop.ir.program import Load, Prefetch, Store, address_of, memory_of, shape_of
+from hotloop.ir.program import Load, Loop, Prefetch, Store, address_of, memory_of, shape_of
 from hotloop.ir.symbolic import slope
 from hotloop.ir.types import BOOL, INT64, UNSIGNED, Type
 from hotloop.ir.windows import row_of
@@ -27,6 +27,7 @@ def _stored(type: Type) -> Type:
 
 class Access(Values):
     aligned: set[Expr]
+    around: list[Loop]
 
     def pointer(self, memory: Expr, address: Expr) -> str:
         """Return a pointer, adding first the terms that change least often, so that those leave the loops."""

@@ -58,7 +58,15 @@ def concatenate(arrays: Value, /, axis: Value = 0, *, dtype: Value = None) -> Ar
 concat = concatenate
 
 
+def _is_counted_later(arrays: Value) -> bool:
+    """NumPy could stack these too, but that would have no derivative."""
+    return bool(current().differentiating) and isinstance(arrays, Array) and arrays.ndim > 0
+
+
 def stack(arrays: Value, axis: Value = 0, *, dtype: Value = None) -> Array:
+    if _is_counted_later(arrays):
+        moved = shapes.moveaxis(arrays, 0, axis)
+        return stages.copy(moved, as_dtype(dtype, moved.dtype), range(moved.ndim))
     parts = [as_array(each) for each in items_of(arrays)]
     for part in parts:
         stages.require_same_shape(parts[0].shape, part.shape, "all input arrays must have the same shape")
@@ -66,6 +74,8 @@ def stack(arrays: Value, axis: Value = 0, *, dtype: Value = None) -> Array:
 
 
 def vstack(tup: Value, *, dtype: Value = None) -> Array:
+    if _is_counted_later(tup) and tup.ndim == 2:
+        return stack(tup, dtype=dtype)
     return concatenate([at_least(each, 2) for each in items_of(tup)], dtype=dtype)
 
 

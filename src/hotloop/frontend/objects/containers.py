@@ -25,6 +25,7 @@ from hotloop.frontend.objects.forms import (
     live_form,
 )
 from hotloop.frontend.objects.lists import Packed, Table
+from hotloop.frontend.objects.trails import Trail
 from hotloop.frontend.operators import either, operate, run_static, truth
 from hotloop.frontend.values import (
     Array,
@@ -112,7 +113,11 @@ def rehouse(container: Container) -> Value:
     """Return a new list or dict, kept as its site's level asks."""
     (site,) = container.sites
     packs = current().lessons.level(site) is Level.PACKED
-    result = Packed.empty(site) if packs else new_live(python_type(container), site=site)
+    result = (
+        (Trail if current().differentiating else Packed).empty(site)
+        if packs
+        else new_live(python_type(container), site=site)
+    )
     (extend if isinstance(container, list) else _update)(result, container)
     return result
 
@@ -474,7 +479,7 @@ def method_of(owner: Value, name: str) -> Method | None:
     """Return a function of the container and the method's arguments."""
     if not isinstance(owner, tuple | frozenset | Container | Packed | View) or not hasattr(python_type(owner), name):
         return None
-    tables = {List: _SPREAD_LIST, Dict: _SPREAD_DICT, Packed: _PACKED, Table: _PACKED, View: _VIEW}
+    tables = {List: _SPREAD_LIST, Dict: _SPREAD_DICT, Packed: _PACKED, Table: _PACKED, Trail: _PACKED, View: _VIEW}
     return tables.get(type(owner), _SPREAD_TUPLE).get(name)
 
 

@@ -36,14 +36,14 @@ def can_pack(forms: Forms) -> bool:
     return all(all(map(can_pack, x.detail)) if x.what == "tuple" else x.what in ("number", "constant") for x in forms)
 
 
-def _dtypes(forms: Forms) -> Iterator[DType]:
+def column_dtypes(forms: Forms) -> Iterator[DType]:
     """Yield the dtype of each column: for each form a tag, if there are several, and then its numbers."""
     for what, key, detail in forms:
         yield from [_TAG] * (len(forms) > 1)
         if what == "number":
             yield np.dtype(key)
         elif what == "tuple":
-            yield from (dtype for each in detail for dtype in _dtypes(each))
+            yield from (dtype for each in detail for dtype in column_dtypes(each))
 
 
 def _pack(value: Value, forms: Forms) -> Iterator[tuple[Expr, ...] | None]:
@@ -54,7 +54,7 @@ def _pack(value: Value, forms: Forms) -> Iterator[tuple[Expr, ...] | None]:
         condition, each = found.get(form[:2], (FALSE, None))
         yield from [(condition,)] * (len(forms) > 1)
         if condition is FALSE:
-            yield from (None for _ in _dtypes((form,)))
+            yield from (None for _ in column_dtypes((form,)))
         elif form.what == "number":
             yield as_scalar(narrow(each)).parts
         elif form.what == "tuple":
@@ -108,7 +108,7 @@ class Packed(Object, Mutable):
     @classmethod
     def empty(cls, site: Site) -> Packed:
         new, forms = cls().born(site), held(site, ITEM)
-        new.restore(forms, (ZERO, ZERO, *(stages.allocate(dtype, [ZERO]) for dtype in _dtypes(forms))))
+        new.restore(forms, (ZERO, ZERO, *(stages.allocate(dtype, [ZERO]) for dtype in column_dtypes(forms))))
         return new
 
     @classmethod
@@ -156,7 +156,7 @@ class Packed(Object, Mutable):
 
     def write(self, position: Expr, value: Value) -> None:
         forms, lessons = forms_of(value), current().lessons
-        if self.source or not can_pack(forms):
+        if self.source or not self.can_hold(forms):
             lessons.require(self.sites, Level.LIVE)
             refuse("this list cannot be changed here", "make a copy of it first")
         outdated, lessons.outdated = lessons.outdated, False
@@ -165,6 +165,12 @@ class Packed(Object, Mutable):
         if lessons.outdated:
             raise Restart
         lessons.outdated = outdated
+        self.store(position, value)
+
+    def can_hold(self, forms: Forms) -> bool:
+        return can_pack(forms)
+
+    def store(self, position: Expr, value: Value) -> None:
         for column, element in zip(self.columns, _pack(value, self.forms), strict=True):
             if element is not None:
                 column.write([position], stages.convert(element, column.dtype))
