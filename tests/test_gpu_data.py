@@ -86,11 +86,9 @@ def test_single_elements_move_by_themselves(driver):
             u *= 0.5
 
     u = to_device(want := random(1000))
-    (kernel := hotloop.jit(driven)).precompile(u, 5)
-    kernel(u, 1)
     with moving(driver, to=5 * 8, back=5 * 8):
-        kernel(u, 5)
-    driven(want, 1), driven(want, 5)
+        hotloop.jit(driven)(u, 5)
+    driven(want, 5)
     assert_array_equal(u, want)
 
 
@@ -132,7 +130,6 @@ def test_device_arrays_stay_on_the_device(driver):
     x, first, second = random(30, 20), hotloop.jit(double), hotloop.jit(scale)
     with moving(driver, to=x.nbytes):
         there = to_device(x)
-    second(first(there), 3.0)
     with moving(driver):
         doubled = first(there)
         assert second(doubled, 3.0) is doubled
@@ -268,8 +265,6 @@ class Foreign:
 def test_dlpack_passes_arrays_without_a_copy(driver):
     there, kernels = to_device(random(40, 30)), (hotloop.jit(scale), hotloop.jit(double))
     foreign = Foreign(there[3:, ::2])
-    for _ in range(2):
-        kernels[0](foreign, 1.0), kernels[1](Foreign(there, is_old=True))
     with moving(driver):
         assert kernels[0](foreign, 2.0) is foreign
         result, wrapped = kernels[1](Foreign(there, is_old=True)), to_device(foreign)

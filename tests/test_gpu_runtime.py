@@ -1,5 +1,6 @@
 """Choosing and opening devices, their caches, threads, processes, and what a device cannot do."""
 
+import _thread
 import ctypes
 import gc
 import json
@@ -212,6 +213,20 @@ def test_named_arguments_become_constants(driver):
     assert agree_on(driver, affine, random(400), 2.75, kernel=kernel, ulps=16) is None
     source = kernel.explain(random(400), 2.75).source
     assert "2.75" in source and ("__launch_bounds__(" in source or "reqd_work_group_size(" in source)
+
+
+def test_ctrl_c_stops_the_launches(driver):
+    def forever(x):
+        while True:
+            x[:] = x[::-1] + 1
+
+    kernel, x = hotloop.jit(forever), hotloop.to_device(np.zeros(400))
+    kernel.precompile(x)
+    threading.Timer(0.2, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        kernel(x)
+    assert x[0] > 0
+    assert agree_on(driver, affine, random(400), 2.0) is None
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")

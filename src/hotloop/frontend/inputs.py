@@ -325,7 +325,7 @@ class Inputs:
                 )
             key = "_filled_shadow" if constants.is_under(source, self.specialized) else "_shadow"
             self.specialized.update([source.then("attribute", key)] * (source in self.specialized))
-            return self.read(source.then("attribute", key), thing._filled_shadow, name)
+            return attribute(key)
         if kind is FunctionType:
             return Outside(thing, source)
         if is_plain_tuple(thing) and len(thing) <= MOST_ITEMS:

@@ -94,7 +94,7 @@ class DeviceArray:
             raise ValueError("a DeviceArray can reach NumPy only as a copy")
         require_own_process()
         mirror, values = self._mirror, self._array
-        if mirror.block and (mirror.is_shared or not mirror.on_host):
+        if mirror.block and mirror.on_device and (mirror.is_shared or not mirror.on_host):
             values = like(values)
             mirror.context.download(mirror.block, span_of(self._array)[0] - mirror.start, *span_of(values))
         return np.array(values, dtype, copy=None if values is not self._array and values.base is None else True)
@@ -128,14 +128,14 @@ class DeviceArray:
             raise ValueError(f"this array is on {self.device}, but the kernel runs on {session.context.name}")
         if mirror.is_shared and mirror not in session.mirrors_of_arrays():
             dlpack.require_apart(mirror, session.mirrors_of_arrays())
-            mirror.on_host = False
+            mirror.on_host = not mirror.on_device
         session.arrays[id(self._array)] = self._array, mirror
         session.given[id(self._array)] = self if self._origin is None else self._origin
         return self._array
 
     @property
     def _filled_shadow(self) -> Array:
-        """For tracing, and for guards on the elements."""
+        """For an array whose elements are compiled in, and guarded."""
         shadow = self._shadow
         self._mirror.to_host()
         return shadow

@@ -37,13 +37,14 @@ class Pool:
         self.spare: list[tuple[int, Any]] = []
         # Finalizers may run at any point, so they only leave their buffers here.
         self.returned: list[tuple[int, Any]] = []
-        self.allocated = 0
+        self.allocated = self.spare_bytes = 0
 
     def take(self, size: int) -> Any:
         with self.lock:
-            self.trim(self.limit // 4)
+            self.trim()
             for position in reversed(range(len(self.spare))):
                 if self.spare[position][0] == size:
+                    self.spare_bytes -= size
                     return self.spare.pop(position)[1]
             try:
                 return self._allocate(size)
@@ -61,14 +62,16 @@ class Pool:
         self.allocated += size
         return buffer
 
-    def trim(self, most: int) -> None:
+    def trim(self, most: int | None = None) -> None:
+        """Keep at most that many spare bytes, or else a quarter of the device's memory."""
+        most = self.limit // 4 if most is None else most
         with self.lock:
             while self.returned:
                 self.spare.append(self.returned.pop(0))
-            excess = sum(size for size, _ in self.spare) - most
-            while excess > 0 or len(self.spare) > _MOST_POOLED_BUFFERS:
+                self.spare_bytes += self.spare[-1][0]
+            while self.spare_bytes > most or len(self.spare) > _MOST_POOLED_BUFFERS:
                 size, buffer = self.spare.pop(0)
-                self.allocated, excess = self.allocated - size, excess - size
+                self.allocated, self.spare_bytes = self.allocated - size, self.spare_bytes - size
                 self.driver.free(buffer)
 
 

@@ -75,6 +75,8 @@ class Session:
                 self._release(record)
             self.arrays.clear()
             self.given.clear()
+        if self.context.pool.returned:
+            self.context.pool.trim()
 
     def mirrors_of_arrays(self) -> list[Mirror]:
         return [mirror for _, mirror in self.arrays.values()]
