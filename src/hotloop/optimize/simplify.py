@@ -179,7 +179,7 @@ class _Simplifier(Rewriter):
         is_short = count.is_constant and (
             count.value <= 1 or (loop.proceed is TRUE and _is_short(count.value, summary.size))
         )
-        if is_short and not loop.pinned and not (self.loop_depth > 1 and count.value > 1 and _sums_products(loop)):
+        if is_short and not loop.pinned and not (self.loop_depth > 1 and count.value > 1 and sums_products(loop)):
             values = self.exprs([carry.initial for carry in loop.carries])
             for position in range(count.value):
                 with self.scope():
@@ -203,13 +203,13 @@ def _is_short(count: int, size: int) -> bool:
     return count <= _MOST_UNROLLED_ITERATIONS and count * size <= _MOST_UNROLLED_STATEMENTS
 
 
-def _sums_products(loop: Loop) -> bool:
+def sums_products(loop: Loop) -> bool:
     """Whether it only adds up the results of a long sum of products, as the taps of a convolution do."""
     match loop.body.statements:
-        case (Loop(independent=True) as inner,) if len(loop.carries) == len(inner.carries) > 0:
+        case (Loop() as inner,) if len(loop.carries) == len(inner.carries) > 0:
             # The sums of a short batch have been fused, and may share an operand.
             loads, sums = [isinstance(each, Load) for each in inner.body.statements], len(loop.carries)
-            return _sums_products(inner) or (
+            return sums_products(inner) or (
                 all(loads) and sums < len(loads) <= 2 * sums and not inner.count.is_constant
             )
     return False

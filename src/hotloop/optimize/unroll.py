@@ -6,7 +6,9 @@ from typing import Any
 from hotloop.ir.expr import TRUE, Expr, Var, constant, make, product
 from hotloop.ir.program import Allocate, Block, Loop, Program, identity, shape_of
 from hotloop.ir.rewriter import Rewriter
+from hotloop.ir.schedule import loops_of
 from hotloop.ir.summary import summarize
+from hotloop.optimize.simplify import sums_products
 
 MOST_ITERATIONS = 32
 # Past this, a loop that could have lanes is better off with them.
@@ -52,6 +54,8 @@ class _Unroller(Rewriter):
         summary = summarize(loop)
         if loop.proceed is not TRUE or count > MOST_ITERATIONS or loop.pinned == "scatter":
             return False
+        if sums_products(loop) and not self.only_for_tables and not self._knows_depth(loop):
+            return False
         # With no more iterations than partial sums, a loop on threads is a single task.
         if loop.work is not None and count > loop.partials:
             return False
@@ -59,6 +63,10 @@ class _Unroller(Rewriter):
         if stays and self.tables.isdisjoint(summary.accesses):
             return False
         return count * summary.size <= min(_MOST_STATEMENTS_IN_A_LOOP, self.budget)
+
+    def _knows_depth(self, taps: Loop) -> bool:
+        """Over sums that stay loops, the taps do too, so that a contraction can join them into longer ones."""
+        return all(self.expr(each.count).is_constant for each in loops_of(taps.body))
 
     def loop(self, loop: Loop) -> None:
         count = self.expr(loop.count)

@@ -19,6 +19,7 @@ from hotloop.ir.program import (
     Block,
     Load,
     Loop,
+    Prefetch,
     Statement,
     Store,
     address_of,
@@ -245,8 +246,28 @@ class _Tiler:
                 positions.append(_unflattened(self.rows, row + k if is_even else minimum(row + k, last - 1)))
             else:
                 positions.append(_following(self.rows, positions[-1], TRUE if is_even else row + k < last))
-        tiles = Loop(self.at, tile, count, jammed(Block((columns,)), positions), jam=height, role="register tiles")
+        body = jammed(Block((columns,)), positions)
+        if len(self.rows) == 1 and not self.batches and self.context.choices.pick(self.stage, "prefetch", (0, 1), 1):
+            body = transform(body, lambda each: [_fetching_next(each, tile, height)])
+        tiles = Loop(self.at, tile, count, body, jam=height, role="register tiles")
         return replace(panels, body=Block((share_loads(tiles, self.context.aliases),)))
+
+
+def _fetching_next(loop: Statement, tile: Var, height: int) -> Statement:
+    """Have a sum fetch the next tile's rows, if they follow its own in memory, as it works through those."""
+    for load in loop.body.statements if isinstance(loop, Loop) and loop.carries else ():
+        if isinstance(load, Load) and isinstance(loop, Loop):
+            address, size = address_of(load.buffer, load.index), load.buffer.type.size
+            down = slope(address, tile, {tile})
+            if slope(address, loop.counter, {loop.counter}) is constant(size) and down not in (None, ZERO):
+                first = substitute(address, {loop.counter: ZERO}) + down
+                run = make_buffer(
+                    load.buffer.type, memory_of(load.buffer), first, [loop.count], [constant(height * size)]
+                )
+                return replace(
+                    loop, body=Block((*loop.body.statements, Prefetch(load.at, run, (loop.counter,))), loop.body.yields)
+                )
+    return loop
 
 
 class _Unpacker(Rewriter):

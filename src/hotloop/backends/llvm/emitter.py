@@ -23,11 +23,14 @@ from hotloop.ir.program import (
     Foreign,
     Load,
     Loop,
+    Prefetch,
     Program,
     Routine,
     Statement,
     Store,
+    address_of,
     expressions_in,
+    memory_of,
 )
 from hotloop.ir.schedule import THREADS, Machine
 from hotloop.ir.summary import summarize
@@ -88,9 +91,9 @@ def load_word(code: Code, type: Type, words: str, position: int) -> str:
 
 
 def _with_merged_checks(block: Block) -> Block:
-    """Testing a mask costs more than combining two."""
+    """Testing a mask costs more than combining two. Prefetches are left out."""
     statements: list[Statement] = []
-    for statement in block.statements:
+    for statement in (each for each in block.statements if not isinstance(each, Prefetch)):
         if isinstance(statement, Check) and statements and isinstance(last := statements[-1], Check):
             statements[-1] = Check(last.at, last.condition & statement.condition, last.failure)
         else:
@@ -163,6 +166,9 @@ class _Emitter(Loops):
         Memory is released after its last use. If that is a yield or a branch, its reference moves on instead:
         counting it up and down costs more than a short loop's body.
         """
+        for hint in (each for each in block.statements if isinstance(each, Prefetch) and self.lanes):
+            if not self.varies(address := address_of(hint.buffer, hint.index)):
+                self.prefetch_lines(self.pointer(memory_of(hint.buffer), address), 1, "0")
         block = _with_merged_checks(block) if self.lanes else block
         last_use: dict[Expr, int] = {variable: -1 for variable in owned if variable.type is MEMORY}
         for variable in last_use:
@@ -213,7 +219,8 @@ class _Emitter(Loops):
         assert self.lanes
         loads = list(itertools.takewhile(lambda each: isinstance(each, Load), block.statements))
         stores = block.statements[len(loads) :]
-        registers = sum(self.lanes.vectors if self.varies(each.defines[0]) else 1 for each in loads) + len(block.yields)
+        held = (*(each.defines[0] for each in loads), *block.yields)
+        registers = sum(self.lanes.vectors if self.varies(each) else 1 for each in held)
         if 2 * registers <= self.machine.registers or not all(isinstance(each, Store) for each in stores):
             return {}
         nodes = list(postorder([*(each.operands[-1] for each in stores), *block.yields]))
