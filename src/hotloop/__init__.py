@@ -22,6 +22,7 @@ from hotloop.runtime.kernel import Kernel, jit, set_threads, settle
 
 if TYPE_CHECKING:
     from hotloop import random
+    from hotloop.profiling.profile import Profile, profile
     from hotloop.runtime.gpu.arrays import DeviceArray, to_device
     from hotloop.tables import Table
 
@@ -30,6 +31,7 @@ __all__ = [
     "DeviceArray",
     "DeviceError",
     "Kernel",
+    "Profile",
     "Table",
     "cache",
     "callback",
@@ -40,6 +42,7 @@ __all__ = [
     "jit",
     "jvp",
     "newton",
+    "profile",
     "random",
     "set_threads",
     "settle",
@@ -60,4 +63,6 @@ def __getattr__(name: str) -> Any:
         return globals().setdefault(name, importlib.import_module("hotloop.tables").Table)
     if name in ("DeviceArray", "to_device"):
         return globals().setdefault(name, getattr(importlib.import_module("hotloop.runtime.gpu.arrays"), name))
+    if name in ("Profile", "profile"):
+        return globals().setdefault(name, getattr(importlib.import_module("hotloop.profiling.profile"), name))
     raise AttributeError(f"module 'hotloop' has no attribute {name!r}")

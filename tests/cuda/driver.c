@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <ucontext.h>
 
 enum { SUCCESS, INVALID_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED, INVALID_DEVICE = 101, INVALID_IMAGE = 200,
@@ -19,7 +20,7 @@ static allocation *allocations;
 static int started, retained[DEVICES];
 static __thread int *contexts[8], depth;
 /* The tests read these. */
-int live_allocations, live_modules;
+int live_allocations, live_modules, live_events;
 
 #define NEEDS_CONTEXT if (!depth || !*contexts[depth - 1]) return INVALID_CONTEXT
 
@@ -40,6 +41,20 @@ int cuCtxPushCurrent(int *context) { if (!*context) return INVALID_CONTEXT; cont
 int cuCtxPopCurrent(int **context) { NEEDS_CONTEXT; *context = contexts[--depth]; return SUCCESS; }
 int cuCtxSynchronize(void) { NEEDS_CONTEXT; return SUCCESS; }
 int cuStreamSynchronize(void *stream) { NEEDS_CONTEXT; return stream ? INVALID_VALUE : SUCCESS; }
+
+int cuEventCreate(struct timespec **event, unsigned flags) {
+  NEEDS_CONTEXT;
+  *event = calloc(1, sizeof **event), __sync_add_and_fetch(&live_events, 1);
+  return SUCCESS;
+}
+int cuEventRecord(struct timespec *event, void *stream) { NEEDS_CONTEXT; return clock_gettime(CLOCK_MONOTONIC, event); }
+int cuEventSynchronize(struct timespec *event) { NEEDS_CONTEXT; return SUCCESS; }
+int cuEventElapsedTime(float *milliseconds, struct timespec *start, struct timespec *end) {
+  NEEDS_CONTEXT;
+  *milliseconds = (end->tv_sec - start->tv_sec) * 1e3 + (end->tv_nsec - start->tv_nsec) / 1e6;
+  return start->tv_sec && end->tv_sec ? SUCCESS : INVALID_VALUE;
+}
+int cuEventDestroy(struct timespec *event) { NEEDS_CONTEXT; free(event), __sync_sub_and_fetch(&live_events, 1); return 0; }
 
 int cuMemAlloc(address *pointer, size_t size) {
   NEEDS_CONTEXT;

@@ -7,12 +7,13 @@ import typer
 
 import hotloop
 from hotloop.cache import disk
-from hotloop.cli import cache
+from hotloop.cli import cache, profile
 from hotloop.cli.output import Json, describe_size, print_json, print_table, reporting_bad_settings
 from hotloop.options import chosen_device
 
 app = typer.Typer(help=hotloop.__doc__, no_args_is_help=True, add_completion=False)
 app.add_typer(cache.app, name="cache")
+app.command(context_settings=profile.SETTINGS)(profile.profile)
 
 
 @app.command()

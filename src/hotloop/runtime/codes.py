@@ -52,6 +52,15 @@ class Code(NamedTuple):
         return keys.checksum(self.guards.encode())[:32]
 
 
+class Lineage(NamedTuple):
+    """`code` is the `general` code under `key`, or was made from that with some `values` folded or another schedule."""
+
+    key: tuple[str, ...]
+    general: Code
+    code: Code
+    values: tuple[Any, ...]
+
+
 def sizes_in(code: Code, parameters: bytes, *, all_integers: bool = False) -> tuple[int, ...]:
     """Return the integers on which the counts of a call's loops depend."""
     integers = code.layout[0] if code.layout else ()

@@ -18,6 +18,7 @@ from hotloop.ir.schedule import Machine, Schedule
 from hotloop.ir.serialize import Table
 from hotloop.lower.lowering import lower
 from hotloop.lower.outline import outline
+from hotloop.lower.regions import Plan
 from hotloop.optimize.candidates import find_candidates
 from hotloop.optimize.contents import fold_contents
 from hotloop.optimize.pipeline import Pass, passes_for
@@ -65,12 +66,17 @@ class _Steps(NamedTuple):
 
 
 def _schedule(
-    frozen: Program, machine: Machine, show: Observer, choices: Choices, reschedule: Rescheduler = _keep
+    frozen: Program,
+    machine: Machine,
+    show: Observer,
+    choices: Choices,
+    reschedule: Rescheduler = _keep,
+    plan: Plan | None = None,
 ) -> _Steps:
     arranged = arrange(frozen, machine, choices)
     show("arrange", arranged)
     schedule = reschedule(arranged, greedy_schedule(arranged.body, machine, choices))
-    lowered = lower(arranged, schedule, machine)
+    lowered = lower(*(plan.mark(arranged, schedule) if plan else (arranged, schedule)), machine)
     show("lower", lowered)
     return _Steps(frozen, arranged, schedule, lowered)
 
@@ -99,8 +105,9 @@ def _optimize_all(
     observe: Observer,
     choices: Choices,
     reschedule: Rescheduler = _keep,
+    plan: Plan | None = None,
 ) -> _Steps:
-    show = _showing(observe)
+    show = _showing(plan.observe if plan else observe)
     for routine in program.routines:
         frozen = _freeze(routine.program, passes_for(machine, caution, can_rerun=False), machine, show)
         routine.program = _schedule(frozen, machine, show, Choices(), reschedule).lowered
@@ -110,20 +117,25 @@ def _optimize_all(
 
         passes = passes_for_device(device, caution, choices)
     frozen = _freeze(fold_contents(program, interface), passes, machine, show)
-    steps = _schedule(frozen, machine, show, choices, reschedule)
+    steps = _schedule(frozen, machine, show, choices, reschedule, plan)
     choices.require_legal(lambda other: greedy_schedule(arrange(frozen, machine, other).body, machine, other))
     return steps
 
 
 def _emit(
-    lowered: Program, interface: Interface, machine: Machine, watched: Sequence[Expr] | None = None
+    lowered: Program,
+    interface: Interface,
+    machine: Machine,
+    watched: Sequence[Expr] | None = None,
+    plan: Plan | None = None,
 ) -> tuple[str, tuple[Any, ...]]:
     module = Module()
     if lowered.assumptions.device:
         from hotloop.runtime.gpu.offload import delivered
 
         interface = interface._replace(result=delivered(interface.result))
-    links = emit_program(module, outline(lowered), machine)
+    outlined = outline(lowered)
+    links = emit_program(module, outlined, machine, plan.probes(outlined) if plan else None)
     constants = emit_entry(module, lowered, interface, links, machine, watched)
     return module.text(), constants
 
@@ -154,7 +166,9 @@ def load(translation: Translation) -> Variant:
     return codes.link(compile_object(translation.text, translation.machine), translation.constants)
 
 
-def build(traced: Traced, caution: int, machine: Machine, choices: Choices | None = None) -> Code:
+def build(
+    traced: Traced, caution: int, machine: Machine, choices: Choices | None = None, plan: Plan | None = None
+) -> Code:
     """Return the general code of a call. It depends only on the traced text, on what its guards say, and on `choices`.
 
     Code with `choices` is never specialized or searched, since either would give it another schedule.
@@ -165,23 +179,31 @@ def build(traced: Traced, caution: int, machine: Machine, choices: Choices | Non
     dump = Dump(traced.name)
     with compiling():
         program, interface = serialize.load(traced.text, table)
+        if plan:
+            plan.interface = interface
         # The most cautious code runs only to raise an error.
         is_watched, choices = caution < 2 and not (choices or program.assumptions.device), choices or Choices()
-        program, _, _, lowered = _optimize_all(program, interface, caution, machine, dump.program, choices)
+        program, _, _, lowered = _optimize_all(program, interface, caution, machine, dump.program, choices, plan=plan)
         candidates = find_candidates(program) if is_watched else {}
         layout = layout_of(program, interface) if is_watched and not caution and choices.made else None
         if not (candidates or layout):
-            return _finish(lowered, interface, machine, None, table, dump)
-        code = _finish(lowered, interface, machine, list(candidates), table, dump)
+            return _finish(lowered, interface, machine, None, table, dump, plan)
+        code = _finish(lowered, interface, machine, list(candidates), table, dump, plan)
         watched = [(format_expression(each), use, _struct_code(each)) for each, use in candidates.items()]
         frozen = serialize.dump((program, interface, tuple(candidates)), table)
         return code._replace(watched=watched, frozen=frozen, layout=layout)
 
 
 def _finish(
-    lowered: Program, interface: Interface, machine: Machine, watched: Sequence[Expr] | None, table: Table, dump: Dump
+    lowered: Program,
+    interface: Interface,
+    machine: Machine,
+    watched: Sequence[Expr] | None,
+    table: Table,
+    dump: Dump,
+    plan: Plan | None,
 ) -> Code:
-    text, constants = _emit(lowered, interface, machine, watched)
+    text, constants = _emit(lowered, interface, machine, watched, plan)
     dump.code(text, machine)
     guards = tuple(lowered.assumptions.guards())
     return Code(compile_object(text, machine), serialize.dump(constants, table), serialize.dump(guards, table))
@@ -212,7 +234,7 @@ class Thawed(NamedTuple):
 
 @contextmanager
 def thawed(
-    frozen: str, descriptions: list[Any], words: str, values: list[Any], target: Sequence[Any]
+    frozen: str, descriptions: list[Any], words: str, values: list[Any], target: Sequence[Any], plan: Plan | None = None
 ) -> Iterator[Thawed]:
     """Give a general code's program, with those of the watched `values` folded that are not None.
 
@@ -223,6 +245,8 @@ def thawed(
         program, interface, watched = serialize.load(frozen, table)
         dump, data, sizes = Dump(program.name), bytes.fromhex(words), sizes_of(program)
         show = _showing(dump.program)
+        if plan:
+            plan.interface = interface
         for position, each in enumerate(program.parameters):
             if each in program.assumptions.inputs:
                 program.assumptions.examples[each] = struct.unpack_from("=" + _struct_code(each), data, 8 * position)[0]
@@ -232,8 +256,8 @@ def thawed(
             show("specialize", program)
 
         def build(choices: Choices) -> Code:
-            lowered = _schedule(program, machine, show, choices).lowered
-            return _finish(lowered, interface, machine, watched, table, dump)
+            lowered = _schedule(program, machine, show, choices, plan=plan).lowered
+            return _finish(lowered, interface, machine, watched, table, dump, plan)
 
         yield Thawed(program, machine, sizes, build)
 

@@ -10,6 +10,9 @@ import numpy as np
 
 from hotloop.runtime import layouts
 
+if TYPE_CHECKING:
+    from hotloop.runtime.codes import Lineage
+
 # What an entry returns in place of an object: its guards failed, or its attempt did.
 MISS, RERUN = 1, 2
 FUNCTION_OFFSET = object.__basicsize__
@@ -37,6 +40,8 @@ class Variant(NamedTuple):
     library: object
     # The decisions, if a search made them.
     schedule: dict[str, int] | None = None
+    # What a profiler needs to make it again. A kernel's own variants have it, and the candidates of `tune` do not.
+    lineage: "Lineage | None" = None
 
     @property
     def meter(self) -> Any:
@@ -44,10 +49,14 @@ class Variant(NamedTuple):
 
     def accepts(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
         """Whether the guards hold for a call. Nothing is run or counted."""
-        constants = (np.full(len(Meter), -1, np.int64), *self.constants[1:])
-        values, names = (*arguments, *keywords.values()), tuple(keywords)
-        tables = (id(each) + layouts.TUPLE_ITEMS for each in (constants, values))
-        return bool(_ENTRY(self.entry)(*tables, len(arguments), id(names) if names else 0) == RERUN)
+        return self.enter((np.full(len(Meter), -1, np.int64), *self.constants[1:]), arguments, keywords) == RERUN
+
+    def enter(self, constants: tuple[Any, ...], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> int:
+        """Call the entry with other constants. Return MISS, RERUN or the address of the result, with a reference."""
+        values, names, items = (*arguments, *keywords.values()), tuple(keywords), layouts.TUPLE_ITEMS
+        return int(
+            _ENTRY(self.entry)(id(constants) + items, id(values) + items, len(arguments), id(names) if names else 0)
+        )
 
 
 class _Member(ctypes.Structure):

@@ -7,6 +7,7 @@ from typing import Any
 from hotloop.backends.llvm.abi import CONTEXT_WORDS, FIRST_FUEL, Context, Memory, Status
 from hotloop.backends.llvm.emitter import Links, store_word
 from hotloop.backends.llvm.text import UNLIKELY, Module, type_text
+from hotloop.backends.llvm.timers import READINGS
 from hotloop.backends.llvm.values import Values
 from hotloop.ir.expr import Expr, Var, all_of
 from hotloop.ir.interface import ArrayInput, Guard, Interface, NumberInput, ObjectInput, Source
@@ -41,7 +42,7 @@ def emit_entry(
         entry.code.attributes += " noinline optnone"
     entry.check_inputs(program)
     checks = tuple((each.failure, each.at, tuple(value.type for value in each.values)) for each in links.checks)
-    entry.run_body(program, functools.partial(raise_failure, checks), watched)
+    entry.run_body(program, functools.partial(raise_failure, checks), watched, links.has_probes)
     for number, call in enumerate(links.hosts):
         emit_host_call(module, f"host{number}", call, entry.objects)
     if watched is not None:
@@ -199,13 +200,16 @@ class _Entry(Boxing):
                 found, expected = self.code.load(bits, data.pointer(offset)), int.from_bytes(element, "little")
                 self.code.branch(self.code.value(f"icmp ne {bits} {found}, {expected}"), "leave", UNLIKELY)
 
-    def run_body(self, program: Program, raiser: Callable[..., None], watched: Sequence[Expr] | None) -> None:
+    def run_body(
+        self, program: Program, raiser: Callable[..., None], watched: Sequence[Expr] | None, has_probes: bool
+    ) -> None:
         code, yields = self.code, program.body.yields
         parameters: list[Var] = [each for each in program.parameters if self.values.find(each)]
         # A sample is the call's duration, the watched values, and then the body's own inputs.
-        samples, watched = watched is not None, watched or ()
+        samples, watched = watched is not None or has_probes, watched or ()
         sampled = (*watched, *parameters)
-        context, sample, results = code.words(CONTEXT_WORDS), code.words(1 + len(sampled)), code.words(len(yields))
+        context = code.words(CONTEXT_WORDS + has_probes)
+        sample, results = code.words(1 + len(sampled)), code.words(len(yields))
         for position, value in enumerate(sampled, 1):
             store_word(code, value.type, self.values.scalar(value), sample.pointer(), position)
         inputs, meter = sample + 8 * (1 + len(watched)), self.table[0].field(layouts.ARRAY_DATA)
@@ -222,6 +226,9 @@ class _Entry(Boxing):
         )
         context[Context.FUEL], context[Context.HOST_CONSTANTS] = FIRST_FUEL, self.table
         context[Context.PARENT] = context[Context.STOP] = context[Context.HOST_STATE] = 0
+        if has_probes:
+            # Each call brings a meter of its own, which the readings follow.
+            context[READINGS] = meter + 8 * len(Meter)
         status = _call_body(code, context, inputs, results)
         with code.given(context[Context.HOST_STATE], UNLIKELY):
             code.run("PyEval_RestoreThread", context[Context.HOST_STATE])

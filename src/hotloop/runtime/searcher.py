@@ -44,7 +44,8 @@ class Searcher:
     def link(self, code: Code, values: Values, observer: Sampler | None = None) -> Variant:
         # The loops of a specialized variant are not those that `explain` names.
         schedule = None if any(each is not None for each in values) else code.schedule
-        return codes.link(code.image, serialize.load(code.constants, self.table), observer, schedule)
+        variant = codes.link(code.image, serialize.load(code.constants, self.table), observer, schedule)
+        return variant._replace(lineage=codes.Lineage(self.key, self.general, code, values))
 
     def load_best(self, base: Variant, values: Values, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         """Put before `base`, which folds `values`, the winner that an earlier process found for a call like this."""

@@ -45,7 +45,8 @@ class Specializer:
         folded = self.unfolded
         for values in map(tuple, self.general.best if self.enabled else ()):
             found = codes.specializations.get(self.key_of(values))
-            if found and (variant := self.link(found[0], self.watcher(found[0], values))).accepts(arguments, keywords):
+            variant = self.link(found[0], self.watcher(found[0], values), values) if found else None
+            if variant and variant.accepts(arguments, keywords):
                 self.add(variant, values)
                 base, folded = variant, values
                 break
@@ -60,8 +61,9 @@ class Specializer:
             name: value for (name, _, _), value in zip(self.general.watched, values, strict=True) if value is not None
         }
 
-    def link(self, code: Code, observer: Sampler | None) -> Variant:
-        return codes.link(code.image, serialize.load(code.constants, self.table), observer, code.schedule)
+    def link(self, code: Code, observer: Sampler | None, values: Values = ()) -> Variant:
+        variant = codes.link(code.image, serialize.load(code.constants, self.table), observer, code.schedule)
+        return variant._replace(lineage=codes.Lineage(self.key, self.general, code, values))
 
     def add(self, variant: Variant, values: Values) -> None:
         if owner := self.owner():
@@ -108,7 +110,7 @@ class Specializer:
         with background.unless_exiting():
             record.count(origin)
             watcher = self.watcher(found[0], values)
-            variant = self.link(found[0], Trial(self.general.watched, samples, reject, watcher))
+            variant = self.link(found[0], Trial(self.general.watched, samples, reject, watcher), values)
             self.add(variant, values)
             if watcher:
                 watcher.meter = variant.meter

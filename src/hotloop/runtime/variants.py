@@ -6,14 +6,15 @@ import functools
 import inspect
 import reprlib
 import time
+import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from hotloop.cache import keys
-from hotloop.diagnostics import dump_folder, note, tracing
+from hotloop.diagnostics import dump_folder, note, switch, tracing
 from hotloop.errors import CompileError
 from hotloop.options import Options
 from hotloop.runtime import codes
@@ -24,6 +25,7 @@ from hotloop.runtime.records import Record, Tally
 
 if TYPE_CHECKING:
     from hotloop.ir.serialize import Table
+    from hotloop.profiling.recorder import Recorder
     from hotloop.runtime.specializer import Specializer
     from hotloop.runtime.traced import Traced
 
@@ -43,6 +45,10 @@ class _Found(NamedTuple):
 
 class Variants(Dispatcher):
     """The compiled variants, newest first. One more is made when no guards fit."""
+
+    # While a profile is open, this takes the calls of all those that have code, in place of their variants.
+    _recorder: ClassVar[Recorder | None] = None
+    _compiled: ClassVar[weakref.WeakSet[Variants]] = weakref.WeakSet()
 
     def __init__(self, function: Callable[..., Any], options: Options, record: Record, caution: int = 0) -> None:
         self.__wrapped__, self._options, self._record, self._caution = function, options, record, caution
@@ -90,6 +96,8 @@ class Variants(Dispatcher):
         self._record.count(found.origin)
         self._add(found.variant, signature, {})
         found.specializer.load_best(found.variant, arguments, keywords)
+        if self._recorder:
+            self._recorder.note_apart("compile", self._record.name, start)
         if traced and tracing():
             how = "compiled" if found.origin == "built" else f"loaded from {found.origin}"
             milliseconds = (time.perf_counter() - start) * 1e3
@@ -194,7 +202,17 @@ class Variants(Dispatcher):
         for each in self._variants:
             if not any(each.meter is other.meter for other in variants):
                 self._record.drop(each.meter)
-        self._install(runtime().dispatch, variants, self._compile, self._careful or self._compile)
+        if switch("HOTLOOP_PERF_MAP"):
+            from hotloop.runtime.perf import name_code
+
+            for each in variants:
+                if each.lineage:
+                    name_code(self._record.name, each.lineage.code.image, each.entry)
+        self._compiled.add(self)
+        if self._recorder and any(each.lineage for each in variants):
+            self._install(runtime().dispatch, (), functools.partial(self._recorder.call, self), self._compile)
+        else:
+            self._install(runtime().dispatch, variants, self._compile, self._careful or self._compile)
         self._variants = variants
 
 

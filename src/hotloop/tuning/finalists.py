@@ -25,12 +25,12 @@ def build_finalists(threads: int, *job: Any) -> bytes:
     for schedule in schedules:
         # What one schedule assumed must not narrow the guards of the next.
         with compiler.thawed(*job) as each:
-            _assume_like_sizes(each.program, each.sizes)
+            assume_like_sizes(each.program, each.sizes)
             found.append(each.build(Choices(schedule))._replace(schedule=schedule))
     return codes.pack(tuple(found))
 
 
-def _assume_like_sizes(program: Program, sizes: Sequence[Var]) -> None:
+def assume_like_sizes(program: Program, sizes: Sequence[Var]) -> None:
     for size in sizes:
         bits = codes.magnitude(program.assumptions.example(size))
         program.assumptions.decide(size >= 1 << bits >> 1 if bits else size <= 0)

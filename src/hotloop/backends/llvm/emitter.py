@@ -3,15 +3,18 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from hotloop.backends.llvm.abi import MOST_FAILURE_VALUES, Context, Memory, Service, Status
 from hotloop.backends.llvm.grouping import group_accesses
 from hotloop.backends.llvm.loops import Loops
 from hotloop.backends.llvm.text import UNLIKELY, Code, Module, type_text
+from hotloop.backends.llvm.timers import Timers
 from hotloop.backends.llvm.values import Slot
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr, Var, constant, postorder
+from hotloop.ir.probes import Probes, Reading
 from hotloop.ir.program import (
     STACK_USED,
     Allocate,
@@ -45,6 +48,8 @@ class Links(NamedTuple):
 
     checks: list[Check]
     hosts: list[Call]
+    # Whether the code is instrumented, and so needs the address of its readings.
+    has_probes: bool
 
 
 class _Shared(NamedTuple):
@@ -55,15 +60,19 @@ class _Shared(NamedTuple):
     links: Links
     routines: list[Routine]
     tasks: dict[str, str]
+    probes: Probes
 
 
-def emit_program(module: Module, program: Program, machine: Machine) -> Links:
+def emit_program(module: Module, program: Program, machine: Machine, probes: Probes | None = None) -> Links:
     """Define `body` in `module`."""
-    links, routines = Links([], []), list(program.routines)
+    links, routines = Links([], [], probes is not None), list(program.routines)
+    probes = probes or Probes({}, {}, {})
     for name, each in [("body", program), *((f"routine{k}", routine.program) for k, routine in enumerate(routines))]:
         used = {variable for expr in expressions_in(each.body) for variable in expr.variables}
         emitter = _Emitter(
-            _Shared(module, machine, used, escaping_memory(each.body), links, routines, {}), name, "ptr %results"
+            _Shared(module, machine, used, escaping_memory(each.body), links, routines, {}, probes),
+            name,
+            "ptr %results",
         )
         emitter.receive([parameter for parameter in each.parameters if parameter is not THREADS])
         if THREADS in used:
@@ -109,7 +118,7 @@ class _Emitter(Loops):
         # Without a frame pointer, LLVM cannot align the stack, and every spilled vector straddles two cache lines.
         code.attributes += ' "frame-pointer"="all"'
         super().__init__(code, shared.machine, shared.used)
-        self.shared = shared
+        self.shared, self.timers = shared, Timers(code, shared.machine)
         self.owners: dict[Expr, int] = {}
         # The memories that the next block takes over.
         self.inherited: list[Expr] = []
@@ -131,6 +140,7 @@ class _Emitter(Loops):
         code, count = self.code, len(self.owners)
         code.store("i64", Status.DONE.value, self.status)
         code.start("exit")
+        self.timers.hand_in()
         status = code.load("i64", self.status)
         if count:
             code.slots += [f"%owned = alloca [{count} x ptr]", f"store [{count} x ptr] zeroinitializer, ptr %owned"]
@@ -194,7 +204,9 @@ class _Emitter(Loops):
                 self.inherited = [each for each in ending if each not in statement.defines]
                 dying[position] = [each for each in ending if each in statement.defines]
             if statement in groups or statement not in grouped:
-                self.statement(statement, groups.get(statement) or [statement])  # type: ignore[arg-type]
+                row = self.shared.probes.timed.get(statement)
+                with nullcontext() if row is None else self.timers.timing(row):
+                    self.statement(statement, groups.get(statement) or [statement])  # type: ignore[arg-type]
             for node in followers.get(statement, ()):
                 self.get(node)
             for memory in dying.get(position, ()):
@@ -256,6 +268,11 @@ class _Emitter(Loops):
                     if statement.lanes > 1
                     else self.ordered_loop
                 )(statement)
+                if (row := self.shared.probes.counted.get(statement)) is not None:
+                    is_ordered = statement.lanes == 1 and not statement.parallel
+                    self.timers.count(
+                        row, self.code.load("i64", self.passes) if is_ordered else self.scalar(statement.count)
+                    )
         if statement.blocks or isinstance(statement, Call):
             for variable in statement.defines:
                 if variable.type is MEMORY:
@@ -389,7 +406,9 @@ class _Emitter(Loops):
         task.receive(captured)
         task.bind(loop.counter, "%number")
         task.attempts.append(((), "failed"))
-        task.block(loop.body, ())
+        row = self.shared.probes.tasks.get(loop)
+        with nullcontext() if row is None else task.timers.timing(row, Reading.TASK_TICKS):
+            task.block(loop.body, ())
         task.code.lines += ["br label %done", "failed:"]
         task.exit_on(str(Status.RERUN.value))
         task.code.start("done")

@@ -50,6 +50,8 @@ class Loops(Access):
         self.around: list[Loop] = []
         # The memories that are allocated inside a loop. They are scratch, and their rows mostly start at a line.
         self.aligned: set[Expr] = set()
+        # The slot with the passes of the loop in order that ended last.
+        self.passes = ""
         self.take_fuel()
 
     def block(
@@ -153,6 +155,7 @@ class Loops(Access):
             self.burn_fuel(loop)
             with code.when(code.load("i1", going), LIKELY):
                 code.branch(self.any_lane(running.get()) if diverges else "true", top, LOOPING)
+        self.passes = counter
         for position, carry in enumerate(loop.carries):
             self.bind(carry.result, kept.get(position, carried[position]).get())
         for position in flags:

@@ -1,19 +1,21 @@
 """An open device: its pool of memory, its programs and its queue. It closes when no kernel or array needs it."""
 
 import atexit
+import functools
 import itertools
 import os
 import struct
 import threading
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from hotloop.errors import DeviceError
 from hotloop.options import parse_device
 from hotloop.runtime.gpu.driver import Driver, driver_of
 from hotloop.runtime.gpu.programs import Program, programs
+from hotloop.runtime.variants import Variants
 
 # A kernel's source, the threads of a group, and how many of its words are integers.
 Launch = tuple[str, int, int]
@@ -100,17 +102,23 @@ class Context:
     def block(self, size: int) -> Block:
         return Block(self, _rounded(size), self.pool.take(_rounded(size)))
 
+    def _run(self, kind: str, size: int, command: Callable[..., None], *arguments: Any) -> None:
+        if recorder := Variants._recorder:
+            recorder.command(self, kind, size, functools.partial(command, *arguments))
+        else:
+            command(*arguments)
+
     def upload(self, block: Block, offset: int, address: int, size: int) -> None:
         with self.lock:
             if size:
                 self.bytes_in += size
-                self.driver.upload(block.buffer, block.offset + offset, address, size)
+                self._run("to", size, self.driver.upload, block.buffer, block.offset + offset, address, size)
 
     def download(self, block: Block, offset: int, address: int, size: int) -> None:
         with self.lock:
             if size:
                 self.bytes_out, self._ahead = self.bytes_out + size, 0
-                self.driver.download(block.buffer, block.offset + offset, address, size)
+                self._run("from", size, self.driver.download, block.buffer, block.offset + offset, address, size)
 
     def program(self, source: str) -> Program:
         return programs.obtain((self.number, source), lambda _: Program(self.driver, source))[0]
@@ -119,7 +127,8 @@ class Context:
         source, threads, integers = kernel
         program, packed = self.program(source), struct.pack(f"{len(words) or 1}q", *words or [0])
         with self.lock:
-            self.driver.launch(program.kernel_for(words, integers), groups, threads, [x.buffer for x in blocks], packed)
+            loaded, buffers = program.kernel_for(words, integers), [x.buffer for x in blocks]
+            self._run("launch", 0, self.driver.launch, loaded, groups, threads, buffers, packed)
             self.launches, self._ahead = self.launches + 1, self._ahead + 1
             if self._ahead >= self._allowed:
                 start = time.perf_counter()

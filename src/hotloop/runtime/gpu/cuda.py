@@ -6,7 +6,7 @@ It uses the device's primary context and the legacy default stream, as CuPy and 
 import ctypes
 import struct
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from hotloop.backends.gpu.dialects import ENTRY
@@ -155,6 +155,26 @@ class Driver:
     def finish(self) -> None:
         with self._context:
             _result(driver.cuStreamSynchronize(0))
+
+    def timed(self, command: Callable[[], None]) -> Callable[[], float]:
+        with self._context:
+            start, end = (_result(driver.cuEventCreate(0)) for _ in range(2))
+            _result(driver.cuEventRecord(start, 0))
+            command()
+            _result(driver.cuEventRecord(end, 0))
+
+        def seconds() -> float:
+            with self._context:
+                _result(driver.cuEventSynchronize(end))
+                milliseconds = _result(driver.cuEventElapsedTime(start, end))
+                for each in (start, end):
+                    _result(driver.cuEventDestroy(each))
+            return float(milliseconds) / 1e3
+
+        return seconds
+
+    def stop_timing(self) -> None:
+        """Any stream takes events."""
 
     def locate(self, buffer: int, offset: int) -> tuple[int, int]:
         return buffer + offset, 0

@@ -1,7 +1,7 @@
 """All that hotloop asks of a device's driver."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from hotloop.ir.device import Device
@@ -46,6 +46,12 @@ class Driver(Protocol):
     def launch(self, program: Any, groups: int, threads: int, buffers: Sequence[Any], words: bytes) -> None: ...
 
     def finish(self) -> None: ...
+
+    def timed(self, command: Callable[[], None]) -> Callable[[], float]:
+        """Run one launch or copy between events. The function returned waits for them, and gives its seconds."""
+
+    def stop_timing(self) -> None:
+        """Let later commands run as if none had been timed."""
 
     def locate(self, buffer: Any, offset: int) -> tuple[int, int]:
         """Return the `data` and `byte_offset` by which DLPack knows a place."""

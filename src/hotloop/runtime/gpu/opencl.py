@@ -52,6 +52,12 @@ def _host_bytes(address: int, size: int) -> Any:
     return (ctypes.c_char * size).from_address(address)
 
 
+@_checked
+def _seconds_of(event: Any) -> float:
+    event.wait()
+    return float(event.profile.end - event.profile.start) / 1e9
+
+
 def compile_for(source: str, index: int) -> bytes:
     return Driver(index).compile(source)
 
@@ -63,7 +69,8 @@ class Driver:
     def __init__(self, index: int) -> None:
         self._device = device = _devices()[index]
         self._context = cl.Context([device])
-        self._queue = cl.CommandQueue(self._context)
+        self._queue = self._plain_queue = cl.CommandQueue(self._context)
+        self._event: Any = None
         floats, extensions = device.single_fp_config, device.extensions.split()
         rounds = bool(floats & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
         self._options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * rounds]
@@ -99,11 +106,11 @@ class Driver:
 
     @_checked
     def upload(self, buffer: Any, offset: int, address: int, size: int) -> None:
-        cl.enqueue_copy(self._queue, buffer, _host_bytes(address, size), dst_offset=offset)
+        self._event = cl.enqueue_copy(self._queue, buffer, _host_bytes(address, size), dst_offset=offset)
 
     @_checked
     def download(self, buffer: Any, offset: int, address: int, size: int) -> None:
-        cl.enqueue_copy(self._queue, _host_bytes(address, size), buffer, src_offset=offset)
+        self._event = cl.enqueue_copy(self._queue, _host_bytes(address, size), buffer, src_offset=offset)
 
     def _built(self, *program: Any) -> Any:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
@@ -123,12 +130,31 @@ class Driver:
             program.set_arg(position, buffer)
         # `set_arg` finds out that these are bytes by C++ exceptions, which take longer than the launch.
         getattr(program, "_set_arg_buf", program.set_arg)(len(buffers), words)
-        cl.enqueue_nd_range_kernel(self._queue, program, (groups * threads,), (threads,))
+        self._event = cl.enqueue_nd_range_kernel(self._queue, program, (groups * threads,), (threads,))
         self._queue.flush()
 
     @_checked
     def finish(self) -> None:
         self._queue.finish()
+
+    @_checked
+    def timed(self, command: Callable[[], None]) -> Callable[[], float]:
+        """Only a queue that was made for it gives times, and it may be slower."""
+        if self._queue is self._plain_queue:
+            self._continue_on(cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE))
+        command()
+        return functools.partial(_seconds_of, self._event)
+
+    @_checked
+    def stop_timing(self) -> None:
+        self._continue_on(self._plain_queue)
+
+    def _continue_on(self, queue: Any) -> None:
+        """The device waits for the commands so far. The host does not."""
+        marker = cl.enqueue_marker(self._queue)
+        self._queue.flush()
+        cl.enqueue_barrier(queue, wait_for=[marker])
+        self._queue = queue
 
     def locate(self, buffer: Any, offset: int) -> tuple[int, int]:
         return buffer.int_ptr, offset

@@ -11,6 +11,7 @@ from hotloop.backends.gpu.dialects import DIALECTS, word
 from hotloop.cache import Cache, keys
 from hotloop.diagnostics import note, switch
 from hotloop.runtime.gpu.driver import Driver
+from hotloop.runtime.variants import Variants
 from hotloop.runtime.watcher import HOT_SECONDS
 
 HOT_LAUNCHES, MOST_VARIANTS = 200, 3
@@ -33,6 +34,8 @@ class Program:
         self.general = driver.load(binary)
         how = "compiled" if origin == "built" else f"loaded from {origin}"
         note(f"a kernel for {driver.device.name}: {how} in {(time.perf_counter() - start) * 1e3:.0f} ms")
+        if Variants._recorder:
+            Variants._recorder.note_apart("compile", driver.device.name, start)
         # Each has a function that picks the folded words, their values, and the loaded kernel.
         self.variants: list[tuple[Any, Any, Any]] = []
         # It would fold a call of the library by the host's library, though.

@@ -1,0 +1,1 @@
+"""The profiler: instrumented twins of kernels, what they measure, and the reports."""

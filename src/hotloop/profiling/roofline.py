@@ -1,0 +1,150 @@
+"""This machine's limits, measured once with hotloop's own kernels and then kept in the cache."""
+
+import json
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from hotloop.backends.llvm.target import host_machine
+from hotloop.cache import Cache, keys
+from hotloop.profiling.running import local
+from hotloop.runtime.kernel import jit, set_threads
+from hotloop.runtime.native import thread_count
+from hotloop.schedule.footprints import cache_sizes
+
+_SECONDS, _RUNS = 0.004, 8
+_LEAST_MEMORY, _MOST_MEMORY = 128 << 20, 1 << 30
+_CHAINS = 6
+# By the device, and a digest of what it is.
+rooflines = Cache[bytes]("rooflines", 16, codec=(bytes, bytes))
+
+
+class Roofline(NamedTuple):
+    """`operations` in a second by precision, and `bandwidths` in bytes by level. `capacities` are the caches'."""
+
+    name: str
+    operations: dict[str, float]
+    bandwidths: dict[str, float]
+    capacities: dict[str, float]
+
+    def level_for(self, footprint: float) -> str:
+        return next((level for level, size in self.capacities.items() if footprint <= size), "memory")
+
+
+def _multiply_and_add(x: Any, factor: Any, term: Any, steps: int) -> None:
+    for i in range(x.size):
+        a = x[i]
+        b, c, d, e, f = a + 1, a + 2, a + 3, a + 4, a + 5
+        for _ in range(steps):
+            a, b, c = a * factor + term, b * factor + term, c * factor + term
+            d, e, f = d * factor + term, e * factor + term, f * factor + term
+        x[i] = a + b + c + d + e + f
+
+
+def _read_rows(rows: Any, out: Any) -> None:
+    for i in range(rows.shape[0]):
+        bits = np.uint64(0)
+        for j in range(rows.shape[1]):
+            bits ^= rows[i, j]
+        out[i] = bits
+
+
+def _read_all(x: Any) -> Any:
+    return x.sum()
+
+
+def _best_rate(run: Callable[[int], float]) -> float:
+    """`run` does more work for a larger number, and returns how much."""
+
+    def timed(number: int) -> tuple[float, float]:
+        start = time.perf_counter()
+        work = run(number)
+        return work, time.perf_counter() - start
+
+    run(number := 64)
+    while min(timed(number)[1], timed(number)[1]) < _SECONDS and number < 1 << 20:
+        number *= 2
+    return max(work / seconds for work, seconds in (timed(number) for _ in range(_RUNS)))
+
+
+def _peak(device: str, dtype: Any, x: Any, wait: Callable[[], None]) -> float:
+    kernel = jit(_multiply_and_add, device=device)
+
+    def run(steps: int) -> float:
+        kernel(x, dtype(0.5), dtype(0.25), steps)
+        wait()
+        return float(2 * _CHAINS * steps * x.size)
+
+    return _best_rate(run)
+
+
+def _measure_cpu(threads: int) -> Roofline:
+    machine, read = host_machine(), jit(_read_rows, device="cpu")
+    first, second, third = map(int, cache_sizes(machine))
+    large = np.ones(min(max(4 * third, _LEAST_MEMORY), _MOST_MEMORY) // 8, np.uint64)
+    large = large[-large.ctypes.data % 64 // 8 :]
+
+    def bandwidth(size: int, step: int, rows: int = 0) -> float:
+        """Each row has `size` bytes, and starts `step` after the one before."""
+
+        def run(number: int) -> float:
+            view = as_strided(large, (rows or min(number * threads, 1 << 16), size // 8), (step, 8))
+            read(view, np.empty(len(view), np.uint64))
+            return view.nbytes
+
+        return _best_rate(run)
+
+    row = 1 << 18
+    bandwidths = {
+        "L1": bandwidth(first // 2, 64),
+        "L2": bandwidth(second // 2, 64),
+        "L3": bandwidth(min(4 * second, third // 2), 64, 32 * threads),
+        "memory": bandwidth(row, row, large.nbytes // row),
+    }
+    peaks = {x.__name__: _peak("cpu", x, np.ones(2048 * threads, x), lambda: None) for x in (np.float32, np.float64)}
+    name = f"{machine.cpu}, {threads} thread{'s' * (threads > 1)}"
+    return Roofline(name, peaks, bandwidths, {"L1": first, "L2": second * threads, "L3": third})
+
+
+def _measure_device(context: Any) -> Roofline:
+    from hotloop.runtime.gpu.arrays import to_device
+
+    device, name, read = context.driver.device, context.name, jit(_read_all, device=context.name)
+    items = device.units * (8192 if device.style == "gpu" else 2048)
+    dtypes = [np.float32, *[np.float64] * device.has_doubles]
+    peaks = {x.__name__: _peak(name, x, to_device(np.ones(items, x), name), context.finish) for x in dtypes}
+    size = min(_MOST_MEMORY if device.units > 16 else _LEAST_MEMORY, context.driver.memory_bytes // 8)
+    large = to_device(np.ones(size // 4, np.float32), name)
+
+    def run(_: int) -> float:
+        read(large)
+        context.finish()
+        return float(size)
+
+    return Roofline(device.name, peaks, {"memory": _best_rate(run)}, {})
+
+
+def roofline_of(device: str, threads: int) -> Roofline:
+    """The CPU's is for so many `threads`."""
+    if device == "cpu":
+        identity: Any = host_machine(), cache_sizes(host_machine()).tolist(), threads
+    else:
+        from hotloop.runtime.gpu.contexts import open_contexts
+
+        context = open_contexts(device)[0]
+        identity = context.driver.identity
+
+    def measure(_: bytes | None) -> bytes:
+        before, local.is_paused = thread_count(), True
+        try:
+            set_threads(threads if device == "cpu" else before)
+            return json.dumps(_measure_cpu(threads) if device == "cpu" else _measure_device(context)).encode()
+        finally:
+            set_threads(before)
+            local.is_paused = False
+
+    data, _ = rooflines.obtain((device.partition(":")[0], keys.checksum(repr(identity).encode())), measure)
+    return Roofline(*json.loads(data))
