@@ -99,9 +99,8 @@ def shares():
         print(f"{function.__name__} | {small.line}, {large.line} | {small.seconds / profile.seconds:.1%}")
     kernel, x = hotloop.jit(in_turn), np.ones(8)
     for name, each in (("plain", nullcontext), ("profiled", hotloop.profile), ("plain again", nullcontext)):
-        print(
-            f"a call on 8 elements, {name}: {min(seconds_of(lambda: kernel(x, x), each(), 2000) for _ in range(5)) * 1e6:.2f} us"
-        )
+        least = min(seconds_of(lambda: kernel(x, x), each(), 2000) for _ in range(5))
+        print(f"a call on 8 elements, {name}: {least * 1e6:.2f} us")
 
 
 if __name__ == "__main__":

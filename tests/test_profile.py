@@ -287,8 +287,11 @@ def test_nested_profiles_and_threads_get_their_own_calls():
 def test_a_kernel_that_is_reached_through_python_is_counted_once():
     inner = hotloop.jit(sweeps)
 
+    def in_python():
+        inner(X.copy(), X.copy(), 20)
+
     def outer(u):
-        hotloop.callback(lambda: inner(X.copy(), X.copy(), 20), None)
+        hotloop.callback(in_python, None)
         return u.sum()
 
     with hotloop.profile() as profile:
@@ -359,7 +362,7 @@ def test_a_device_is_timed_by_events_that_are_read_after_the_call(driver, monkey
 def test_arm_reads_the_timer_that_programs_may_read():
     module, machine = Module(), Machine("aarch64-unknown-linux-gnu", "generic", "+neon", "neon")
     code = Code(module, "body", "void", "ptr %context")
-    timers = Timers(code, machine)
+    timers = Timers(code)
     with timers.timing(0):
         pass
     timers.hand_in()

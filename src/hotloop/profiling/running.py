@@ -37,7 +37,7 @@ TIGHT, _FEWEST_REPEATS = 0.01, 8
 def seconds_per_tick() -> float:
     module, machine = Module(), host_machine()
     code = Code(module, "ticks", "i64", "")
-    code.do(f"ret i64 {read_ticks(code, machine)}")
+    code.do(f"ret i64 {read_ticks(code)}")
     code.finish()
     with compiler_lock:
         library = Library(compile_object(module.text(), machine, level=0), ["ticks"], {})

@@ -118,7 +118,7 @@ class _Emitter(Loops):
         # Without a frame pointer, LLVM cannot align the stack, and every spilled vector straddles two cache lines.
         code.attributes += ' "frame-pointer"="all"'
         super().__init__(code, shared.machine, shared.used)
-        self.shared, self.timers = shared, Timers(code, shared.machine)
+        self.shared, self.timers = shared, Timers(code)
         self.owners: dict[Expr, int] = {}
         # The memories that the next block takes over.
         self.inherited: list[Expr] = []

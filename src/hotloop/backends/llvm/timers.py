@@ -11,7 +11,6 @@ from enum import IntEnum
 from hotloop.backends.llvm.abi import CONTEXT_WORDS, Context
 from hotloop.backends.llvm.text import UNLIKELY, Code
 from hotloop.ir.probes import Reading
-from hotloop.ir.schedule import Machine
 
 # The caller's context has one more word in instrumented code: the address of the readings.
 READINGS = CONTEXT_WORDS
@@ -30,16 +29,16 @@ class _Local(IntEnum):
     LAST = 5
 
 
-def read_ticks(code: Code, machine: Machine) -> str:
-    # Arm lets a program read its timer, but not its count of cycles.
-    return code.call("i64", "llvm.readsteadycounter" if machine.family == "neon" else "llvm.readcyclecounter")
+def read_ticks(code: Code) -> str:
+    """They come at a steady rate: from the time-stamp counter on x86, and from the virtual timer on Arm."""
+    return code.call("i64", "llvm.readcyclecounter")
 
 
 class Timers:
     """Those of one function."""
 
-    def __init__(self, code: Code, machine: Machine) -> None:
-        self.code, self.machine = code, machine
+    def __init__(self, code: Code) -> None:
+        self.code = code
         # Each has its words on the stack, its row, and the reading that its ticks go to.
         self.locals: list[tuple[str, int, Reading]] = []
 
@@ -77,14 +76,14 @@ class Timers:
     def timing(self, row: int, reading: Reading = Reading.TICKS) -> Iterator[None]:
         words = self._new(row, reading)
         with self.code.when(self._do("icmp slt", self._add(words, _Local.LEFT, "-1"), 0), UNLIKELY):
-            self._set(words, _Local.START, read_ticks(self.code, self.machine))
+            self._set(words, _Local.START, read_ticks(self.code))
         yield
         self._stop(words)
 
     def _stop(self, words: str) -> None:
         code, start = self.code, self._get(words, _Local.START)
         with code.when(self._do("icmp ne", start, 0), UNLIKELY):
-            now = read_ticks(code, self.machine)
+            now = read_ticks(code)
             # A thread may move to a core whose counter is behind.
             ticks = code.call("i64", "llvm.smax.i64", f"i64 {self._do('sub', now, start)}", "i64 0")
             runs = self._do("add", self._get(words, _Local.GAP), 1)
