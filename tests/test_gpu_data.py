@@ -344,6 +344,20 @@ def test_an_ensemble_is_split_over_all_devices(several):
     assert isinstance(agree(lorenz, ours, rho[:900], table, 30, kernel=kernel, ulps=2**20), IndexError)
 
 
+def test_no_device_is_given_more_of_an_array_than_there_is(several):
+    def grow(out, members, steps):
+        for k in range(members):
+            x = 1.0 + k
+            for _ in range(steps):
+                x = x * x % 7
+            if k < len(out):
+                out[k] = x
+
+    (name, contexts), before = several, sum(each.bytes_out for each in several[1])
+    assert agree(grow, np.zeros(300), 1000, 5, kernel=hotloop.jit(grow, device=name)) is None
+    assert 2400 <= sum(each.bytes_out for each in contexts) - before <= 2400 + 4 * len(contexts)
+
+
 def test_an_ensemble_with_lookups_and_a_reduction(several):
     def chase(places, links, steps):
         for _ in range(steps):

@@ -268,6 +268,19 @@ def test_other_contractions(device):
     assert agree_on(device, products, *(random(*x, dtype="i4") for x in shapes), remark="squares of") is None
 
 
+def test_a_contraction_that_only_some_elements_compute(device):
+    def lower_half(a, out):
+        for i in range(len(a)):
+            for j in range(len(a)):
+                total = 0
+                if j <= i:
+                    for k in range(a.shape[1]):
+                        total += a[i, k] * a[j, k]
+                out[i, j] = total
+
+    assert agree_on(device, lower_half, random(40, 20, dtype="i8"), np.ones((40, 40), int)) is None
+
+
 def test_each_pinned_schedule_gives_the_same_bits(gpu):
     def both(a):
         smooth = a[:-2, 1:-1] + a[2:, 1:-1] * a[1:-1, :-2] - a[1:-1, 2:]

@@ -13,7 +13,7 @@ from typing import Any
 from hotloop.ir.contractions import Contraction
 from hotloop.ir.expr import Expr, Var, constant, minimum, product, substitute
 from hotloop.ir.grids import barrier
-from hotloop.ir.program import Allocate, Block, Branch, Load, Loop, Statement, Store, address_of, counter, walk
+from hotloop.ir.program import Block, Branch, Load, Loop, Statement, Store, address_of, counter, walk
 from hotloop.ir.rewriter import Rewriter, transform, twin
 from hotloop.ir.schedule import loops_of
 from hotloop.ir.summary import summarize
@@ -29,7 +29,9 @@ _SIDE = _DEPTH = 16
 
 def tiled_contraction(stage: Loop, contraction: Contraction, target: Target) -> list[Statement] | None:
     rows, columns = iterations(contraction.rows), iterations([contraction.columns])
-    if target.device.most_threads < _SIDE**2 or any(isinstance(each, Allocate) for each in walk(stage.body)):
+    # Threads that branch apart could not meet at the barriers in a sum.
+    sides = (side for each in walk(stage.body) if isinstance(each, Branch) for side in each.blocks)
+    if target.device.most_threads < _SIDE**2 or any(map(loops_of, sides)):
         return None
     if not target.expects(minimum(rows, columns) >= _SIDE, True):
         return None

@@ -57,9 +57,9 @@ def as_grids(loop: Loop, target: Target) -> list[Statement] | None:
     floats = [each for each in work.scatters if not scatters.is_atomic(each, target)]
     if not floats:
         return _on_threads(work, target)
-    return (
-        scatters.in_integers(loop, floats) if scatters.suits_integers(loop, floats, target) else _on_cores(work, target)
-    )
+    if scatters.suits_integers(loop, floats, target):
+        return scatters.in_integers(loop, floats)
+    return _on_cores(work, target)
 
 
 def _group_size(target: Target, wanted: int) -> int:
@@ -102,9 +102,8 @@ def _on_cores(work: _Work, target: Target) -> list[Statement]:
     nest, is_cpu = work.nest, target.device.style == "cpu"
     lanes, vectors = lanes_for(nest[-1], target) if is_cpu and not work.scatters else (1, 1)
     step = lanes * vectors
-    width = (
-        step if loops_of(nest[-1].body) else step * CHAIN if any(each.pairwise for each in nest[-1].carries) else _CHUNK
-    )
+    width = step * CHAIN if any(each.pairwise for each in nest[-1].carries) else _CHUNK
+    width = step if loops_of(nest[-1].body) else width
 
     def finish(chunk: Loop) -> list[Statement]:
         return in_lanes(chunk, lanes, vectors) if step > 1 else [replace(chunk, lanes=1, vectors=1)]

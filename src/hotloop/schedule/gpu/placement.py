@@ -43,7 +43,7 @@ _FEW = 256
 _MOST_MEMORIES = 60
 # Above the labels of the host's loops.
 _FIRST_LABEL = 1001
-_NEAR_BY_VECTORS = {64: "avx512", 32: "avx2"}
+_FAMILIES = {64: "avx512", 32: "avx2"}
 
 
 def place(program: Program, device: Device, choices: Choices) -> Program:
@@ -54,12 +54,10 @@ def place(program: Program, device: Device, choices: Choices) -> Program:
 def _obstacle(loop: Loop) -> str:
     """Return why an independent loop cannot run on a device, or nothing if it can."""
     summary = summarize(loop)
-    for each in walk(loop.body):
-        chosen = isinstance(each, Load | Store) and memory_of(each.buffer).operands
-        if (chosen and not summary.inner.isdisjoint(memory_of(each.buffer).variables)) or (  # type: ignore[attr-defined]
-            not isinstance(each, Allocate) and any(variable.type is MEMORY for variable in each.defines)
-        ):
-            return "each iteration chooses among arrays, or hands a new one from step to step"
+    defined = (variable for each in walk(loop.body) if not isinstance(each, Allocate) for variable in each.defines)
+    chosen = (memory for memory in summary.accesses if not summary.inner.isdisjoint(memory.variables))
+    if any(each.type is MEMORY for each in (*defined, *chosen)):
+        return "each iteration chooses among arrays, or hands a new one from step to step"
     if any(each.type.bits > 64 for each in (*summary.uses, *loop.defines)) or any(
         each.type.bits > 128 for each in postorder(expressions_in(loop.body))
     ):
@@ -86,7 +84,7 @@ class _Placer:
     """A loop that is too slight for a launch of its own goes to the device only if its arrays are there anyway."""
 
     def __init__(self, program: Program, target: Target) -> None:
-        self.program, self.target, self.labels = program, target, itertools.count(_FIRST_LABEL)
+        self.target, self.labels = target, itertools.count(_FIRST_LABEL)
         self.on_device: set[Expr] = set()
         self.survey(program.body, repeats=False)
 
@@ -177,7 +175,7 @@ class _Placer:
         contraction = contraction_of(loop) if device.style == "cpu" and is_free(loop) else None
         if contraction is None:
             return None
-        machine = Machine("", "", "", _NEAR_BY_VECTORS.get(device.vector_bytes, "sse2"))
+        machine = Machine("", "", "", _FAMILIES.get(device.vector_bytes, "sse2"))
         context = Context(machine, assumptions, aliases, set(), choices)
         tiled = tile_contraction(replace(loop, label=next(self.labels)), contraction, context)
         rewriter = Rewriter({THREADS: constant(device.units)})
@@ -210,5 +208,6 @@ class _Placer:
 
 def _sliced(buffer: Expr, axis: int, start: Expr, count: Expr) -> Expr:
     shape, strides = list(shape_of(buffer)), strides_of(buffer)
-    shape[axis] = count
+    # The loop may be longer than the array, and check or skip the rest.
+    shape[axis] = maximum(minimum(count, shape[axis] - start), 0)
     return make_buffer(buffer.type, memory_of(buffer), buffer.operands[1] + start * strides[axis], shape, strides)

@@ -3,6 +3,7 @@
 Either each of a fixed set of workers has a copy of the target, or the terms are added as integers.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -33,6 +34,7 @@ from hotloop.ir.types import FLOAT64, INT64, UNSIGNED, Type
 from hotloop.optimize.dead import drop_dead
 from hotloop.schedule.gpu.groups import SPARE_BYTES
 from hotloop.schedule.gpu.nests import Target
+from hotloop.schedule.greedy import sums_floats
 
 _ATOMIC = (ops.ADD, ops.AND, ops.OR, ops.XOR, ops.MINIMUM, ops.MAXIMUM)
 # Each of a sum's two integers takes this many bits of a term, which leaves room for 2**32 terms.
@@ -62,7 +64,7 @@ def is_atomic(scatter: Scatter, target: Target) -> bool:
     return type.is_integer and wide_enough and scatter.combine in _ATOMIC
 
 
-def _over(at: Location, buffer: Expr, body: Any) -> tuple[Statement, ...]:
+def _over(at: Location, buffer: Expr, body: Callable[[tuple[Expr, ...]], list[Statement]]) -> tuple[Statement, ...]:
     return nest(at, shape_of(buffer), range(len(shape_of(buffer))), body).statements
 
 
@@ -85,19 +87,19 @@ def with_copies(
     """Return what clears the copies, the loop that scatters into a worker's own, and what adds them up in order."""
     at, before, after, own = loop.at, list[Statement](), list[Statement](), dict[Any, Expr]()
     for scatter in scatters:
-        type, shape = scatter.buffer.type, shape_of(scatter.buffer)
         # Rounded up, so that no two workers write to one cache line.
         padded = (scatter.size + 31) // 32 * 32
-        copies, clear = _filled(at, "copies", [workers * padded], identity(scatter.combine, type))
-
-        def copy(number: Expr) -> Expr:
-            strides = dense_strides(type.size, shape, range(len(shape)))  # noqa: B023
-            return make_buffer(type, memory_of(copies), number * padded * type.size, shape, strides)  # noqa: B023
-
-        own[scatter.buffer], other = copy(worker), counter("worker", workers)
+        copies, clear = _filled(at, "copies", [workers * padded], identity(scatter.combine, scatter.buffer.type))
+        own[scatter.buffer], other = _copy(scatter, copies, worker * padded), counter("worker", workers)
         before += clear
-        after += _merged(at, scatter, copy(other), other, workers)
+        after += _merged(at, scatter, _copy(scatter, copies, other * padded), other, workers)
     return before, replace(loop, body=Rewriter(own).block(loop.body)), after
+
+
+def _copy(scatter: Scatter, copies: Expr, start: Expr) -> Expr:
+    type, shape = copies.type, shape_of(scatter.buffer)
+    strides = dense_strides(type.size, shape, range(len(shape)))
+    return make_buffer(type, memory_of(copies), start * type.size, shape, strides)
 
 
 def _merged(at: Location, scatter: Scatter, copy: Expr, worker: Var, workers: Expr) -> tuple[Statement, ...]:
@@ -134,7 +136,7 @@ def suits_integers(loop: Loop, scatters: list[Scatter], target: Target) -> bool:
 
 def in_integers(loop: Loop, scatters: list[Scatter]) -> list[Statement]:
     """A first pass finds each element's largest term. The second adds the terms as multiples of 2**-59 of that."""
-    at, before = loop.at, list[Statement]()
+    at, before, loop = loop.at, list[Statement](), replace(loop, body=transform(loop.body, _in_order))
     sums = {each.buffer: _FixedPoint(at, each.buffer, before) for each in scatters}
     written = summarize(loop).written
 
@@ -150,6 +152,13 @@ def in_integers(loop: Loop, scatters: list[Scatter]) -> list[Statement]:
     first = Rewriter().block(drop_dead(transform(Block((loop,)), measure), kept))
     after = [statement for buffer, each in sums.items() for statement in _over(at, buffer, each.finish)]
     return [*before, *first.statements, *transform(Block((loop,)), add).statements, *after]
+
+
+def _in_order(statement: Statement) -> list[Statement]:
+    """Both passes must find the very same terms, however each is scheduled."""
+    return [
+        replace(statement, independent=False) if isinstance(statement, Loop) and sums_floats(statement) else statement
+    ]
 
 
 class _FixedPoint:
