@@ -73,7 +73,7 @@ def operations_in_loops(program):
         ("a**b / a**c", "subtract power"),
         ("(a**1.7)**p", "power"),
         ("(abs(a)**p)**q", "absolute power"),
-        ("((a - 1)**4)**0.7", "subtract absolute power"),
+        ("((a - 1)**-2)**0.7", "subtract absolute power"),
         ("(a**p)**q", "power power"),
         ("exp(a)*exp(b)/exp(c)", "add subtract exp"),
         ("b/exp(a)", "negate exp multiply"),

@@ -69,6 +69,8 @@ def as_power(node: Expr) -> tuple[Expr, float] | None:
             return base, exponent.value
         case Expr(ops.MULTIPLY, (base, other)) if base is other:
             return base, 2
+        case Expr(ops.DIVIDE, (one, base)) if one is node.like(1):
+            return base, -1
     return None
 
 
