@@ -38,27 +38,11 @@ _ORDER = 3
 # In nanoseconds, from what such processors do; an instruction is 0.1. A weight that the samples say little about
 # stays near its guess, by `_PULL`.
 GUESSES = {
-    "strided": 0.5,
-    "gathered": 1,
-    "scattered": 1,
-    "stalls": 0.25,
-    "spills": 0.5,
-    "passes": 0.3,
-    "starts": 3,
-    "row_starts": 0.5,
-    "calls": 10,
-    "allocations": 30,
-    "forks": 1000,
-    "tasks": 50,
-    "borders": 20,
-    "bytes_past_l1": 0.003,
-    "bytes_past_l2": 0.01,
-    "bytes_past_l3": 0.02,
-    "shared_bytes": 0.01,
-    "stretches_past_l1": 0.5,
-    "stretches_past_l2": 3,
-    "stretches_past_l3": 30,
-}
+    "strided": 0.5, "gathered": 1, "scattered": 1, "stalls": 0.25, "spills": 0.5, "passes": 0.3, "starts": 3,
+    "row_starts": 0.5, "calls": 10, "allocations": 30, "forks": 1000, "tasks": 50, "borders": 20,
+    "bytes_past_l1": 0.003, "bytes_past_l2": 0.01, "bytes_past_l3": 0.02, "shared_bytes": 0.01,
+    "unprefetched_bytes": 0.005, "stretches_past_l1": 0.5, "stretches_past_l2": 3, "stretches_past_l3": 30,
+}  # fmt: skip
 _PULL = 0.1
 
 
@@ -134,15 +118,12 @@ def races_in(path: Path) -> list[tuple[list[Any], list[float]]]:
 
 class Samples:
     def __init__(self, races: list[tuple[list[Any], list[float]]]) -> None:
-        tables = [table for features, _ in races for table in features]
-        self.rows, self.owners = np.concatenate(tables), np.repeat(range(len(tables)), list(map(len, tables)))
+        self.features = np.array([table.sum(axis=0) for features, _ in races for table in features])
         self.measured = np.log(np.concatenate([seconds for _, seconds in races]) * 1e9)
         self.races = np.repeat(range(len(races)), [len(seconds) for _, seconds in races])
 
     def predicted(self, parameters: Any) -> Any:
-        *weights, call, overlap = parameters
-        times = model.nanoseconds_of(self.rows, np.array(weights), overlap)
-        return np.log(np.bincount(self.owners, times, len(self.measured)) + call)
+        return np.log(self.features @ parameters[:-1] + parameters[-1])
 
     def errors(self, parameters: Any) -> Any:
         errors = self.predicted(parameters) - self.measured
@@ -150,13 +131,12 @@ class Samples:
         return np.concatenate([errors - shared, shared / _ORDER])
 
     def fit(self) -> Any:
-        guesses = np.array([*(GUESSES.get(name, 0.1) for name in FEATURES), 300, 1.5])
+        guesses = np.array([*(GUESSES.get(name, 0.1) for name in FEATURES), 300])
 
         def errors(logarithms: Any) -> Any:
             return np.concatenate([self.errors(guesses * np.exp(logarithms)), _PULL * logarithms])
 
-        start, least = np.zeros(len(guesses)), [*[-np.inf] * (len(guesses) - 1), -np.log(guesses[-1])]
-        found = optimize.least_squares(errors, start, bounds=(least, np.inf), loss="soft_l1", f_scale=0.1)
+        found = optimize.least_squares(errors, np.zeros(len(guesses)), loss="soft_l1", f_scale=0.1)
         return guesses * np.exp(found.x)
 
     def report(self, parameters: Any) -> str:
@@ -173,10 +153,10 @@ class Samples:
 
 
 def write(parameters: Any) -> None:
-    *weights, call, overlap = parameters
+    *weights, call = parameters
     lines = [
         f'"""Fitted on {host_machine().cpu} by `tools/fit_cost_model.py`, which writes this file."""\n',
-        f"CALL = {call:.1f}\nOVERLAP = {overlap:.3f}\nNANOSECONDS = {{",
+        f"CALL = {call:.1f}\nNANOSECONDS = {{",
         *(f'    "{name}": {float(f"{round(x, 6):.3g}")},' for name, x in zip(FEATURES, weights, strict=True)),
         "}\n",
     ]

@@ -25,7 +25,7 @@ from hotloop.schedule.places import Place
 
 IN_CORE = (
     # Instructions on vectors. A lane that is not used costs as much as one that is.
-    *("arithmetic", "divisions", "shuffles", "shifts", "copies", "loads", "stores"),
+    *("arithmetic", "divisions", "shuffles", "shifts", "copies", "loads", "stores", "prefetches"),
     # Accesses that lie across two cache lines.
     *("split_loads", "split_stores"),
     # Elements that move one at a time, and scalar instructions.
@@ -43,7 +43,7 @@ IN_CORE = (
 IN_MEMORY = (
     *("bytes_past_l1", "bytes_past_l2", "bytes_past_l3"),
     *("stretches_past_l1", "stretches_past_l2", "stretches_past_l3"),
-    "shared_bytes",
+    *("shared_bytes", "unprefetched_bytes"),
 )
 FEATURES = (*IN_CORE, *IN_MEMORY)
 _ADDRESS_REGISTERS, _DECODED, _LATENCY = 11, 1000, 4
@@ -102,7 +102,8 @@ class Extractor:
         size, rows = sum(each[AT_ONCE, 0] for each in given.values()) + max(made, default=0), []
         for nest in nests:
             misses = nest.misses * (1 - footprints.fitting(size, self._capacities(nest.share)))
-            rows.append(np.concatenate([nest.core, misses.ravel() * nest.share, misses[0, -1:]]))
+            awaited = misses[0, -1] * nest.share * (not nest.core[IN_CORE.index("prefetches")])
+            rows.append([*nest.core, *misses.ravel() * nest.share, misses[0, -1], awaited])
         return np.reshape(rows, (-1, len(FEATURES)))
 
     def _capacities(self, share: float) -> NDArray[Any]:

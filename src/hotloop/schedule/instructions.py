@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hotloop.ir import ops
 from hotloop.ir.expr import ZERO, Expr, Var, constant, from_terms, postorder, terms_of
-from hotloop.ir.program import Allocate, Branch, Call, Load, Loop, Statement, Store, address_of, strides_of
+from hotloop.ir.program import Allocate, Branch, Call, Load, Loop, Prefetch, Statement, Store, address_of, strides_of
 from hotloop.ir.schedule import Machine
 from hotloop.ir.summary import summarize
 from hotloop.ir.symbolic import slope
@@ -74,6 +74,8 @@ def instructions_of(loop: Loop, statements: list[Statement], axis: LaneAxis | No
             cells = groups.setdefault((statement.buffer, tuple(from_terms(terms, 0) for terms, _ in parts)), [])
             cells.append((tuple(offset for _, offset in parts), isinstance(statement, Store)))
             roots += [statement.value] if isinstance(statement, Store) else []
+        elif isinstance(statement, Prefetch):
+            counter.each_vector["prefetches"] += 1
         elif isinstance(statement, Allocate):
             counter.each_pass["allocations"] += 1
         elif isinstance(statement, Branch):

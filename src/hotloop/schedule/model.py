@@ -1,26 +1,17 @@
-"""The cost model: the time of a loop nest, from its features. `tools/fit_cost_model.py` gives the weights."""
+"""The cost model: a loop nest's time is a weighted sum of its features. `tools/fit_cost_model.py` fits it."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hotloop.ir.program import Block, Loop
 from hotloop.ir.schedule import LoopPlan
 from hotloop.schedule.features import FEATURES, IN_CORE, Extractor, Nest
-from hotloop.schedule.weights import CALL, NANOSECONDS, OVERLAP
+from hotloop.schedule.weights import CALL, NANOSECONDS
 
 # A feature that has not been fitted yet costs nothing.
 _WEIGHTS = np.array([NANOSECONDS.get(name, 0.0) for name in FEATURES])
-
-
-def nanoseconds_of(features: NDArray[Any], weights: NDArray[Any] = _WEIGHTS, overlap: float = OVERLAP) -> NDArray[Any]:
-    """Return the time for each row. A core works while it waits for memory: fully if `overlap` is large, not at 1."""
-    parts = features * weights
-    core, memory = parts[:, : len(IN_CORE)].sum(axis=1), parts[:, len(IN_CORE) :].sum(axis=1)
-    times: NDArray[Any] = (core**overlap + memory**overlap) ** (1 / overlap)
-    return times
 
 
 class LoopCost(NamedTuple):
@@ -38,7 +29,7 @@ class Prediction:
         self.place = extractor.outside()
         self.nests = extractor.nests(body, plans, self.place)
         self.features = extractor.features(self.nests)
-        self._times = nanoseconds_of(self.features) * 1e-9
+        self._times = self.features @ _WEIGHTS * 1e-9
         self.seconds = float(self._times.sum()) + CALL * 1e-9
 
     def by_loop(self) -> dict[Loop, LoopCost]:
