@@ -9,7 +9,7 @@ import threading
 
 import numpy as np
 import pytest
-from devices import simulated_driver
+from devices import simulated_driver, use
 from numpy.testing import assert_array_equal
 
 import hotloop
@@ -19,10 +19,11 @@ from hotloop.backends.llvm.timers import Timers
 from hotloop.ir.schedule import Machine
 from hotloop.lower.provenance import Provenance
 from hotloop.lower.regions import Plan
-from hotloop.profiling import accounts, twins
-from hotloop.runtime import watcher
+from hotloop.profiling import accounts, recorder, twins
+from hotloop.runtime import searcher, watcher
 from hotloop.runtime.locks import compiling
 from hotloop.runtime.traced import trace_call
+from hotloop.tuning.contest import Contest
 
 RANDOM = np.random.default_rng(0)
 X, GRID = RANDOM.random(50_000), RANDOM.random((150, 200))
@@ -126,6 +127,24 @@ def test_the_twin_has_the_schedule_that_was_pinned():
     assert schedule and is_rebuilt_exactly(kernel, GRID)
 
 
+def test_the_twin_has_the_schedule_that_a_search_found(monkeypatch):
+    monkeypatch.setattr(watcher, "HOT_SECONDS", 0.001)
+    monkeypatch.setattr(searcher._Race, "rehearse", lambda race: None)
+    monkeypatch.setattr(Contest, "current", property(lambda contest: 1, lambda contest, value: None), raising=False)
+    monkeypatch.setattr(Contest, "record", lambda contest, seconds: None)
+    kernel = hotloop.jit(lambda image: image[:-2] + image[2:] * 2)
+    for _ in range(400):
+        expected = kernel(GRID)
+    hotloop.settle()
+    assert kernel._variants[0].schedule is not None and is_rebuilt_exactly(kernel, GRID)
+    with hotloop.profile() as profile:
+        assert_array_equal(kernel(GRID), expected)
+    assert [each.lineage for each in kernel._twins.values() if hasattr(each, "lineage")] == [
+        kernel._variants[0].lineage
+    ]
+    assert profile.regions
+
+
 def test_a_profiled_kernel_is_still_specialized_and_its_twin_follows(monkeypatch):
     monkeypatch.setattr(watcher, "HOT_SECONDS", 0.001)
     monkeypatch.setattr(watcher, "TRIAL_SAMPLES", 10**9)
@@ -206,6 +225,13 @@ def test_fused_loops_share_their_time_by_their_work():
     assert [each.line for each in small.fused] == [large.line]
 
 
+def test_a_tiled_product_has_one_timer_for_each_pass_and_the_operations_of_its_formula():
+    with hotloop.profile() as profile:
+        hotloop.jit(lambda a, b: np.maximum(a @ b, 0))(X[:48_000].reshape(24, -1), np.ones((2000, 64)))
+    assert sum(each.operations for each in profile.regions) == pytest.approx(2 * 24 * 2000 * 64, rel=0.1)
+    assert {each.parent for each in profile._accounts()[0].layout.rows} == {-1}
+
+
 def test_iterations_that_depend_on_the_data_are_counted():
     def rows(starts, values):
         out = np.empty(starts.size - 1)
@@ -235,7 +261,7 @@ def test_repeats_leave_memory_and_effects_alone(capsys):
     expected, actual = X[:4000].copy(), X[:4000].copy()
     result = noisy(expected[::-2], np.random.default_rng(1))
     printed = capsys.readouterr().out
-    with hotloop.profile(repeat=0.2) as profile:
+    with hotloop.profile(repeat=5) as profile:
         assert hotloop.jit(noisy)(actual[::-2], np.random.default_rng(1)) == pytest.approx(result, rel=1e-12)
     assert_array_equal(actual, expected)
     assert capsys.readouterr().out == printed
@@ -357,6 +383,27 @@ def test_a_device_is_timed_by_events_that_are_read_after_the_call(driver, monkey
     assert kernel(GRID.copy(), 5) == expected
     if driver.name.startswith("cuda") and simulated_driver():
         assert ctypes.c_int.in_dll(simulated_driver(), "live_events").value == 0
+
+
+def test_a_long_call_on_a_device_keeps_few_events(monkeypatch):
+    use("opencl", monkeypatch)
+    monkeypatch.setattr(recorder, "_MOST_PENDING", 4)
+    with hotloop.profile() as profile:
+        hotloop.jit(heat)(GRID.copy(), 50)
+    launches = profile._books.launches
+    assert len(launches) < 10 and sum(x.seconds for x in launches) == pytest.approx(
+        sum(x.seconds for x in profile.regions if x.device != "cpu")
+    )
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+def test_a_forked_child_runs_unprofiled():
+    kernel = hotloop.jit(blur)
+    with hotloop.profile() as profile:
+        expected = kernel(GRID)
+        if not (child := os.fork()):
+            os._exit(0 if kernel._table[3] and np.array_equal(kernel(GRID), expected) else 1)
+    assert os.waitpid(child, 0)[1] == 0 and profile.kernels[0].calls == 1
 
 
 def test_arm_reads_the_timer_that_programs_may_read():

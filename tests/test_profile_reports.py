@@ -1,5 +1,6 @@
 """The table, the trace, the page and the command. With DEVICES=required, a missing Chromium fails its test."""
 
+import itertools
 import json
 import os
 import runpy
@@ -8,12 +9,13 @@ import sys
 
 import numpy as np
 import pytest
-from devices import _missing
+from devices import _missing, use
 from typer.testing import CliRunner
 
 import hotloop
 from hotloop.cli.main import app
 from hotloop.profiling import roofline
+from hotloop.runtime.native import thread_count
 
 MARKUP = '</td></table><script>document.title = 1</script><img src=x onerror="document.title = 2"> &amp; é'
 SOURCE = f"""\
@@ -75,9 +77,25 @@ def test_the_roofline_is_measured_once_and_not_profiled(measured, monkeypatch):
     monkeypatch.setattr(roofline, "_measure_cpu", None)
     roofline.rooflines._values.clear()
     assert measured.regions[0].roofline == found
+    hotloop.set_threads(1)
+    assert roofline.roofline_of("cpu", 2).name.endswith("2 threads") and thread_count() == 1
     product = next(each for each in measured.regions if each.line == 13)
     assert product.intensity == pytest.approx(1 / 16, rel=0.01) and product.bound in found.bandwidths
     assert product.efficiency == pytest.approx(product.bytes / product.seconds / found.bandwidths[product.bound])
+
+
+def test_a_device_has_its_own_roofline_and_track(script, monkeypatch, tmp_path):
+    context = use("opencl", monkeypatch)
+    with hotloop.profile() as profile:
+        runpy.run_path(str(script))["work"](np.ones(50_000), np.ones(200_000))
+    region = next(each for each in profile.regions if each.line == 13)
+    assert (region.device, region.bound, region.roofline.name) == (context.name, "memory", context.driver.device.name)
+    assert f"copies to {context.name}" in str(profile)
+    profile.save(tmp_path / "trace.json")
+    track, *events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    own = [each for each in events if each["tid"] == track["tid"]]
+    assert track["args"] == {"name": context.name} and {each["cat"] for each in own} == {"region", "transfer"}
+    assert all(a["ts"] + a["dur"] <= b["ts"] + 1e-6 for a, b in itertools.pairwise(own))
 
 
 def test_the_trace_has_each_call_with_its_regions_inside(measured, tmp_path):

@@ -99,8 +99,10 @@ class Plan:
     def row_for(self, statement: Statement, around: int) -> Row | None:
         """Return nothing if the timer around it will do."""
         inside = [each for each in walk(Block((statement,))) if takes_time(each)]
-        places = (at for each in inside for at in (each.at, *getattr(each, "fused", ())))
-        if set(map(self.provenance.region_of, places)) == {None if around == NO_ROW else self.rows[around].region}:
+        region, places = None if around == NO_ROW else self.rows[around].region, [each.at for each in inside]
+        # A loop that the user has named may have been fused into one that is in no region.
+        places += [at for each in inside for at in getattr(each, "fused", ()) if region is None]
+        if set(map(self.provenance.region_of, places)) == {region}:
             return None
         if isinstance(statement, Call):
             return Row("call", self.provenance.region_of(statement.at), around)

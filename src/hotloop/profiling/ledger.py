@@ -89,13 +89,14 @@ class Ledger:
         inputs = tuple(
             (k, x) for k, x in enumerate(program.parameters) if x in program.assumptions.inputs and x is not THREADS
         )
-        self.text = serialize.dump((inputs, program.body), self.table, extend=True)
+        self.text = serialize.dump((inputs, THREADS, program.body), self.table, extend=True)
 
     def estimate(self, words: bytes, threads: int, counts: NDArray[Any], into: Estimates) -> None:
         """`words` are a call's parameters, and `counts` the iterations that it had in each row."""
         with compiling():
-            inputs, body = serialize.load(self.text, self.table)
+            inputs, own_threads, body = serialize.load(self.text, self.table)
             values = {x: np.frombuffer(words, x.type.dtype, 1, 8 * position)[0].item() for position, x in inputs}
+            values[own_threads] = threads
             plans = dict(zip(loops := loops_of(body), self.plans, strict=True))
             prediction = Prediction(Extractor(self.machine, values, threads, Memo()), body, plans)
             walker = _Walker(dict(zip(loops, self.notes, strict=True)), plans, prediction, counts, into)

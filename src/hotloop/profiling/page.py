@@ -23,11 +23,17 @@ _STYLE = """
 .hotloop .words { text-align: left }
 .hotloop .code { font-family: ui-monospace, monospace; font-size: 13px }
 .hotloop .listing td { padding-block: 0 }
+.hotloop .listing .source { white-space: pre-wrap }
 .hotloop .faint { opacity: 0.65 }
 .hotloop tr:target { outline: 2px solid #e8590c }
-.hotloop svg { max-width: 100%; height: auto; font-size: 12px; fill: currentColor }
+.hotloop svg { max-width: 100%; height: auto; font-size: 12px }
+.hotloop text { fill: currentColor }
 .hotloop .grid { stroke: #8884 }
-.hotloop .roof { stroke: #3b82c4; stroke-width: 1.5 }
+.hotloop .roof { stroke: currentColor; stroke-width: 1.5 }
+.hotloop .L1 { color: #9c6ade }
+.hotloop .L2 { color: #2f9e44 }
+.hotloop .L3 { color: #b08800 }
+.hotloop .memory { color: #3b82c4 }
 .hotloop circle { fill: #e8590c; fill-opacity: 0.8 }
 """
 
@@ -114,12 +120,10 @@ def _plot(root: Element, roofline: Roofline, regions: list[Region], total: float
         line(at(max(rate / max(bandwidths.values()), least), rate), at(most, rate), "roof")
         label(f"{name} {scaled(rate, '')}", at(most, rate), 6, 4)
     for position, (name, rate) in enumerate(bandwidths.items()):
-        start, end = at(least, min(rate * least, peak)), at(max(peak / rate, least), peak)
-        line(start, end, "roof")
-        # Each label lies along its roof, further on than the one before, since roofs may be close.
-        angle = math.degrees(math.atan2(end[1] - start[1], end[0] - start[0]))
-        text = label(f"{name} {scaled(rate, 'B/s')}", (0, 0), 6 + 60 * position, -4)
-        text.set("transform", f"translate({start[0]} {start[1]}) rotate({angle:.1f})")
+        line(at(least, min(rate * least, peak)), at(max(peak / rate, least), peak), f"roof {name}")
+        # Roofs may be too close for labels of their own.
+        corner = _WIDTH - _RIGHT, _HEIGHT - _BOTTOM
+        label(f"{name} {scaled(rate, 'B/s')}", corner, 6, 16 * (position + 1 - len(bandwidths))).set("class", name)
     for x, y, region in points:
         place, share = at(x, y), region.seconds / (total or 1)
         point = _add(plot, "circle", cx=place[0], cy=place[1], r=f"{3 + 6 * math.sqrt(share):.1f}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import sys
 import threading
@@ -141,8 +142,10 @@ class Recorder:
         threads = runtime().services[Service.THREADS]
         with self.lock:
             accounts = [each._books.add(call, start, seconds, words, threads, is_new) for each in profiles]
+            for (row, device), (moment, total) in call.ended.items():
+                self._launched(accounts, row, device, moment, total)
         for row, device, moment, measure in call.launches:
-            self._expect(measure, lambda x, a=row, b=device, c=moment: self._launched(accounts, a, b, c, x))  # type: ignore[misc]
+            self._expect(measure, functools.partial(self._launched, accounts, row, device, moment))
 
     def _launched(self, accounts: list[Account], row: int, device: str, moment: float, seconds: float) -> None:
         for each in accounts:
@@ -171,10 +174,11 @@ class Recorder:
         measure, name = context.driver.timed(command), context.name
         if call and kind == "launch":
             call.launches.append((call.row, name, moment, measure))
-            # A long call must not pile up events.
+            # A long call must not pile up events, so its oldest become one for each row.
             if len(call.launches) > _MOST_PENDING:
-                row, device, start, oldest = call.launches[-_MOST_PENDING - 1]
-                call.launches[-_MOST_PENDING - 1] = row, device, start, oldest().__float__
+                row, device, start, oldest = call.launches.popleft()
+                first, seconds = call.ended.get((row, device), (start, 0.0))
+                call.ended[row, device] = first, seconds + oldest()
         else:
             self._expect(
                 measure, lambda seconds: self._add_apart(profiles, Apart(kind, name, moment, seconds, 0, size))

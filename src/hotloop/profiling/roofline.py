@@ -11,13 +11,16 @@ from numpy.lib.stride_tricks import as_strided
 from hotloop.backends.llvm.target import host_machine
 from hotloop.cache import Cache, keys
 from hotloop.profiling.running import local
+from hotloop.runtime import background
 from hotloop.runtime.kernel import jit, set_threads
 from hotloop.runtime.native import thread_count
 from hotloop.schedule.footprints import cache_sizes
 
-_SECONDS, _RUNS = 0.004, 8
+_SECONDS, _ROUNDS, _RUNS = 0.002, 6, 3
 _LEAST_MEMORY, _MOST_MEMORY = 128 << 20, 1 << 30
 _CHAINS = 6
+# It does more work for a larger number, and returns how much.
+Run = Callable[[int], float]
 # By the device, and a digest of what it is.
 rooflines = Cache[bytes]("rooflines", 16, codec=(bytes, bytes))
 
@@ -56,29 +59,39 @@ def _read_all(x: Any) -> Any:
     return x.sum()
 
 
-def _best_rate(run: Callable[[int], float]) -> float:
-    """`run` does more work for a larger number, and returns how much."""
+def _best_rates(runs: dict[str, Run]) -> dict[str, float]:
+    """They take turns, so that a busy spell of the machine spoils none for good."""
 
-    def timed(number: int) -> tuple[float, float]:
+    def timed(name: str) -> tuple[float, float]:
         start = time.perf_counter()
-        work = run(number)
+        work = runs[name](numbers[name])
         return work, time.perf_counter() - start
 
-    run(number := 64)
-    while min(timed(number)[1], timed(number)[1]) < _SECONDS and number < 1 << 20:
-        number *= 2
-    return max(work / seconds for work, seconds in (timed(number) for _ in range(_RUNS)))
+    numbers, rates = dict.fromkeys(runs, 64), dict.fromkeys(runs, 0.0)
+    for name in runs:
+        while min(timed(name)[1], timed(name)[1]) < _SECONDS and numbers[name] < 1 << 20:
+            numbers[name] *= 2
+    for name in list(runs) * _ROUNDS:
+        rates[name] = max(rates[name], *(work / seconds for work, seconds in map(timed, [name] * _RUNS)))
+    return rates
 
 
-def _peak(device: str, dtype: Any, x: Any, wait: Callable[[], None]) -> float:
+def _arithmetic(device: str, x: Any, wait: Callable[[], None]) -> Run:
     kernel = jit(_multiply_and_add, device=device)
 
     def run(steps: int) -> float:
-        kernel(x, dtype(0.5), dtype(0.25), steps)
+        kernel(x, x.dtype.type(0.5), x.dtype.type(0.25), steps)
         wait()
         return float(2 * _CHAINS * steps * x.size)
 
-    return _best_rate(run)
+    return run
+
+
+def _roofline(name: str, peaks: dict[str, Run], levels: dict[str, Run], capacities: dict[str, float]) -> Roofline:
+    """A narrower type or a nearer cache is never slower, whatever a measurement has met."""
+    rates = _best_rates(peaks | levels)
+    falling = ({x: max(rates[y] for y in list(runs)[k:]) for k, x in enumerate(runs)} for runs in (peaks, levels))
+    return Roofline(name, next(falling), next(falling), capacities)
 
 
 def _measure_cpu(threads: int) -> Roofline:
@@ -87,7 +100,7 @@ def _measure_cpu(threads: int) -> Roofline:
     large = np.ones(min(max(4 * third, _LEAST_MEMORY), _MOST_MEMORY) // 8, np.uint64)
     large = large[-large.ctypes.data % 64 // 8 :]
 
-    def bandwidth(size: int, step: int, rows: int = 0) -> float:
+    def bandwidth(size: int, step: int, rows: int = 0) -> Run:
         """Each row has `size` bytes, and starts `step` after the one before."""
 
         def run(number: int) -> float:
@@ -95,7 +108,7 @@ def _measure_cpu(threads: int) -> Roofline:
             read(view, np.empty(len(view), np.uint64))
             return view.nbytes
 
-        return _best_rate(run)
+        return run
 
     row = 1 << 18
     bandwidths = {
@@ -104,9 +117,16 @@ def _measure_cpu(threads: int) -> Roofline:
         "L3": bandwidth(min(4 * second, third // 2), 64, 32 * threads),
         "memory": bandwidth(row, row, large.nbytes // row),
     }
-    peaks = {x.__name__: _peak("cpu", x, np.ones(2048 * threads, x), lambda: None) for x in (np.float32, np.float64)}
+    arrays = (np.ones(8192 * threads, each) for each in ("float32", "float64"))
+    peaks = {each.dtype.name: _arithmetic("cpu", each, lambda: None) for each in arrays}
     name = f"{machine.cpu}, {threads} thread{'s' * (threads > 1)}"
-    return Roofline(name, peaks, bandwidths, {"L1": first, "L2": second * threads, "L3": third})
+    return _roofline(name, peaks, bandwidths, {"L1": first, "L2": second * threads, "L3": third})
+
+
+def measure_apart(threads: int) -> bytes:
+    """A subprocess's job. Here, another number of threads would change the sums of kernels that are running."""
+    set_threads(threads)
+    return json.dumps(_measure_cpu(threads)).encode()
 
 
 def _measure_device(context: Any) -> Roofline:
@@ -115,7 +135,7 @@ def _measure_device(context: Any) -> Roofline:
     device, name, read = context.driver.device, context.name, jit(_read_all, device=context.name)
     items = device.units * (8192 if device.style == "gpu" else 2048)
     dtypes = [np.float32, *[np.float64] * device.has_doubles]
-    peaks = {x.__name__: _peak(name, x, to_device(np.ones(items, x), name), context.finish) for x in dtypes}
+    peaks = {x.__name__: _arithmetic(name, to_device(np.ones(items, x), name), context.finish) for x in dtypes}
     size = min(_MOST_MEMORY if device.units > 16 else _LEAST_MEMORY, context.driver.memory_bytes // 8)
     large = to_device(np.ones(size // 4, np.float32), name)
 
@@ -124,7 +144,7 @@ def _measure_device(context: Any) -> Roofline:
         context.finish()
         return float(size)
 
-    return Roofline(device.name, peaks, {"memory": _best_rate(run)}, {})
+    return _roofline(device.name, peaks, {"memory": run}, {})
 
 
 def roofline_of(device: str, threads: int) -> Roofline:
@@ -138,12 +158,12 @@ def roofline_of(device: str, threads: int) -> Roofline:
         identity = context.driver.identity
 
     def measure(_: bytes | None) -> bytes:
-        before, local.is_paused = thread_count(), True
+        if device == "cpu" and threads != thread_count():
+            return background.run(f"{__name__}:measure_apart", threads)
+        local.is_paused = True
         try:
-            set_threads(threads if device == "cpu" else before)
             return json.dumps(_measure_cpu(threads) if device == "cpu" else _measure_device(context)).encode()
         finally:
-            set_threads(before)
             local.is_paused = False
 
     data, _ = rooflines.obtain((device.partition(":")[0], keys.checksum(repr(identity).encode())), measure)

@@ -8,6 +8,7 @@ import functools
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -78,7 +79,7 @@ class Repeats:
 class Running:
     """One call. `nested` is the time of other kernels that it reached through Python, and of compiling those."""
 
-    __slots__ = ("launches", "layout", "meter", "nested", "profile", "readings", "repeats", "row")
+    __slots__ = ("ended", "launches", "layout", "meter", "nested", "profile", "readings", "repeats", "row")
 
     def __init__(self, layout: Layout, profile: Profile) -> None:
         self.layout, self.profile, self.nested, self.row = layout, profile, 0.0, NO_ROW
@@ -87,7 +88,9 @@ class Running:
         self.readings = self.meter[len(Meter) + 1 :].reshape(-1, len(Reading))
         self.repeats: dict[int, Repeats] = {}
         # The row, the device, the moment of the launch, and the function that gives its seconds.
-        self.launches: list[tuple[int, str, float, Callable[[], float]]] = []
+        self.launches: deque[tuple[int, str, float, Callable[[], float]]] = deque()
+        # By row and device, the first moment and the seconds of the launches that have been read already.
+        self.ended: dict[tuple[int, str], tuple[float, float]] = {}
 
 
 class _Local(threading.local):
@@ -116,7 +119,7 @@ def goes_on(timer: int, row: int, work: int) -> int:
         median, reach = repeats.interval()
         return int(reach > TIGHT * median)
     # One slow repeat may have been interrupted.
-    return int(min(repeats.ticks, default=ticks / 10) * seconds_per_tick() <= LONGEST_REPEATED)
+    return int(len(repeats.ticks) < 2 or repeats.ticks[0] * seconds_per_tick() <= LONGEST_REPEATED)
 
 
 def launch(row: int, function: Callable[..., None], *values: Any) -> None:
