@@ -115,8 +115,8 @@ def cholesky(a: Value, /, *, upper: Value = False) -> Array:
     """As NumPy reads only one triangle, only that one has a derivative."""
 
     def backward(site: Site) -> list[Array]:
-        turned = _adjoint(site.outputs[0])
-        half = solve(turned, _adjoint(solve(turned, _lower_half(_product(turned, site.cotangents[0])))))
+        inverse, inner = inv(site.outputs[0]), _lower_half(_product(_adjoint(site.outputs[0]), site.cotangents[0]))
+        half = _product(_product(_adjoint(inverse), inner), inverse)
         return [_lower_half(half + _adjoint(half))]
 
     matrix = _square(a)
