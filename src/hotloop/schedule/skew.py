@@ -234,7 +234,7 @@ class _Skewer:
                 ):
                     raise Unsuitable
                 name = self.swapped[0] if memory in self.swapped else memory
-                for access in accesses if memory in changed else ():
+                for access in accesses if memory in changed and not self._is_a_record(memory) else ():
                     grid = access.buffer.type, *access.buffer.operands[1:]
                     places = *access.buffer.operands[1:], *access.index
                     moves = any(not inner.isdisjoint(x.variables - summary.inner) for x in places)
@@ -245,6 +245,13 @@ class _Skewer:
         if not all(found) or any(not inner.isdisjoint(count.variables) for count in counts):
             raise Unsuitable
         return found
+
+    def _is_a_record(self, memory: Expr) -> bool:
+        """Whether each step only writes a part of its own, as of a history. That orders nothing."""
+        first, *others = summarize(self.loop).accesses.get(memory, [None])
+        writers = sum(memory in summarize(each).written for each in self.stages)
+        is_alone = first is not None and first.writes and not others and writers == 1 and memory not in self.swapped
+        return is_alone and first is not None and self.loop.counter in first.index
 
     def statements(self) -> list[Statement]:
         loop, rows, pick, at = self.loop, self.rows, self.context.choices.pick, self.at

@@ -6,13 +6,14 @@ each operand. An addition that no other iteration meets becomes a plain store.
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from hotloop.errors import Location
 from hotloop.frontend.builder import current
 from hotloop.ir import ops
-from hotloop.ir.expr import Expr, Var, all_of, maximum, postorder, substitute, terms_of
+from hotloop.ir.expr import TRUE, Expr, Var, all_of, maximum, postorder, substitute, terms_of
 from hotloop.ir.program import (
     Allocate,
     Block,
@@ -33,6 +34,7 @@ from hotloop.optimize.dependence import collides_with_itself
 from hotloop.optimize.promote import load_if
 from hotloop.optimize.simplify import simplify
 from hotloop.transforms.marks import without_marks
+from hotloop.transforms.memories import Mirror, Root
 from hotloop.transforms.products import Product
 
 # In instructions, for each addition of a contraction.
@@ -50,15 +52,32 @@ def arrange_accumulations(adjoint: Block) -> Block:
     return _made_plain(_reshaped(drop_dead(program.body, outer)), frozenset())
 
 
-def _reshaped(block: Block) -> Block:
+def _reshaped(block: Block, time: "_Time | None" = None) -> Block:
     statements: list[Statement] = []
     for statement in block.statements:
         if isinstance(statement, Loop) and statement.independent:
-            found = _Nest(statement)
+            found = _Nest(statement, time)
             statements += (*found.before, *(with_blocks(each, _reshaped) for each in found.rest), *found.after)
         else:
-            statements.append(with_blocks(statement, _reshaped))
+            own = _Time(summarize(statement).inner, statements) if isinstance(statement, Loop) else None
+            statements.append(with_blocks(statement, functools.partial(_reshaped, time=own or time)))
     return Block(tuple(statements), block.yields)
+
+
+class _Time(NamedTuple):
+    """An ordered loop around a nest: its variables, and the statements that it will follow."""
+
+    inner: set[Var]
+    before: list[Statement]
+
+
+class _Term(NamedTuple):
+    """`source` has a value for each iteration, after `margins` of zeros. It was added at `offsets`."""
+
+    weight: Expr
+    source: Expr
+    margins: Sequence[int]
+    offsets: tuple[int, ...]
 
 
 def _made_plain(block: Block, scattered: frozenset[Expr]) -> Block:
@@ -87,8 +106,8 @@ def _added(at: Location, buffer: Expr, index: Sequence[Expr], value: Expr) -> li
 class _Nest:
     """Takes additions out of the independent loops over a box. They come `after` the `rest`."""
 
-    def __init__(self, root: Loop) -> None:
-        self.summary = summarize(root)
+    def __init__(self, root: Loop, time: _Time | None) -> None:
+        self.summary, self.time = summarize(root), time
         self.before: list[Statement] = []
         self.after: list[Statement] = []
         self.rest = self.visit(root, ())
@@ -111,12 +130,18 @@ class _Nest:
             statements += self.visit(statement, (*around, loop)) if isinstance(statement, Loop) else [statement]
         return [replace(loop, body=Block(tuple(self.as_gathers(statements, (*around, loop))), loop.body.yields))]
 
-    def saved(self, value: Expr, loops: Sequence[Loop], saves: list[Statement]) -> Expr:
-        """Return a new array that has `value` for each iteration."""
-        at, order = loops[-1].at, tuple(range(len(loops)))
-        buffer = fresh_buffer("cotangent", value.type, [maximum(each.count, 0) for each in loops], order)
-        self.before.append(Allocate(at, buffer, order))
-        saves.append(Store(at, buffer, tuple(each.counter for each in loops), value))
+    def saved(self, value: Expr, loops: Sequence[Loop], saves: list[Statement], margins: Sequence[int] = ()) -> Expr:
+        """Return a new array that has `value` for each iteration. One with margins is cleared before the time loop."""
+        at, order, widths = loops[-1].at, tuple(range(len(loops))), margins or [0] * len(loops)
+        pairs = list(zip(loops, widths, strict=True))
+        buffer = fresh_buffer("cotangent", value.type, [maximum(x.count, 0) + 2 * width for x, width in pairs], order)
+        if margins and self.time:
+            self.time.before.extend(
+                (Allocate(at, buffer, order), *Mirror(Root(buffer, order), buffer).zeros(at).statements)
+            )
+        else:
+            self.before.append(Allocate(at, buffer, order))
+        saves.append(Store(at, buffer, tuple(each.counter + width for each, width in pairs), value))
         return buffer
 
     def as_contractions(self, loop: Loop, around: tuple[Loop, ...]) -> list[Statement] | None:
@@ -175,17 +200,30 @@ class _Nest:
         if not groups or not all(current().assumes(each.count > 0) for each in loops):
             return statements
         rest = [each for each in statements if not any(each in group for group in groups.values())]
+        # Margins spare each step of a time loop the tests for its edges. A single stencil does better without them.
+        margins: list[int] = []
+        if self.time and all(self.time.inner.isdisjoint(each.count.variables) for each in loops):
+            margins = [
+                max(_spread(group.values(), _axis_of(x, key[1:])) for key, group in groups.items()) for x in loops
+            ]
         buffers: dict[Expr, Expr] = {}
         for (buffer, *base), group in groups.items():
             terms = []
             for store, offsets in group.items():
-                term = Product.of(store.value, self.is_fixed)
-                weight, part = term.weight, term.rest
-                if part not in buffers:
-                    buffers[part] = self.saved(part, loops, rest)
-                terms.append((weight, buffers[part], offsets))
+                product = Product.of(store.value, self.is_fixed)
+                if product.rest not in buffers:
+                    buffers[product.rest] = self.saved(product.rest, loops, rest, margins)
+                terms.append(_Term(product.weight, buffers[product.rest], margins, offsets))
             self.after += _gather(loops, buffer, base, terms)
         return rest
+
+
+def _axis_of(loop: Loop, index: Sequence[Expr]) -> int:
+    return next(k for k, i in enumerate(index) if loop.counter in i.variables)
+
+
+def _spread(offsets: Collection[tuple[int, ...]], axis: int) -> int:
+    return max(each[axis] for each in offsets) - min(each[axis] for each in offsets)
 
 
 def _largest_parts(roots: list[Expr], inside: set[Var], outside: set[Var]) -> list[Expr]:
@@ -204,19 +242,16 @@ def _in_order(loops: list[Loop], store: Store) -> list[Loop]:
     return list(dict.fromkeys((*shifting, *owning, *loops)))
 
 
-def _gather(
-    loops: Sequence[Loop], buffer: Expr, base: list[Expr], terms: list[tuple[Expr, Expr, tuple[int, ...]]]
-) -> tuple[Statement, ...]:
-    """Each term is a weight, an array with a value for each iteration, and the offsets that it was added at."""
-    at = loops[-1].at
-    axes = [next(k for k, i in enumerate(base) if loop.counter in i.variables) for loop in loops]
-    lowest, highest = ([extreme(each[2][k] for each in terms) for k in range(len(base))] for extreme in (min, max))
+def _gather(loops: Sequence[Loop], buffer: Expr, base: list[Expr], terms: list[_Term]) -> tuple[Statement, ...]:
+    at, axes = loops[-1].at, [_axis_of(loop, base) for loop in loops]
+    lowest = [min(each.offsets[k] for each in terms) for k in range(len(base))]
 
     def element(index: tuple[Var, ...]) -> list[Statement]:
         statements, sums = list[Statement](), dict[Expr, Expr]()
-        for weight, source, offsets in terms:
+        for weight, source, margins, offsets in terms:
             place = tuple(i - (offsets[axis] - lowest[axis]) for i, axis in zip(index, axes, strict=True))
-            inside = all_of((i >= 0) & (i < loop.count) for i, loop in zip(place, loops, strict=True))
+            inside = TRUE if margins else all_of((i >= 0) & (i < x.count) for i, x in zip(place, loops, strict=True))
+            place = tuple(map(operator.add, place, margins)) if margins else place
             value = load_if(at, inside, (source, place), statements)
             sums[weight] = sums[weight] + value if weight in sums else value
         moved: dict[Expr, Expr] = {loop.counter: i for loop, i in zip(loops, index, strict=True)}
@@ -224,5 +259,7 @@ def _gather(
         total = functools.reduce(operator.add, (value * weight for weight, value in sums.items()))
         return [*statements, *_added(at, buffer, target, total)]
 
-    shape = [loop.count + (highest[axis] - lowest[axis]) for loop, axis in zip(loops, axes, strict=True)]
+    shape = [
+        loop.count + _spread([each.offsets for each in terms], axis) for loop, axis in zip(loops, axes, strict=True)
+    ]
     return nest(at, shape, range(len(loops)), element).statements

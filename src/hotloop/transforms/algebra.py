@@ -11,6 +11,8 @@ from hotloop.frontend.values import Array, DType, Element, Value, static
 from hotloop.ir.expr import select
 from hotloop.transforms.marks import Site, computed, mark, with_shape
 
+_LEAST_HALF = 32
+
 
 def _inexact(*arrays: Array) -> DType:
     return stages.native(np.result_type(*(x.dtype if x.dtype.kind in "fc" else float for x in arrays)))
@@ -111,10 +113,35 @@ def slogdet(a: Value) -> Value:
     return tuple.__new__(type(result), (result[0], _for_each_matrix("slogdet", matrix, result[1], lambda x, _: inv(x))))
 
 
+def _triangular_inverse(lower: Any) -> Any:
+    """By halves, it takes a sixth of the work of `np.linalg.inv`."""
+    half = lower.shape[-1] // 2
+    if half < _LEAST_HALF:
+        return np.linalg.inv(lower)
+    result, first, second = np.zeros_like(lower), np.s_[..., :half, :half], np.s_[..., half:, half:]
+    result[first], result[second] = _triangular_inverse(lower[first]), _triangular_inverse(lower[second])
+    result[..., half:, :half] = -result[second] @ lower[..., half:, :half] @ result[first]
+    return result
+
+
+def _around_a_factor(lower: Any, cotangent: Any) -> Any:
+    """What the traced rule below computes, for when that needs no derivative of its own."""
+    inverse, inner = _triangular_inverse(lower), np.tril(lower.mT.conj() @ cotangent)
+    np.einsum("...ii->...i", inner)[...] /= 2
+    half = inverse.mT.conj() @ inner @ inverse
+    return half + half.mT.conj()
+
+
 def cholesky(a: Value, /, *, upper: Value = False) -> Array:
     """As NumPy reads only one triangle, only that one has a derivative."""
 
     def backward(site: Site) -> list[Array]:
+        if not current().differentiating:
+            return [
+                _lower_half(
+                    with_shape(computed(_around_a_factor, site.outputs[0], site.cotangents[0]), site.inputs[0].shape)
+                )
+            ]
         inverse, inner = inv(site.outputs[0]), _lower_half(_product(_adjoint(site.outputs[0]), site.cotangents[0]))
         half = _product(_product(_adjoint(inverse), inner), inverse)
         return [_lower_half(half + _adjoint(half))]

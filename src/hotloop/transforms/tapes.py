@@ -56,9 +56,11 @@ from hotloop.transforms.memories import Cell, Memories, Mirror, Root, is_repeata
 from hotloop.transforms.rules import EXTREMES
 
 # In elements. A loop whose tapes would be larger keeps checkpoints, and is run again between them.
-LARGEST_TAPE = 2**23
+LARGEST_TAPE = 2**20
 # The same for a loop that each element of an ensemble runs, many at a time.
 LARGEST_TAPE_OF_AN_ELEMENT = 2**12
+# Past this, an inner loop's results are computed again rather than kept.
+_MOST_TOTALS = 2**24
 # The name of what stands in for a tape that cannot be made. That is an error only if the adjoint reads it.
 MISSING = "a missing tape"
 _NOTHING = constant(0, FLOAT64)
@@ -133,7 +135,8 @@ class Tapes:
             return step
         count = cast(maximum(statement.count, 1), FLOAT64)
         each = maximum(splitter.volume / count, 1)
-        length = maximum(make(ops.SQRT, count * state / each), LARGEST_TAPE_OF_AN_ELEMENT / each)
+        # The root makes the checkpoints and one segment's tapes least together. A small tape may as well fill a cache.
+        length = maximum(make(ops.SQRT, count * state / each), room / (1 if in_ensemble else 16) / each)
         outer = self.in_segments(statement, cast(minimum(length, count), INDEX))
         return _Splitter(self, outer, overwritten).with_carries(outer)
 
@@ -289,7 +292,7 @@ class _Splitter:
             and not any(each.combine in EXTREMES for each in loop.carries)
             and box
             and box.counters
-            and self.tapes.is_at_most(_volume(box.counts), _NOTHING + LARGEST_TAPE)
+            and self.tapes.is_at_most(_volume(box.counts), _NOTHING + _MOST_TOTALS)
         ):
             self.keep_totals(split, box)
         return split
