@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from hotloop.ir import ops
 from hotloop.ir.aliases import Aliases
-from hotloop.ir.expr import FALSE, TRUE, ZERO, Expr, Var, postorder, rebuild, select, substitute
+from hotloop.ir.expr import FALSE, TRUE, ZERO, Expr, Var, make, postorder, rebuild, select, substitute
 from hotloop.ir.program import (
     Allocate,
     Block,
@@ -79,13 +79,20 @@ class _Pairs:
         self.sums: dict[Cell | Var, list[tuple[Var, Expr]]] = {}
         # A total whose terms all come twice takes each once.
         self.weights: dict[Cell | Var, int] = {}
+        # The results that every pair sets alike, such as the tag of a sum that starts as a Python float.
+        self.flags: dict[Var, tuple[ops.Op, Expr]] = {}
         place, same = outer.body.statements.index(inner), outer.counter.equals(inner.counter)
         self.before, self.after = outer.body.statements[:place], outer.body.statements[place + 1 :]
-        starts = {carry.variable: identity(ops.ADD, carry.variable.type) for carry in inner.carries}
+        starts = {
+            carry.variable: identity(carry.combine, carry.variable.type) for carry in inner.carries if carry.combine
+        }
         body = _OffDiagonal({same: FALSE, ~same: TRUE, **starts}).block(inner.body)
         for statement in (*slice_for(self.before, list(summarize(inner).uses)), *body.statements):
             self.note(statement)
         for carry, term in zip(inner.carries, body.yields, strict=True):
+            if carry.combine in (ops.AND, ops.OR) and term.is_constant:
+                self.flags[carry.result] = carry.combine, term
+                continue
             if carry.combine is not ops.ADD or carry.pairwise or not term.type.is_float:
                 raise Unsuitable
             self.sums.setdefault(self.target_of(carry.result), []).append((outer.counter, term))
@@ -147,7 +154,9 @@ class _Pairs:
             if result in totals:
                 finisher.output.append(Load(at, total := Var("total", result.type), totals[result], (item,)))
                 value += total * weights[result]
-            finisher.memo[result] = value
+            finisher.memo[result] = (
+                make(self.flags[result][0], value, self.flags[result][1]) if result in self.flags else value
+            )
         yields = finisher.inline(Block(self.after, outer.body.yields))
         carries = tuple(carry._replace(variable=new) for carry, new in zip(outer.carries, variables, strict=True))
         return [

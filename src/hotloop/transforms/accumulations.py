@@ -116,7 +116,7 @@ class _Nest:
         return self.summary.inner.isdisjoint(expr.variables)
 
     def is_movable(self, store: Statement) -> bool:
-        if not (isinstance(store, Store) and self.is_fixed(store.buffer)):
+        if not (isinstance(store, Store) and store.combine and self.is_fixed(store.buffer)):
             return False
         return all(each.combine is ops.ADD for each in self.summary.accesses[memory_of(store.buffer)])
 
