@@ -76,6 +76,11 @@ def test_elementary_functions(device, dtype):
     assert agree_on(device, functions, random(300, dtype=dtype), ulps=4) is None
 
 
+def test_remainders_beside_special_values(device):
+    edges = np.array([0, 1, -1, 0.3, 2.5, 7, 1e10, -1e-30, np.inf, np.nan])
+    assert agree_on(device, lambda a, b: np.fmod(a, b), *(each.ravel() for each in np.meshgrid(edges, edges))) is None
+
+
 def test_conversions(device):
     def convert(x, swapped, half, flags):
         wide = x.astype(np.int64), abs(x).astype(np.uint64), x.astype(np.int8), (x * np.nan).astype(np.int32) * 0

@@ -249,14 +249,19 @@ class Speller:
         return self.binary(ops.LESS, UNSIGNED[64], *pair)
 
     def spell_library(self, node: Expr, *operands: str) -> str:
-        return f"{self.dialect.function(node.value, node.type)}({', '.join(operands)})"
+        """Lane by lane, since PoCL 3.1's `fmod` of a vector can be wrong."""
+        name = self.dialect.function(node.value, node.type)
+        return self._each_lane(node.type, operands, lambda *lane: f"{name}({', '.join(lane)})")
 
     def spell_lookup(self, node: Expr, row: str) -> str:
         """Only the low four bits of the row's number count."""
         rows, column = node.value
         entries = [self._scalar(node.type.normalize(each[column]), node.type) for each in rows]
         table = self.text.table((node.value, node.type), self.dialect.type(node.type), entries)
+        return self._each_lane(node.type, [row], lambda lane: f"{table}[{lane} & 15]")
+
+    def _each_lane(self, type: Type, operands: Sequence[str], spell: Callable[..., str]) -> str:
         if self.width == 1:
-            return f"{table}[{row} & 15]"
-        lanes = [f"{table}[{self.dialect.member(row, lane)} & 15]" for lane in range(self.width)]
-        return self.dialect.join(self.type(node.type), lanes)
+            return spell(*operands)
+        lanes = [spell(*(self.dialect.member(each, lane) for each in operands)) for lane in range(self.width)]
+        return self.dialect.join(self.type(type), lanes)

@@ -137,9 +137,11 @@ class Context:
                 self._allowed = max(self._allowed // 2, 1) if slow else min(self._allowed * 2, _MOST_AHEAD)
 
     def finish(self) -> None:
-        with self.lock:
-            self._ahead = 0
-            self.driver.finish()
+        """Finalizers call this too, and in a forked child it would wait for ever."""
+        if not _is_forked:
+            with self.lock:
+                self._ahead = 0
+                self.driver.finish()
 
 
 def _close(number: int, pool: Pool) -> None:
