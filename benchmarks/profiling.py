@@ -109,5 +109,5 @@ if __name__ == "__main__":
     parser.add_argument("workloads", nargs="*")
     parser.add_argument("--size", default="large")
     parser.add_argument("--seconds", type=float, default=3, help="for each workload")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     shares() if options.what == "shares" else cost(options.workloads, options.size, options.seconds)

@@ -17,6 +17,7 @@ from hotloop.backends.llvm.target import assembly_of
 from hotloop.backends.llvm.text import Code, Module
 from hotloop.backends.llvm.timers import Timers
 from hotloop.ir.schedule import Machine
+from hotloop.lower import outline
 from hotloop.lower.provenance import Provenance
 from hotloop.lower.regions import Plan
 from hotloop.profiling import accounts, recorder, twins
@@ -324,6 +325,23 @@ def test_a_kernel_that_is_reached_through_python_is_counted_once():
         hotloop.jit(outer)(X)
     [account] = (each for each in profile._accounts() if each.layout.kernel != "sweeps")
     assert account.nested > next(each.seconds for each in profile.kernels if each.name == "sweeps") > 0
+
+
+def test_a_program_that_is_cut_into_routines_keeps_its_regions(monkeypatch):
+    monkeypatch.setattr(outline, "_PART", 2)
+    with hotloop.profile() as profile:
+        hotloop.jit(sweeps)(X[:301].copy(), X[:3001].copy(), 100)
+    assert profile._accounts()[0].readings[:, 1].tolist() == [1, 100, 100]
+
+
+def fibonacci(n):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+
+def test_a_recursion_is_a_region():
+    with hotloop.profile() as profile:
+        assert hotloop.jit(lambda n: fibonacci(n) + 1)(20) == 6766
+    assert profile.regions and {(each.file, each.operations) for each in profile.regions} == {(__file__, None)}
 
 
 def test_a_derivative_has_the_lines_of_its_function():

@@ -55,8 +55,8 @@ def _read_rows(rows: Any, out: Any) -> None:
         out[i] = bits
 
 
-def _read_all(x: Any) -> Any:
-    return x.sum()
+def _negated(x: Any) -> Any:
+    return -x
 
 
 def _best_rates(runs: dict[str, Run]) -> dict[str, float]:
@@ -132,17 +132,17 @@ def measure_apart(threads: int) -> bytes:
 def _measure_device(context: Any) -> Roofline:
     from hotloop.runtime.gpu.arrays import to_device
 
-    device, name, read = context.driver.device, context.name, jit(_read_all, device=context.name)
+    device, name, negated = context.driver.device, context.name, jit(_negated, device=context.name)
     items = device.units * (8192 if device.style == "gpu" else 2048)
     dtypes = [np.float32, *[np.float64] * device.has_doubles]
     peaks = {x.__name__: _arithmetic(name, to_device(np.ones(items, x), name), context.finish) for x in dtypes}
-    size = min(_MOST_MEMORY if device.units > 16 else _LEAST_MEMORY, context.driver.memory_bytes // 8)
+    size = min(_MOST_MEMORY // 2 if device.units > 16 else _LEAST_MEMORY, context.driver.memory_bytes // 8)
     large = to_device(np.ones(size // 4, np.float32), name)
 
     def run(_: int) -> float:
-        read(large)
+        negated(large)
         context.finish()
-        return float(size)
+        return 2.0 * size
 
     return _roofline(device.name, peaks, {"memory": run}, {})
 

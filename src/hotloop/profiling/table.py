@@ -53,7 +53,8 @@ def remarks(profile: Profile) -> list[str]:
     for name, calls, seconds in kernels:
         outside = max(seconds - sum(each.seconds for each in regions if each.kernel == name), 0)
         count = f"{calls} call{'s' * (calls != 1)}"
-        lines.append(f"{name}: {count}, {scaled(seconds, 's')}, {outside / (seconds or 1):.1%} of it outside regions")
+        rest = f", {outside / (seconds or 1):.1%} of it outside regions" * bool(regions)
+        lines.append(f"{name}: {count}, {scaled(seconds, 's')}{rest}")
     lines += ["No kernel was called."] * (not kernels)
     for region in regions:
         if region.fused:
