@@ -21,6 +21,7 @@ import hotloop
 
 # Background work would take a core from whichever call is running then.
 os.environ["HOTLOOP_AUTO_SPECIALIZE"] = "0"
+TURN_SECONDS = 0.02
 
 
 def seconds_of(run, profile, calls=1):
@@ -32,20 +33,21 @@ def seconds_of(run, profile, calls=1):
 
 
 def cost(paths, size, seconds):
-    """Each pair of calls is in the other order than the last. The interval is the median's, at 95%."""
+    """Each pair of turns is in the other order than the last. The interval is the median's, at 95%."""
     print("workload | plain ms | pairs | cost | interval | regions | their sum over the time of the calls")
     for path in paths:
         workload = runpy.run_path(path)
         inputs, kernel = workload["inputs"](size, np.random.default_rng(0)), hotloop.jit(workload["kernel"])
         run = workload["with_hotloop"](*inputs) if "with_hotloop" in workload else lambda: kernel(*inputs)  # noqa: B023
         seconds_of(run, hotloop.profile(), 2)
+        calls = max(round(TURN_SECONDS / seconds_of(run, nullcontext())), 1)
         profile, pairs, end = hotloop.profile(), [], time.perf_counter() + seconds
         while len(pairs) < 6 or time.perf_counter() < end:
             order = -1 if len(pairs) % 2 else 1
-            pairs.append([seconds_of(run, each) for each in (nullcontext(), profile)[::order]][::order])
+            pairs.append([seconds_of(run, each, calls) for each in (nullcontext(), profile)[::order]][::order])
         costs, reach = sorted(b / a - 1 for a, b in pairs), round(0.98 * len(pairs) ** 0.5)
         low, high = costs[(len(costs) - 1) // 2 - reach], costs[len(costs) // 2 + reach]
-        covered = sum(each.seconds for each in profile.regions) / sum(b for _, b in pairs)
+        covered = sum(each.seconds for each in profile.regions) / sum(b * calls for _, b in pairs)
         print(
             f"{Path(path).stem} | {statistics.median(a for a, _ in pairs) * 1e3:.3g} | {len(pairs)}",
             f"| {statistics.median(costs):+.1%} | {low:+.1%} to {high:+.1%} | {len(profile.regions)} | {covered:.1%}",

@@ -366,7 +366,7 @@ def test_memory_is_bounded(monkeypatch):
     with hotloop.profile() as profile:
         for size in range(64, 128):
             kernel(X[:size].copy(), X)
-    assert (len(profile._books.calls), len(profile._accounts()), profile.regions[0].calls) == (10, 3, 64)
+    assert (len(profile._accounts()), len(profile._books.calls), profile.regions[0].calls) == (3, 10, 64)
 
 
 @pytest.mark.parametrize(

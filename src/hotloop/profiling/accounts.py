@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from hotloop.ir.probes import Reading
 from hotloop.lower.provenance import Line
 from hotloop.lower.regions import NO_ROW
 from hotloop.profiling.ledger import Estimate, Estimates
-from hotloop.profiling.running import Running, seconds_per_tick
+from hotloop.profiling.running import Repeats, readings_in, seconds_per_tick
 from hotloop.profiling.twins import Layout
 from hotloop.runtime.codes import magnitude
 
@@ -36,6 +35,21 @@ class Apart(NamedTuple):
     seconds: float
     thread: int
     size: int = 0
+
+
+class Entry(NamedTuple):
+    """A call as it ended. `sample` ends with its parameters, and is empty if it raised or is rerun."""
+
+    layout: Layout
+    start: float
+    seconds: float
+    nested: float
+    thread: int
+    threads: int
+    counted: bytes
+    sample: bytes
+    # A call that is rerun in more cautious code is not new there.
+    is_new: bool
 
 
 class Called(NamedTuple):
@@ -84,6 +98,13 @@ class Account:
         self.launched[launch.row] += launch.seconds
         self.device = self.device or launch.device
         self.books.keep(self.books.launches, launch)
+
+    def add_repeats(self, timers: dict[int, Repeats]) -> None:
+        for timer, repeats in timers.items():
+            if repeats.are_enough:
+                median, reach = repeats.interval()
+                for row in self.layout.below(timer):
+                    self.repeated[row] += len(repeats.ticks), median, reach**2
 
     def estimates(self) -> Estimates:
         """Return those of the mean call. Do not hold the recorder's lock, since this takes the compiler's."""
@@ -153,11 +174,10 @@ class Books:
         else:
             self.dropped += 1
 
-    def add(
-        self, call: Running, start: float, seconds: float, words: bytes | None, threads: int, is_new: bool
-    ) -> Account:
-        """A call that is rerun in more cautious code is not new there."""
-        layout = call.layout
+    def add(self, entry: Entry) -> Account:
+        layout, start, seconds, nested, thread, threads, counted, sample, is_new = entry
+        words = sample[len(sample) - len(layout.words) :] if sample else None
+        seconds, readings = max(seconds - nested, 0), readings_in(counted)
         sizes = None if words is None else tuple([words[8 * k : 8 * k + 8] for k in layout.sizes])
         key: tuple[Any, ...] = layout, threads, sizes
         if sizes and key not in self.accounts and self.sizes[layout] >= MOST_SIZES:
@@ -166,15 +186,10 @@ class Books:
             account = self.accounts[key] = Account(self, layout, words, threads)
             self.sizes[layout] += 1
         account.calls, account.new_calls = account.calls + 1, account.new_calls + is_new
-        account.seconds, account.nested = account.seconds + seconds, account.nested + call.nested
-        account.readings += call.readings
-        account.ran += call.readings[:, Reading.COUNT] > 0
-        for timer, repeats in call.repeats.items():
-            if repeats.are_enough:
-                median, reach = repeats.interval()
-                for row in layout.below(timer):
-                    account.repeated[row] += len(repeats.ticks), median, reach**2
-        self.keep(self.calls, Called(account, start, seconds, threading.get_native_id(), call.readings, call.nested))
+        account.seconds, account.nested = account.seconds + seconds, account.nested + nested
+        account.readings += readings
+        account.ran += readings[:, Reading.COUNT] > 0
+        self.keep(self.calls, Called(account, start, seconds, thread, readings, nested))
         return account
 
     def add_apart(self, apart: Apart) -> None:

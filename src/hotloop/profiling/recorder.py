@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import os
 import sys
@@ -15,14 +14,14 @@ from typing import TYPE_CHECKING, Any
 
 from hotloop.backends.llvm.abi import Service
 from hotloop.ir.probes import Reading
+from hotloop.lower.provenance import Regions
 from hotloop.lower.regions import NO_ROW
-from hotloop.profiling.accounts import Account, Apart, Launch
-from hotloop.profiling.running import Running, local, seconds_per_tick
+from hotloop.profiling.accounts import Account, Apart, Entry, Launch
+from hotloop.profiling.running import FAILED, MISSED, Running, local, readings_in, seconds_per_tick
 from hotloop.profiling.twins import Layout, Twin, make_twin
-from hotloop.runtime import layouts
-from hotloop.runtime.dispatcher import MISS, RERUN, Meter, Variant
+from hotloop.runtime.codes import Lineage
+from hotloop.runtime.dispatcher import Meter, Variant
 from hotloop.runtime.locks import compiler_lock
-from hotloop.runtime.native import runtime
 from hotloop.runtime.variants import Variants
 
 if TYPE_CHECKING:
@@ -30,15 +29,11 @@ if TYPE_CHECKING:
     from hotloop.runtime.gpu.contexts import Context
 
 _MOST_TWINS = 128
+_NO_PLAN = "none", False
 # The host is never this far ahead of a device, so the oldest events have ended and reading them is no wait.
 _MOST_PENDING = 4096
-_drop_reference = layouts.python_function("Py_DecRef", None, ctypes.c_void_p)
-
-
-def _taken(address: int) -> Any:
-    result = ctypes.cast(address, ctypes.py_object).value
-    _drop_reference(address)
-    return result
+# Calls are entered in the books in batches, which find the caches warm.
+_MOST_WAITING = 256
 
 
 class Recorder:
@@ -48,6 +43,7 @@ class Recorder:
         self.profiles: tuple[Profile, ...] = ()
         self.lock = threading.RLock()
         self.contexts: weakref.WeakSet[Context] = weakref.WeakSet()
+        self.waiting: deque[tuple[tuple[Profile, ...], tuple[Any, ...]]] = deque()
         # For each command of a device: the function that gives its seconds, and the one that takes them.
         self.pending: deque[tuple[Callable[[], float], Callable[[float], None]]] = deque()
 
@@ -60,43 +56,41 @@ class Recorder:
                     kernel._keep(kernel._variants)
 
     def call(self, kernel: Variants, /, *arguments: Any, **keywords: Any) -> Any:
+        profiles = () if local.is_paused else self.profiles
+        plan = profiles[-1]._plan if profiles else _NO_PLAN
         for variant in kernel._variants:
-            outcome = self._try(kernel, variant, arguments, keywords)
-            if outcome == RERUN:
+            twin = kernel._twins.get((id(variant.lineage), plan))
+            result = self._run(kernel, variant, twin, profiles, arguments, keywords) if twin else MISSED
+            if result is MISSED and plan[0] != "none" and variant.lineage:
+                if not variant.accepts(arguments, keywords):
+                    continue
+                twin = self._new_twin(kernel, variant.lineage, plan, twin, arguments, keywords)
+                result = self._run(kernel, variant, twin, profiles, arguments, keywords)
+            if result is MISSED:
+                result = self._run(kernel, variant, _own_twin(kernel, variant), profiles, arguments, keywords)
+            if result is FAILED:
                 return (kernel._careful or kernel._compile)(*arguments, **keywords)
-            if outcome != MISS:
-                return _taken(outcome)
+            if result is not MISSED:
+                return result
         return kernel._compile(*arguments, **keywords)
 
-    def _try(self, kernel: Variants, variant: Variant, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> int:
-        profiles, lineage = self.profiles, variant.lineage
-        if not profiles or lineage is None or local.is_paused:
-            return variant.enter(variant.constants, arguments, keywords)
-        twins, plan = vars(kernel).setdefault("_twins", {}), profiles[-1]._plan
-        # Without regions, the variant is its own twin.
-        plain = twins.get(None) or twins.setdefault(None, Layout(kernel._record.name, [], [], [], b""))
-        key = id(lineage), plan
-        if plan[0] != "none":
-            if (
-                key in twins
-                and (outcome := self._run(kernel, variant, twins[key], profiles, arguments, keywords)) != MISS
-            ):
-                return outcome
-            if not variant.accepts(arguments, keywords):
-                return MISS
-            known = twins.get(key)
-            with compiler_lock:
-                start = time.perf_counter()
-                # Another thread may have made it meanwhile.
-                if (twin := twins.get(key)) is known:
-                    twin = twins[key] = make_twin(kernel, lineage, arguments, keywords, *plan)
-                    seconds_per_tick()
-                    self.note_apart("instrument", kernel._record.name, start)
-                    for old in list(twins)[:-_MOST_TWINS]:
-                        del twins[old]
-            if (outcome := self._run(kernel, variant, twin, profiles, arguments, keywords)) != MISS:
-                return outcome
-        return self._run(kernel, variant, Twin(variant, plain, lineage), profiles, arguments, keywords)
+    def _new_twin(
+        self,
+        kernel: Variants,
+        lineage: Lineage,
+        plan: tuple[Regions, bool],
+        missed: Twin | None,
+        arguments: tuple[Any, ...],
+        keywords: dict[str, Any],
+    ) -> Twin:
+        with compiler_lock:
+            start, twin = time.perf_counter(), kernel._twins.get(key := (id(lineage), plan))
+            # Another thread may have made it meanwhile.
+            if twin is None or twin is missed:
+                twin = _kept(kernel, key, make_twin(kernel, lineage, arguments, keywords, *plan))
+                twin.idle.append(Running(twin.variant, twin.layout, is_instrumented=True))
+                self.note_apart("instrument", kernel._record.name, start)
+            return twin
 
     def _run(
         self,
@@ -106,46 +100,57 @@ class Recorder:
         profiles: tuple[Profile, ...],
         arguments: tuple[Any, ...],
         keywords: dict[str, Any],
-    ) -> int:
-        call, outer, samples, outcome = Running(twin.layout, profiles[-1]), local.call, list[bytes](), 0
-        is_own = twin.variant is variant
-        constants = variant.constants if is_own else (call.meter, samples.append, *twin.variant.constants[2:])
+    ) -> Any:
+        is_instrumented = twin.variant is not variant
+        try:
+            call = twin.idle.pop()
+        except IndexError:
+            call = Running(twin.variant, twin.layout, is_instrumented=is_instrumented)
+        call.profile, outer, result = profiles[-1] if profiles else None, local.call, None
         local.call, start = call, time.perf_counter()
         try:
-            outcome = twin.variant.enter(constants, arguments, keywords)
+            result = call(*arguments, **keywords)
         finally:
             local.call, seconds = outer, time.perf_counter() - start
-            if outcome != MISS:
+            sample = call.samples.pop() if call.samples else b""
+            if result is not MISSED:
                 if outer:
                     outer.nested += seconds
                 # The entry's own clock leaves out the way through Python.
-                seconds = int.from_bytes(samples[0][:8], sys.byteorder, signed=True) / 1e9 if samples else seconds
-                seconds += _apply_repeats(call)
-                words = samples[0][len(samples[0]) - len(twin.layout.words) :] if samples else None
-                self._record(call, profiles, start, max(seconds - call.nested, 0), words, not kernel._caution)
-                if not is_own:
-                    variant.meter[Meter.LAUNCHES] += 1
+                seconds = int.from_bytes(sample[:8], sys.byteorder, signed=True) / 1e9 if sample else seconds
+                seconds += _apply_repeats(call) if call.repeats else 0
+                self._record(call, profiles, start, seconds, sample, not kernel._caution)
+                if is_instrumented:
+                    if call.meter.obj is not variant.meter:
+                        call.meter = memoryview(variant.meter)
+                    call.meter[Meter.LAUNCHES] += 1
+            is_due = sample and call.meter[Meter.LAUNCHES] > call.meter[Meter.NEXT_SAMPLE]
+            call.words[:], call.nested, call.profile = call.blank, 0.0, None
+            twin.idle.append(call)
         # The variant is still watched, so it is specialized and searched as it would be otherwise.
-        if samples and variant.meter[Meter.LAUNCHES] > variant.meter[Meter.NEXT_SAMPLE]:
-            variant.constants[1](round(seconds * 1e9).to_bytes(8, sys.byteorder, signed=True) + samples[0][8:])
-        return outcome
+        if is_due:
+            variant.constants[1](round(seconds * 1e9).to_bytes(8, sys.byteorder, signed=True) + sample[8:])
+        return result
 
     def _record(
-        self,
-        call: Running,
-        profiles: tuple[Profile, ...],
-        start: float,
-        seconds: float,
-        words: bytes | None,
-        is_new: bool,
+        self, call: Running, profiles: tuple[Profile, ...], start: float, seconds: float, sample: bytes, is_new: bool
     ) -> None:
-        threads = runtime().services[Service.THREADS]
+        thread, threads = threading.get_native_id(), call.services[Service.THREADS]
+        entry = call.layout, start, seconds, call.nested, thread, threads, bytes(call.words), sample, is_new
+        if not (call.repeats or call.launches):
+            self.waiting.append((profiles, entry))
+            if len(self.waiting) > _MOST_WAITING:
+                self.resolve(_MOST_PENDING)
+            return
         with self.lock:
-            accounts = [each._books.add(call, start, seconds, words, threads, is_new) for each in profiles]
+            accounts = [each._books.add(Entry(*entry)) for each in profiles]
+            for each in accounts:
+                each.add_repeats(call.repeats)
             for (row, device), (moment, total) in call.ended.items():
                 self._launched(accounts, row, device, moment, total)
         for row, device, moment, measure in call.launches:
             self._expect(measure, functools.partial(self._launched, accounts, row, device, moment))
+        call.repeats, call.launches, call.ended = {}, deque(), {}
 
     def _launched(self, accounts: list[Account], row: int, device: str, moment: float, seconds: float) -> None:
         for each in accounts:
@@ -189,15 +194,20 @@ class Recorder:
         self.resolve(_MOST_PENDING)
 
     def resolve(self, keep: int = 0) -> None:
-        """Read the oldest events, each once, until `keep` are left."""
+        """Enter the calls that wait, and read the oldest events, each once, until `keep` are left."""
         with self.lock:
+            for _ in range(len(self.waiting)):
+                profiles, entry = self.waiting.popleft()
+                for each in profiles:
+                    each._books.add(Entry(*entry))
             while len(self.pending) > keep:
                 measure, take = self.pending.popleft()
                 take(measure())
 
     def close(self, profile: Profile) -> None:
         self.set_profiles(lambda profiles: tuple(each for each in profiles if each is not profile))
-        self.resolve()
+        if self.pending:
+            self.resolve()
         for context in () if self.profiles else list(self.contexts):
             with context.lock:
                 context.driver.stop_timing()
@@ -209,11 +219,20 @@ class Recorder:
         self.set_profiles(lambda _: ())
 
 
+def _kept(kernel: Variants, key: object, twin: Twin) -> Twin:
+    kernel._twins = dict([*kernel._twins.items(), (key, twin)][-_MOST_TWINS:])
+    return twin
+
+
+def _own_twin(kernel: Variants, variant: Variant) -> Twin:
+    """Without regions, a variant runs as it is."""
+    known = kernel._twins.get(id(variant))
+    return known or _kept(kernel, id(variant), Twin(variant, Layout(kernel._record.name, [], [], [], b""), None, []))
+
+
 def _apply_repeats(call: Running) -> float:
     """Put the median of a loop's repeats in place of its one run. Return what that changes in the call's seconds."""
-    if not call.repeats:
-        return 0.0
-    readings, layout = call.readings, call.layout
+    readings, layout = readings_in(call.words), call.layout
     change = -sum(readings[k, Reading.TICKS] for k, row in enumerate(layout.rows) if row.kind == "apart")
     for timer, repeats in call.repeats.items():
         if repeats.are_enough and (ticks := readings[timer, Reading.TICKS]):

@@ -13,14 +13,16 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hotloop.backends.llvm.target import Library, compile_object, host_machine
 from hotloop.backends.llvm.text import Code, Module
 from hotloop.backends.llvm.timers import read_ticks
 from hotloop.ir.probes import Reading
 from hotloop.lower.regions import NO_ROW
-from hotloop.runtime.dispatcher import Meter
+from hotloop.runtime.dispatcher import Dispatcher, Meter, Variant, enable_native_calls
 from hotloop.runtime.locks import compiler_lock
+from hotloop.runtime.native import runtime
 
 if TYPE_CHECKING:
     from hotloop.profiling.profile import Profile
@@ -76,21 +78,42 @@ class Repeats:
         return len(self.ticks) >= _FEWEST_REPEATS
 
 
-class Running:
-    """One call. `nested` is the time of other kernels that it reached through Python, and of compiling those."""
+# What a call gives in place of a result if its guards failed, or its attempt did.
+MISSED, FAILED = object(), object()
 
-    __slots__ = ("ended", "launches", "layout", "meter", "nested", "profile", "readings", "repeats", "row")
 
-    def __init__(self, layout: Layout, profile: Profile) -> None:
-        self.layout, self.profile, self.nested, self.row = layout, profile, 0.0, NO_ROW
-        self.meter = np.zeros(len(Meter) + 1 + len(layout.rows) * len(Reading), np.int64)
-        self.meter[len(Meter)] = _SECONDS_BETWEEN_TIMINGS / seconds_per_tick()
-        self.readings = self.meter[len(Meter) + 1 :].reshape(-1, len(Reading))
+def readings_in(words: bytes | bytearray) -> NDArray[Any]:
+    return np.frombuffer(words, np.int64)[len(Meter) + 1 :].reshape(-1, len(Reading))
+
+
+class Running(Dispatcher):
+    """It calls one twin, and holds what one call measures. It is then used again.
+
+    A long kernel leaves the caches cold, and each step through NumPy or ctypes then takes some 10 us.
+    """
+
+    def __init__(self, variant: Variant, layout: Layout, *, is_instrumented: bool) -> None:
+        self.layout, self.samples, self.row = layout, list[bytes](), NO_ROW
+        self.words = bytearray(8 * (len(Meter) + 1 + len(layout.rows) * len(Reading)))
+        meter = np.frombuffer(self.words, np.int64)
+        meter[len(Meter)] = _SECONDS_BETWEEN_TIMINGS / seconds_per_tick()
+        self.blank, self.services = bytes(self.words), runtime().services
+        if is_instrumented:
+            variant = variant._replace(constants=(meter, self.samples.append, *variant.constants[2:]))
+        self._install(runtime().dispatch, [variant], lambda *_, **__: MISSED, lambda *_, **__: FAILED)
+        # The meter of the variant that it stands in for.
+        self.meter: Any = memoryview(b"")
+        self.profile: Profile | None = None
+        # The time of other kernels that the call reached through Python, and of compiling those.
+        self.nested = 0.0
         self.repeats: dict[int, Repeats] = {}
         # The row, the device, the moment of the launch, and the function that gives its seconds.
         self.launches: deque[tuple[int, str, float, Callable[[], float]]] = deque()
         # By row and device, the first moment and the seconds of the launches that have been read already.
         self.ended: dict[tuple[int, str], tuple[float, float]] = {}
+
+
+enable_native_calls(Running)
 
 
 class _Local(threading.local):
@@ -105,10 +128,10 @@ local = _Local()
 def goes_on(timer: int, row: int, work: int) -> int:
     """Return 1 if the loop of `timer` is to be repeated once more. Its repeats so far have been timed in `row`."""
     call, now = local.call, time.perf_counter()
-    assert call
+    assert call and call.profile
     repeats, region = call.repeats.setdefault(timer, Repeats()), call.layout.rows[timer].region
     call.profile._spent[region] += now - repeats.asked_at
-    total = int(call.readings[row, Reading.TICKS])
+    total = int(readings_in(call.words)[row, Reading.TICKS])
     ticks, repeats.total, repeats.runs, repeats.asked_at = total - repeats.total, total, repeats.runs + 1, now
     # The first repeat warms the caches.
     if repeats.runs > 1:

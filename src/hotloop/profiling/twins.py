@@ -57,7 +57,9 @@ class Twin(NamedTuple):
     variant: Variant
     layout: Layout
     # It is kept so that its identity stays its own.
-    lineage: Lineage
+    lineage: Lineage | None
+    # The callers that no call is using.
+    idle: list[running.Running]
 
 
 def _device_call(statement: Statement) -> str:
@@ -169,4 +171,4 @@ def make_twin(
             from hotloop.runtime.perf import name_code
 
             name_code(kernel._record.name, code.image, variant.entry)
-        return Twin(variant, Layout(kernel._record.name, plan.rows, plan.ledgers, plan.sizes, words), lineage)
+        return Twin(variant, Layout(kernel._record.name, plan.rows, plan.ledgers, plan.sizes, words), lineage, [])

@@ -49,14 +49,10 @@ class Variant(NamedTuple):
 
     def accepts(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
         """Whether the guards hold for a call. Nothing is run or counted."""
-        return self.enter((np.full(len(Meter), -1, np.int64), *self.constants[1:]), arguments, keywords) == RERUN
-
-    def enter(self, constants: tuple[Any, ...], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> int:
-        """Call the entry with other constants. Return MISS, RERUN or the address of the result, with a reference."""
-        values, names, items = (*arguments, *keywords.values()), tuple(keywords), layouts.TUPLE_ITEMS
-        return int(
-            _ENTRY(self.entry)(id(constants) + items, id(values) + items, len(arguments), id(names) if names else 0)
-        )
+        constants = (np.full(len(Meter), -1, np.int64), *self.constants[1:])
+        values, names = (*arguments, *keywords.values()), tuple(keywords)
+        tables = (id(each) + layouts.TUPLE_ITEMS for each in (constants, values))
+        return bool(_ENTRY(self.entry)(*tables, len(arguments), id(names) if names else 0) == RERUN)
 
 
 class _Member(ctypes.Structure):

@@ -26,6 +26,7 @@ from hotloop.runtime.records import Record, Tally
 if TYPE_CHECKING:
     from hotloop.ir.serialize import Table
     from hotloop.profiling.recorder import Recorder
+    from hotloop.profiling.twins import Twin
     from hotloop.runtime.specializer import Specializer
     from hotloop.runtime.traced import Traced
 
@@ -53,6 +54,7 @@ class Variants(Dispatcher):
     def __init__(self, function: Callable[..., Any], options: Options, record: Record, caution: int = 0) -> None:
         self.__wrapped__, self._options, self._record, self._caution = function, options, record, caution
         self._variants: tuple[Variant, ...] = ()
+        self._twins: dict[object, Twin] = {}
         # The call and the guards of the newest variant, kept only to tell what a later call does otherwise.
         self._newest: tuple[Traced, str] | None = None
         # Takes the calls whose attempt failed here. The most cautious code makes no attempts.

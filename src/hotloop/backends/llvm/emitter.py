@@ -13,7 +13,7 @@ from hotloop.backends.llvm.text import UNLIKELY, Code, Module, type_text
 from hotloop.backends.llvm.timers import Timers
 from hotloop.backends.llvm.values import Slot
 from hotloop.ir import ops
-from hotloop.ir.expr import Expr, Var, constant, postorder
+from hotloop.ir.expr import TRUE, Expr, Var, constant, postorder
 from hotloop.ir.probes import Probes, Reading
 from hotloop.ir.program import (
     STACK_USED,
@@ -269,9 +269,10 @@ class _Emitter(Loops):
                     else self.ordered_loop
                 )(statement)
                 if (row := self.shared.probes.counted.get(statement)) is not None:
-                    is_ordered = statement.lanes == 1 and not statement.parallel
+                    # Reading the passes keeps a counter alive that LLVM would otherwise drop.
+                    is_known = statement.proceed is TRUE and not self.varies(statement.count)
                     self.timers.count(
-                        row, self.code.load("i64", self.passes) if is_ordered else self.scalar(statement.count)
+                        row, self.scalar(statement.count) if is_known else self.code.load("i64", self.passes)
                     )
         if statement.blocks or isinstance(statement, Call):
             for variable in statement.defines:
