@@ -398,3 +398,22 @@ def test_lanes_across_a_batch_give_the_same_bits():
     choices = [Choices(otherwise=lambda x, k=k: k if x.name.endswith(".across") else x.greedy) for k in (0, 1)]
     assert_same(*(kernel_for(multiply, choices=each)(a, b) for each in choices), 0)
     assert any(name.endswith(".across") for name in choices[1].made)
+
+
+def down_and_up(a):
+    made, begun = np.empty_like(a), np.empty_like(a)
+    begun[1:] = 7
+    made[0] = begun[0] = a[0]
+    for i in range(1, len(a)):
+        made[i] = made[i - 1] * 3 + a[i]
+        begun[i] += begun[i - 1]
+    for i in range(len(a) - 2, -1, -1):
+        made[i] -= made[i + 1] * begun[i]
+    return made, begun
+
+
+def test_only_a_result_that_holds_nothing_yet_is_swept_in_scratch():
+    kernel = hotloop.jit(down_and_up)
+    assert [x for name, x in kernel.explain(random(9, 70, dtype="i4")).schedule.items() if "staged" in name] == [1]
+    for shape in [(61, 3001), (9, 70), (1, 5), (4, 0)]:
+        agree(down_and_up, random(*shape, dtype="i4"), kernel=kernel, ulps=0)

@@ -144,4 +144,6 @@ def _for_lanes(block: Block, context: Context) -> Block:
 def _in_lanes(statement: Statement, context: Context) -> list[Statement]:
     if isinstance(statement, Loop) and has_neighbours(statement) and is_free(statement):
         return [shift_windows(statement, context)]
-    return [with_blocks(statement, functools.partial(_for_lanes, context=context))]
+    return [
+        with_blocks(statement, functools.partial(_for_lanes, context=context)) if _is_open(statement) else statement
+    ]

@@ -100,13 +100,8 @@ def _recycling(loop: Loop, context: Context) -> tuple[list[Statement], Loop, lis
     """Where each step makes its arrays anew, as in `u = f(u)`, let it take those of the step before last."""
     summary, made = summarize(loop), {x.memory: x for x in loop.body.statements if isinstance(x, Allocate)}
     pairs = [each for each in zip(loop.carries, loop.body.yields, strict=True) if each[1].type is MEMORY]
-    before, carries, yields, ends, spares = (
-        list[Statement](),
-        list[Carry](),
-        list[Expr](),
-        list[Expr](),
-        dict[Expr, Expr](),
-    )
+    before, carries, spares = list[Statement](), list[Carry](), dict[Expr, Expr]()
+    yields, ends = list[Expr](), list[Expr]()
     for carry, new in pairs:
         allocation, accesses = made.pop(new, None), summary.accesses.get(carry.variable)  # type: ignore[call-overload]
         if allocation is None or not accesses or not summary.inner.isdisjoint(allocation.buffer.variables - {new}):
@@ -121,7 +116,9 @@ def _recycling(loop: Loop, context: Context) -> tuple[list[Statement], Loop, lis
         )
         now, following = Var("state", MEMORY), Var("spare", MEMORY)
         before += [Allocate(loop.at, each, allocation.order) for each in (first, second)]
-        before += _copy(allocation, substitute(first, {memory_of(first): carry.initial}), first).statements
+        # A loop that does not run may have no array to start from.
+        start = _copy(allocation, substitute(first, {memory_of(first): carry.initial}), first)
+        before.append(Branch(loop.at, loop.count > 0, start, Block()))
         carries += [Carry(now, memory_of(first), twin(now)), Carry(following, memory_of(second), twin(following))]
         yields += [following, now]
         ends.append(select(loop.count > 0, carries[-2].result, carry.initial))

@@ -79,9 +79,9 @@ def tile_sweeps(block: Block, context: Context) -> Iterator[tuple[Statement, boo
                 group = _Group(context, untouched)
                 if not (_stages_of(statement) and group.add(statement)):
                     yield statement, False
-                    group = _Group(context, {})
             untouched = {x: made for x, made in untouched.items() if x not in summarize(statement).uses}
             untouched.update({statement.memory: statement} if isinstance(statement, Allocate) else {})
+            group = group if group.statements else _Group(context, untouched)
         yield from _finish(group, temporaries, context)
 
 

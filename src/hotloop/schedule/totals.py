@@ -20,8 +20,10 @@ def reduces_rows(statement: Statement) -> bool:
     """Whether it is a stage whose rows may be split up in any way, though the sums within one may not."""
     if not (is_stage(statement) and isinstance(statement, Loop)) or statement.role or order_shows(statement):
         return False
-    loops = [each for each in walk(statement.body) if isinstance(each, Loop)]
-    return not any(x.pinned == "scatter" or (order_shows(x) and not x.carries) for x in loops)
+    inside = walk(statement.body)
+    return not any(
+        each.combine if isinstance(each, Store) else getattr(each, "pinned", "") == "scatter" for each in inside
+    )
 
 
 def split_totals(block: Block, context: Context) -> Block:
