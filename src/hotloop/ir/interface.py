@@ -86,6 +86,12 @@ class Result(NamedTuple):
     positions: tuple[int, ...] = ()
     items: tuple[Result, ...] = ()
 
+    def leaves(self, path: tuple[int, ...] = ()) -> list[tuple[tuple[int, ...], Result]]:
+        """Return the results inside nested tuples, each with the positions of the items that lead to it."""
+        if self.form != "tuple":
+            return [(path, self)]
+        return [leaf for position, item in enumerate(self.items) for leaf in item.leaves((*path, position))]
+
 
 class Interface(NamedTuple):
     positional: int

@@ -21,7 +21,7 @@ from hotloop.ir.program import (
     memory_of,
 )
 
-_INFIX = {
+INFIX = {
     ops.ADD: "+", ops.SUBTRACT: "-", ops.MULTIPLY: "*", ops.DIVIDE: "/", ops.FLOOR_DIVIDE: "//",
     ops.REMAINDER: "%", ops.AND: "&", ops.OR: "|", ops.XOR: "^", ops.LESS: "<", ops.LESS_EQUAL: "<=",
     ops.EQUAL: "==", ops.NOT_EQUAL: "!=",
@@ -88,8 +88,8 @@ class _Printer:
             terms, offset = terms_of(node)
             parts = [x if c == 1 else f"{c}*{x}" for x, c in zip(operands, terms.values(), strict=True)]
             return "(" + " + ".join(parts + [str(offset)] * bool(offset)).replace("+ -", "- ") + ")"
-        if node.op in _INFIX:
-            return "(" + f" {_INFIX[node.op]} ".join(operands) + ")"
+        if node.op in INFIX:
+            return "(" + f" {INFIX[node.op]} ".join(operands) + ")"
         name = node.type.name if node.op in (ops.CAST, ops.EXACT_CAST) else node.op.name
         return f"{name}({', '.join(operands + [str(node.value)] * (node.op is ops.FIXED_POWER))})"
 
@@ -117,7 +117,7 @@ class _Printer:
                 self.line(target + self.element(statement))
             case Store(value=value, combine=combine):
                 self.line(
-                    f"{self.element(statement)} {_INFIX.get(combine, combine) if combine else ''}= {self.expr(value)}"
+                    f"{self.element(statement)} {INFIX.get(combine, combine) if combine else ''}= {self.expr(value)}"
                 )
             case Prefetch():
                 self.line(f"prefetch {self.element(statement)}")

@@ -50,6 +50,8 @@ class Translation(NamedTuple):
     text: str
     constants: tuple[Any, ...]
     decisions: tuple[Decision, ...]
+    function: Any
+    traced: Traced
 
 
 def _keep(program: Program, schedule: Schedule) -> Schedule:
@@ -159,7 +161,8 @@ def translate(
         choices = choices or Choices(dict(options.schedule or ()))
         steps = _optimize_all(program, interface, caution, machine, observe, choices, reschedule)
         text, constants = _emit(steps.lowered, interface, machine)
-        return Translation(steps.arranged, steps.schedule, machine, text, constants, tuple(choices.made.values()))
+        decisions = tuple(choices.made.values())
+        return Translation(steps.arranged, steps.schedule, machine, text, constants, decisions, function, traced)
 
 
 def load(translation: Translation) -> Variant:

@@ -23,6 +23,7 @@ from hotloop.ir.schedule import LoopPlan, loops_of
 from hotloop.ir.summary import level
 from hotloop.optimize.promote import escaping_memory
 from hotloop.runtime.compiler import Translation
+from hotloop.runtime.formulas import graphviz_of, latex_of
 from hotloop.runtime.locks import compiler_lock
 from hotloop.runtime.parameters import follows_from_sizes
 from hotloop.runtime.sketch import Sketch, format_seconds
@@ -63,6 +64,16 @@ class Explanation:
     def assembly(self) -> str:
         with compiler_lock:
             return assembly_of(self._translation.text, self._translation.machine)
+
+    @functools.cached_property
+    def latex(self) -> str:
+        """The results as equations, in an `aligned` block."""
+        return latex_of(self._translation)
+
+    @functools.cached_property
+    def graphviz(self) -> str:
+        """The flow of data, as DOT text."""
+        return graphviz_of(self._translation)
 
     def __repr__(self) -> str:
         program, machine = self._translation.program, self._translation.machine
