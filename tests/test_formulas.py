@@ -38,12 +38,14 @@ def rows(function, *arguments, **keywords):
         ("np.sqrt(x * x + y) + z**-1.5", r"\sqrt{y + x^{2}} + \frac{1}{z^{3/2}}"),
         ("2 * np.pi * np.log1p(x) * 1e-9", r"2 \cdot 10^{-9} \pi \ln(1 + x)"),
         ("abs(x) + np.floor(y)", r"|x| + \lfloor y\rfloor"),
-        ("np.where(0 < y, x, z)[()]", r"\begin{cases} x & \text{if } y > 0 \\ z & \text{otherwise} \end{cases}"),
+        ("x if 0 < y else z", r"\begin{cases} x & \text{if } y > 0 \\ z & \text{otherwise} \end{cases}"),
         ("(x < y) & ((y < z) | (x == z))", r"(x < y \land (y < z \lor x = z))"),
     ],
 )
 def test_notation(text, expected):
-    function = eval(f"lambda x, y, z: {text}")
+    # Without its source, a function shows only the branch that this call takes.
+    source = f"lambda x, y, z: {text}"
+    function = eval(source)
     assert rows(function, *np.array([1.0, 2.0, 3.0])) == [rf"\mathrm{{result}} = {expected}"]
 
 
