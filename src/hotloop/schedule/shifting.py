@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 
-from hotloop.ir.expr import constant
+from hotloop.ir import ops
+from hotloop.ir.expr import constant, postorder
 from hotloop.ir.program import Loop, Store, strides_of
-from hotloop.ir.summary import cost_of, summarize
+from hotloop.ir.summary import summarize
 from hotloop.ir.windows import windows_of
 from hotloop.schedule.context import Context
 from hotloop.schedule.cost import Lanes, lane_obstacle, usual_count
 
 # In cycles. A vector that starts anywhere mostly lies across two cache lines.
 _LOAD, _STORE, _OPERATION = 1.7, 1.0, 0.55
-_LONG_CYCLES = 12
+_SPILL, _LONG_CYCLES, _REGISTERS = 4.0, 12, 32
 
 
 def shift_windows(loop: Loop, context: Context) -> Loop:
@@ -48,5 +49,9 @@ def _cycles(loop: Loop, width: int) -> float:
     varying = {each.result for each in found.loads} | {x for each in found.windows for x in each.ages}
     loads = sum(loop.counter in summarize(each).uses for each in found.loads)
     memory = _LOAD * loads + _STORE * (len(found.values) - len(found.windows))
-    arithmetic = _OPERATION * cost_of(found.values, set(), varying)
-    return max(arithmetic, memory) + min(arithmetic, memory) / 4
+    nodes = [each for each in postorder(found.values) if not varying.isdisjoint(each.variables)]
+    products = sum(each.op in (ops.MULTIPLY, ops.FMA) for each in nodes)
+    arithmetic = max(_OPERATION * sum(each.op.cost for each in nodes), products)
+    steady = {x for each in nodes for x in each.operands if varying.isdisjoint(x.variables)}
+    held = len(steady) + len(found.values) + sum(len(each.ages) - 1 for each in found.windows)
+    return max(arithmetic, memory) + min(arithmetic, memory) / 4 + _SPILL * max(held - _REGISTERS, 0)
