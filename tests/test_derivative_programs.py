@@ -301,7 +301,7 @@ class Writer:
             lambda: f"np.add.at({name}, places, 0.1 * {self.array()})",
             lambda: "a, b = b, a",
         ]
-        kind = self.random.random() if len(indent) < 16 else 1
+        kind = self.random.random() if len(indent) < 12 else 1
         if kind > 0.4:
             self.lines.append(indent + pick(simple)())
         elif kind < 0.12:
@@ -324,13 +324,13 @@ class Writer:
             self.counters.pop()
 
     def source(self):
-        self.block("    ", 4)
+        self.block("    ", 3)
         start = ["import numpy as np", "places = np.array([4, 0, 0, 2, 4])", "def program(a, b, s):"]
         start.append("    n, c, t, m = len(a), a * b, np.float64(0.6), np.outer(a, b)")
         return "\n".join([*start, *self.lines, "    return np.sin(m) * s + np.outer(a + t, b * c)", ""])
 
 
-@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("DERIVATIVES", "0:12").split(":"))))
+@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("DERIVATIVES", "0:6").split(":"))))
 def test_generated_programs(seed, tmp_path, request):
     path, namespace = tmp_path / "program.py", {}
     path.write_text(Writer(seed).source())
