@@ -87,6 +87,11 @@ def test_the_math_modules():
         (lambda x: np.sqrt(x + 0j).real + np.sqrt(4 + (x - 4) * 1j).imag, 4.0, 0.5),
         (lambda x: np.sum(np.array([4.0]) ** x), 0.5, 2 * math.log(4)),
         (lambda x: np.power(x, 1 + np.float64(len("a")) * 0.37), 0.0, 0.0),
+        (lambda x: np.sum(x ** np.arange(4)), 0.0, 1.0),
+        (lambda x: hotloop.grad(np.sinc)(x), 0.0, -(math.pi**2) / 3),
+        (lambda x: np.sqrt(np.maximum(x - 1, 0)) + x, 0.0, 1.0),
+        (lambda x: np.linalg.det(np.array([[x, 2], [2, 4]])), 1.0, 4.0),
+        (lambda x: np.median(np.arange(40.0) * x), 2.0, 19.5),
         (lambda x: np.power(0.0, x), 2.0, 0.0),
         (lambda x: abs(x * 1j) ** 2, 0.0, 0.0),
         (lambda x: ((x + 0j) ** 1).real, 0.0, 1.0),
@@ -201,6 +206,19 @@ def test_a_branch_that_is_not_taken_gives_no_nan(function):
     assert_array_equal(hotloop.grad(function)(x), [0, 0, 1] * 4)
     assert_array_equal(hotloop.hessian(function)(x), np.zeros((12, 12)))
     assert hotloop.jvp(function, (x,), (np.ones(12),))[1] == 4
+
+
+def test_a_long_product():
+    assert_allclose(hotloop.grad(lambda x: np.prod(x))(1 + A.ravel() / 2), np.prod(1 + A / 2) / (1 + A.ravel() / 2))
+
+
+def test_discarded_elements_give_no_nan():
+    def energy(x):
+        distance = np.sqrt((x[:, None] - x) ** 2)
+        np.fill_diagonal(distance, np.inf)
+        return np.sum(1 / distance) + np.sqrt(x)[x > 0].sum()
+
+    assert_allclose(hotloop.grad(energy)(np.array([0.0, 1.0])), [2, -1.5])
 
 
 def test_missing_data_gives_no_nan():

@@ -153,6 +153,13 @@ def table(x, y):
     return cost[-1]
 
 
+def running(x, y):
+    product, most, least = 1.0, -np.inf, np.inf
+    for i in range(len(x)):
+        product, most, least = product * 2 * x[i], max(most, y[i] * y[i]), np.minimum(least, x[i])
+    return product + most * least
+
+
 def spectral(x, y):
     for _ in range(STEPS):
         x = np.fft.irfft(np.fft.rfft(np.sin(x) * y) * np.exp(-0.1j * np.arange(6)), len(x))
@@ -170,7 +177,7 @@ def growing(x, y):
 
 PROGRAMS = [
     updates, scatters, tridiagonal, factorization, rebinding, swapping, history, ensemble, iterations, relaxation,
-    exits, ragged, attempts, table, spectral, growing,
+    exits, ragged, attempts, table, running, spectral, growing,
 ]  # fmt: skip
 
 

@@ -5,6 +5,12 @@ import pytest
 from oracle import agree
 
 import hotloop
+from hotloop.errors import Location
+from hotloop.ir import ops
+from hotloop.ir.expr import Var, constant, make
+from hotloop.ir.program import Block, Load, Loop, Store, counter, fresh_buffer
+from hotloop.ir.types import FLOAT64
+from hotloop.ir.windows import windows_of
 
 rng = np.random.default_rng(8)
 
@@ -104,3 +110,17 @@ def recorded(u, steps):
 def test_a_history_does_not_stop_tiling_in_time():
     assert "group" in hotloop.jit(recorded).explain(np.ones(5000), 70).ir
     agree(recorded, rng.random(5000), 70, ulps=16)
+
+
+def test_windows_use_the_first_of_two_loads_of_one_element():
+    at, i = Location("", 0), counter("i", constant(99))
+    a, b, first, second = (fresh_buffer(name, FLOAT64, [constant(100)], [0]) for name in "abcd")
+    left, right, early, late = (Var(name, FLOAT64) for name in ("left", "right", "early", "late"))
+    body = (
+        *(Load(at, left, a, (i,)), Load(at, right, a, (i + 1,)), Load(at, early, b, (i,))),
+        Store(at, first, (i,), (make(ops.EXP, left) + make(ops.EXP, right)) * early),
+        *(Load(at, late, b, (i,)), Store(at, second, (i,), late)),
+    )
+    found = windows_of(Loop(at, i, constant(99), Block(body), independent=True, shifts=1), 8)
+    assert found.windows and [each.result for each in found.body.statements if isinstance(each, Load)] == [early]
+    assert isinstance(found.body.statements[0], Load)

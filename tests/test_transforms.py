@@ -115,6 +115,42 @@ def test_products_with_vectors():
     assert_allclose(inside(X), np.sin(X) * np.cos(X))
 
 
+def test_a_pullback_never_sees_later_changes():
+    weights = np.ones(5)
+    pullback = vjp(lambda x: x**2 * weights, X)[1]
+    assert_array_equal(pullback(X)[0], 2 * X**2)
+    weights[3] = 2
+    with pytest.raises(RuntimeError, match="has changed since vjp"):
+        pullback(X)
+
+    @hotloop.jit
+    def inside(x, weights):
+        scale = 2.0
+        value, pullback = vjp(lambda y: np.exp(y * weights * scale), x)
+        scale, weights[:], x[:], value[:] = 5.0, 0, 0, 0
+        return pullback(np.ones(5))[0]
+
+    assert_allclose(inside(X.copy(), np.full(5, 0.5)), np.exp(X))
+
+
+@dataclasses.dataclass
+class Rescaled:
+    size: float
+    adds: bool = False
+
+    def __post_init__(self):
+        self.size *= 2
+        if self.adds:
+            self.area = self.size**2
+
+
+def test_a_dataclass_is_not_initialized_twice():
+    value, slopes = value_and_grad(lambda given: given.size**2)(Rescaled(1.0))
+    assert (value, slopes.size) == (4, 4)
+    with pytest.raises(CompileError, match="changes the field `size`"):
+        grad(lambda given: given.area)(Rescaled(1.0, True))
+
+
 def test_complex_conventions():
     assert grad(lambda z: z.real**2 + z.imag**2)(3 + 4j) == 6 - 8j
     assert grad(lambda z: z**3, holomorphic=True)(1 + 2j) == pytest.approx(3 * (1 + 2j) ** 2)
@@ -141,7 +177,7 @@ def test_custom_rules():
     slope = 2 / (1 + np.exp(-X))
     assert_allclose(softplus(X), hotloop.jit(softplus)(X))
     assert_allclose(grad(lambda x: np.sum(softplus(x) * x))(X), slope * X + softplus(X))
-    assert_allclose(vmap(grad(softplus))(X), slope)
+    assert_allclose(vmap(grad(lambda y: softplus(x=y)))(X), slope)
     assert_allclose(grad(lambda x: vmap(softplus)(x).sum())(X), slope)
     assert_allclose(jvp(softplus, (X,), (X,))[1], slope * X)
     assert_allclose(np.diag(hessian(lambda x: softplus(x).sum())(X)), slope * (1 - slope / 2))
@@ -264,6 +300,49 @@ def test_what_has_no_derivative_is_named(function, text):
     assert caught.value.at.file == __file__
 
 
+def test_work_arrays_that_overlap_are_refused():
+    def energy(x, whole, inner):
+        inner[:] = x
+        return np.sum(np.diff(whole) ** 2)
+
+    whole = np.zeros(7)
+    with pytest.raises(CompileError, match="comes from outside and has other views"):
+        grad(energy)(X, whole, whole[1:-1])
+
+
+@dataclasses.dataclass
+class Point:
+    x: np.ndarray
+    y: float
+
+
+@pytest.mark.parametrize(
+    ("start", "parts", "make"),
+    [
+        ({"x": X, "y": 1.0}, lambda p: (p["x"], p["y"]), lambda x, y: {"x": x, "y": y}),
+        ([X, 1.0], lambda p: (p[0], p[1]), lambda x, y: [x, y]),
+        (Point(X, 1.0), lambda p: (p.x, p.y), Point),
+    ],
+)
+def test_an_optimizer_inside_a_kernel(start, parts, make):
+    @hotloop.jit
+    def descend(p, steps):
+        for _ in range(steps):
+            (x, y), (dx, dy) = parts(p), parts(grad(lambda q: np.sum(parts(q)[0] ** 2) + parts(q)[1] ** 2)(p))
+            p = make(x - 0.1 * dx, y - 0.1 * dy)
+        return p
+
+    x, y = parts(descend(start, 60))
+    assert_allclose([*x, y], 0.8**60 * np.append(X, 1))
+
+
+def test_nested_roots():
+    def root(p):
+        return newton(lambda a: newton(lambda b: b**3 - a, 1.0).x + a - p, 1.0).x
+
+    assert value_and_grad(root)(10.0) == pytest.approx((8, 12 / 13))
+
+
 def test_what_the_result_does_not_depend_on_needs_no_derivative(capsys):
     def function(x):
         print(f"{x[0]:.1f}", np.linalg.svd(np.outer(x, x))[1].shape)
@@ -287,7 +366,7 @@ def test_what_the_result_does_not_depend_on_needs_no_derivative(capsys):
         (lambda: grad(math.log)(-1.0), ValueError, "math domain"),
         (lambda: jvp(np.sin, X, X), TypeError, "tuples or lists"),
         (lambda: jvp(np.sin, (X,), (X[:2],)), ValueError, "shape"),
-        (lambda: vjp(lambda x: x * np.random.rand(), 1.0), CompileError, "runs the function again"),
+        (lambda: vjp(lambda x: x * np.random.rand(), 1.0), CompileError, "has effects"),
         (lambda: vmap(np.add)(X, M), ValueError, "different lengths"),
         (lambda: vmap(np.add)(X, 1.0), ValueError, "None in in_axes"),
         (lambda: vmap(lambda row: row[row > 1])(M), CompileError, "may differ"),

@@ -1,5 +1,6 @@
 """Derivatives and `vmap`, with JAX's conventions, and `newton`. `transforms/` has what they do."""
 
+import copy
 import functools
 import os
 from collections.abc import Callable, Sequence
@@ -60,8 +61,8 @@ def jvp(fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux:
 
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """Return `fun(*primals)`, and a function from a cotangent of that to a tuple with one for each primal."""
-    result, copies = transformed("primal", fun, (has_aux,), *primals)
-    pullback = functools.partial(transformed, "pullback", fun, (has_aux,), copies)
+    result, saved = transformed("primal", fun, (has_aux,), *primals)
+    pullback = functools.partial(transformed, "pullback", fun, (has_aux,), saved)
     return (result[0], pullback, result[1]) if has_aux else (result, pullback)
 
 
@@ -90,8 +91,8 @@ def newton(
 
 
 def stop_gradient(x: T) -> T:
-    """Return `x`, which derivatives take for a constant."""
-    return x
+    """Return a copy of `x`, which derivatives take for a constant."""
+    return copy.deepcopy(x)
 
 
 class custom_vjp(Generic[T]):
@@ -108,12 +109,12 @@ class custom_vjp(Generic[T]):
         """
         self.rules = fwd, bwd
 
-    def __call__(self, *arguments: Any) -> T:
-        return _custom(self.__wrapped__, self.rules, self.nondiff_argnums, *arguments)
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> T:
+        return _custom(self.__wrapped__, self.rules, self.nondiff_argnums, *arguments, **keywords)
 
 
-def _custom(fun: Callable[..., T], rules: object, nondiff_argnums: object, /, *arguments: Any) -> T:
-    return fun(*arguments)
+def _custom(fun: Callable[..., T], rules: object, nondiff_argnums: object, /, *arguments: Any, **keywords: Any) -> T:
+    return fun(*arguments, **keywords)
 
 
 def transformed(name: str, fun: Function, settings: tuple[Any, ...], /, *arguments: Any, **keywords: Any) -> Any:

@@ -70,7 +70,7 @@ class Stepper(Caller):
             if function.home.source is not earlier.function.home.source:
                 builder.inputs.guard(function.home.source, "same", earlier.function.home.source)
             return earlier.recursion.call_again(tuple(arguments[name] for name in earlier.arguments))
-        if earlier and self._may_not_end(earlier, arguments):
+        if earlier and self.may_not_end(earlier, arguments):
             builder.lessons.recursive.add(function.definition)
             raise Restart
 
@@ -85,7 +85,7 @@ class Stepper(Caller):
         recursion = Recursion(function.name, given) if function.definition in builder.lessons.recursive else None
         return recursion.call_first(run) if recursion else run(given)
 
-    def _may_not_end(self, earlier: _Active, arguments: dict[str, Value]) -> bool:
+    def may_not_end(self, earlier: _Active, arguments: dict[str, Value]) -> bool:
         """A recursion that follows a tuple or a constant is inlined, as far as that stays small."""
         self.recursions[earlier.identity] += 1
         if self.recursions[earlier.identity] > _MOST_INLINED_RECURSIONS or self.depth > DEEPEST_CALLS // 2:

@@ -57,7 +57,9 @@ def describe(value: Value, yields: list[Expr], *, passing: bool = False) -> Resu
         if isinstance(value, Mutable):
             # A copy that a merge made may stand for another of the results, or for one of the caller's objects.
             names = {id(value), *(value.sites if value.frozen and not passing else ())}
-            if not names.isdisjoint(around if passing else built) or any(isinstance(x, Source) for x in names):
+            # One that cannot be real, as an optimizer's parameters cannot, comes back as a copy of the caller's.
+            is_callers = any(isinstance(x, Source) and current().lessons.level(x) is not Level.PINNED for x in names)
+            if not names.isdisjoint(around if passing else built) or is_callers:
                 value.outgrow(Level.LIVE)
             built |= names
             around |= {id(value)}

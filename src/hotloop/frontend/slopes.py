@@ -20,6 +20,14 @@ def logistic(x: Expr, exp: ops.Op = ops.EXP) -> Expr:
     return select(x >= 0, 1, tail) / (1 + tail)
 
 
+def near_zero_as_sinc(value: Expr, angle: Expr) -> Expr:
+    """There the quotient's derivatives cancel, so they are taken from the series."""
+    series = angle.like(1)
+    for k in range(14, 0, -2):
+        series = 1 - series * (angle * angle) * (1 / (k * (k + 1)))
+    return sloped_as(value, select(abs(angle) < 0.5, series, value))
+
+
 def _quotient(a: Element, b: Element) -> Element:
     parts, divisor = complexes.quotient_parts(a, b)
     return tuple(part / divisor for part in parts)

@@ -142,7 +142,8 @@ class _Finder:
             self.steady[load.result] = load
         elif uses == {self.loop.counter} and (place := place_in_row(load, self.loop.counter)):
             self._place(load.result, (load.buffer, place[0]), place[2])
-            self.rows.setdefault(self.places[load.result][0], {})[place[2]] = load
+            # Of two loads of one element, only the first comes before every use.
+            self.rows.setdefault(self.places[load.result][0], {}).setdefault(place[2], load)
 
     def _add(self, node: Expr) -> None:
         moving = [each for each in node.operands if not (each.variables & self.inner) <= self.steady.keys()]

@@ -1,12 +1,27 @@
 """Which values need a derivative: those that depend on the inputs, and that the outputs depend on."""
 
+import itertools
 from collections.abc import Hashable, Iterable
 from typing import Any
 
 from hotloop.errors import CompileError
 from hotloop.ir.expr import Expr, Var
 from hotloop.ir.interface import Result
-from hotloop.ir.program import Block, Branch, Call, HostFunction, Load, Loop, Routine, Rule, Store, memory_of, walk
+from hotloop.ir.program import (
+    Block,
+    Branch,
+    Call,
+    HostFunction,
+    Load,
+    Loop,
+    Routine,
+    Rule,
+    Statement,
+    Store,
+    memory_of,
+    surely_apart,
+    walk,
+)
 from hotloop.ir.types import MEMORY
 from hotloop.transforms.marks import memories_of
 from hotloop.transforms.rules import refuse_derivative, sources_of
@@ -62,6 +77,7 @@ class Activity:
                     self._join(variables, statement.defines)
                 case Call():
                     self._call(statement)
+        self._link_aliases(statements, inputs := list(inputs))
         self.varied = reach(inputs, self._forward)
         self.active = self.varied & reach(outputs, self._backward)
         for statement in statements:
@@ -94,6 +110,17 @@ class Activity:
     def _flow(self, value: Expr, target: Hashable) -> None:
         for each in self.sources(value):
             self._edge(each, target)
+
+    def _link_aliases(self, statements: list[Statement], inputs: list[Expr]) -> None:
+        """What is stored in one of the arrays from outside may be loaded from another."""
+        own = {*inputs, *(x for each in statements for x in each.defines)}
+        own.update(x.variable for each in statements if isinstance(each, Loop) for x in each.carries)
+        loaded, stored = (
+            {memory_of(x.buffer) for x in statements if isinstance(x, kind)} - own for kind in (Load, Store)
+        )
+        for source, target in itertools.product(stored, loaded):
+            if not surely_apart(source, target):
+                self._edge(source, target)
 
     def _join(self, values: Iterable[Expr], variables: Iterable[Var]) -> None:
         for value, variable in zip(values, variables, strict=True):

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from hotloop.frontend.arithmetic import sloped_as
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.numpy import contractions, selecting, shapes, sorting, stages, ufuncs
-from hotloop.frontend.values import Array, DType, Element, Value, static
+from hotloop.frontend.values import Array, DType, Element, Value, number, static
 from hotloop.ir.expr import select
 from hotloop.transforms.marks import Site, computed, mark, with_shape
 
@@ -97,9 +98,12 @@ def _for_each_matrix(name: str, matrix: Array, value: Value, slope: Callable[[Ar
 
 def det(a: Value) -> Value:
     def adjugate(matrix: Array, value: Array) -> Array:
-        if current().differentiating:
-            return stages.as_array(value[..., None, None] * inv(matrix))
-        return with_shape(computed(_adjugate, matrix), matrix.shape)
+        exact = with_shape(computed(_adjugate, matrix), matrix.shape)
+        if not current().differentiating:
+            return exact
+        # The inverse is computed only if a derivative of this is needed.
+        smooth = stages.as_array(value[..., None, None] * inv(matrix))
+        return stages.tabulate(exact.dtype, exact.shape, lambda i: tuple(map(sloped_as, exact.read(i), smooth.read(i))))
 
     matrix = _square(a)
     return _for_each_matrix("det", matrix, computed(np.linalg.det, matrix), adjugate)
@@ -164,6 +168,13 @@ def sort(a: Value, axis: Value = -1) -> Value:
         return sorting.sort(array, along)
     order = with_shape(computed(np.argsort, array, along, kind="stable"), array.shape)
     return selecting.take_along_axis(array, order, along)
+
+
+def median(a: Value, axis: Value = None) -> Value:
+    ordered = shapes.moveaxis(sort(a, axis), 0 if axis is None else axis, 0)
+    count = ordered.shape[0]
+    low, high, last = (ordered[number(int, each)] for each in ((count - 1) // 2, count // 2, count - 1))
+    return selecting.where(ufuncs.apply(np.isnan, last), last, ufuncs.apply(np.add, low / 2, high / 2))[()]
 
 
 NUMPY: dict[str, Callable[..., Value]] = {each.__name__: each for each in (solve, inv, det, slogdet, cholesky)}

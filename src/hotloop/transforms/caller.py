@@ -9,7 +9,7 @@ from hotloop.ir.program import Program
 
 _HOME = "hotloop.derivatives"
 # The rest of that module is stepped into.
-_PRIMITIVES = ("transformed", "stop_gradient", "_custom", "_kernel")
+_PRIMITIVES = ("transformed", "vjp", "stop_gradient", "_custom", "_kernel")
 
 
 def _is_primitive(function: Any) -> bool:
@@ -27,6 +27,10 @@ class Transformer(Stepper):
         for routine in program.routines:
             routine.program = without_marks(routine.program)
         return without_marks(program)
+
+    def may_not_end(self, earlier: Any, arguments: dict[str, Value]) -> bool:
+        """One transform inside another is no recursion."""
+        return earlier.function.home.function.__module__ != _HOME and super().may_not_end(earlier, arguments)
 
     def knows(self, function: Any) -> bool:
         return _is_primitive(function) or super().knows(function)

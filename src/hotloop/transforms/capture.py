@@ -87,6 +87,9 @@ class Captured:
             x.buffer: y for x, y in pairs if isinstance(y, Array) and _can_stand_for(y, x) and not self.writes(x)
         }
 
+    def forget_originals(self) -> None:
+        self._originals.clear()
+
     def emit(self, statements: Sequence[Statement]) -> None:
         """Emit statements that were made from the block. Where an input's original will do, they read that."""
 

@@ -9,7 +9,7 @@ from hotloop.frontend.builder import current
 from hotloop.ir.expr import FALSE, TRUE, Expr, Var, select
 from hotloop.transforms.activity import Activity
 from hotloop.transforms.products import Product
-from hotloop.transforms.rules import CHOICES, partials_of
+from hotloop.transforms.rules import CHOICES, is_singular, partials_of, unless_zero
 
 OUTSIDE = -1
 
@@ -17,36 +17,41 @@ OUTSIDE = -1
 class Term(NamedTuple):
     """A cotangent that is `amount` where `gate` holds, and zero elsewhere, whatever NaN it has met on its way.
 
-    `origin` is the factor that it started from, if that may be the zero of a branch that was not taken.
+    `origin` is the factor that it started from, which is zero for a value that was discarded. That is tested only
+    if the term `is_exposed`: after a singular slope, or where a branch may have left a NaN behind.
     """
 
     amount: Product
     gate: Expr = TRUE
     origin: Expr | None = None
+    is_exposed: bool = False
 
     @property
     def value(self) -> Expr:
         return self.opened().value
 
     def opened(self) -> Product:
-        gate, rest = self.gate, self.amount.rest
-        if self.origin is not None and (rest is not self.origin or self.amount.fixed is not None):
-            counts = self.origin.differs(0)
-            # A cotangent that is zero by chance still has a derivative.
-            gate &= counts | rest.equals(rest) if current().differentiating else counts
+        gate, (_, rest, fixed) = self.gate, self.amount
+        if self.origin is not None and self.is_exposed and (rest is not self.origin or fixed is not None):
+            gate &= unless_zero(self.origin, self.amount.value)
         return self.amount if gate is TRUE else Product(1, select(gate, self.amount.value, -0.0))
 
     def plus(self, other: "Term") -> "Term":
-        if self.gate is other.gate and self.origin is other.origin:
-            return self._replace(amount=self.amount.plus(other.amount))
-        if self.origin is other.origin and self.gate is ~other.gate:
-            return Term(Product(1, select(self.gate, self.amount.value, other.amount.value)), TRUE, self.origin)
-        if self.origin is other.origin and TRUE in (self.gate, other.gate):
-            a, b = (each._replace(origin=None).opened() for each in (self, other))
-            return Term(a.plus(b), TRUE, self.origin)
+        is_exposed = self.is_exposed or other.is_exposed
+        if self.origin is other.origin:
+            if self.gate is other.gate:
+                return Term(self.amount.plus(other.amount), self.gate, self.origin, is_exposed)
+            if self.gate is ~other.gate:
+                return Term(
+                    Product(1, select(self.gate, self.amount.value, other.amount.value)), TRUE, self.origin, is_exposed
+                )
+            if TRUE in (self.gate, other.gate):
+                a, b = (each._replace(origin=None).opened() for each in (self, other))
+                return Term(a.plus(b), TRUE, self.origin, is_exposed)
         total = self.opened().plus(other.opened())
-        always = any(each.gate is TRUE and each.origin is None for each in (self, other))
-        return Term(total) if always else Term(Product(1, total.value), TRUE, total.value)
+        if any(each.gate is TRUE and each.origin is None for each in (self, other)):
+            return Term(total)
+        return Term(total, TRUE, total.rest, is_exposed or self.gate is not TRUE or other.gate is not TRUE)
 
 
 class Cotangents:
@@ -80,12 +85,14 @@ class Cotangents:
         """Hand the cotangent of each expression from `level` on to its operands."""
         while self._queue and -self._queue[0][0] >= level:
             node = heapq.heappop(self._queue)[2]
-            amount, gate, origin = self.terms.pop(node)
+            amount, gate, origin, is_exposed = self.terms.pop(node)
             self.has_chosen |= node.op in CHOICES
             for operand, slope, open_where in partials_of(node, at):
                 if self.activity.is_active(operand):
-                    product = amount.times(self.emitted(slope), self.is_fixed).converted(operand.type)
-                    self.add(operand, Term(product, gate & self.emitted(open_where), origin))
+                    slope = self.emitted(slope)
+                    product = amount.times(slope, self.is_fixed).converted(operand.type)
+                    exposes = is_singular(node) and not self.is_fixed(slope)
+                    self.add(operand, Term(product, gate & self.emitted(open_where), origin, is_exposed or exposes))
 
     def is_fixed(self, emitted: Expr) -> bool:
         inputs = current().assumptions.inputs

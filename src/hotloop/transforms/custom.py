@@ -1,11 +1,14 @@
 """`stop_gradient` and `custom_vjp`."""
 
 from collections.abc import Sequence
+from types import FunctionType
 
 from hotloop.frontend.arithmetic import with_slopes
 from hotloop.frontend.builder import current
+from hotloop.frontend.functions import Function, Loaded, bind
 from hotloop.frontend.numpy import stages
-from hotloop.frontend.values import Array, Scalar, Value, static, type_name
+from hotloop.frontend.source import definition_of
+from hotloop.frontend.values import Array, Outside, Scalar, Value, static, type_name
 from hotloop.ir.expr import Var
 from hotloop.ir.summary import summarize
 from hotloop.ir.types import BOOL
@@ -18,10 +21,8 @@ def stop_gradient(value: Value) -> Value:
     def constant(leaf: Value) -> Value:
         if isinstance(leaf := leaves.settled(leaf), Scalar) and leaves.is_inexact(leaf):
             return Scalar(leaf.kind, tuple(map(with_slopes, leaf.parts)))
-        return as_constant(leaf) if isinstance(leaf, Array) and leaves.is_inexact(leaf) else leaf
+        return as_constant(leaf) if isinstance(leaf, Array) else leaf
 
-    if not current().differentiating:
-        return value
     tree, found = flatten(value)
     return tree.build(list(map(constant, found)), constructed=True)
 
@@ -45,11 +46,26 @@ class _Carried:
         return self.tree.build([given.get(k, each) for k, each in enumerate(others)], constructed=not alone)
 
 
-def custom(fun: Value, rules: Value, nondiff_argnums: Value, *arguments: Value) -> Value:
+def _in_order(fun: Value, arguments: list[Value], keywords: dict[str, Value]) -> list[Value]:
+    """The rules take every argument by position, those with defaults too."""
+    if isinstance(fun, Outside) and fun.stands_for is FunctionType:
+        home = Loaded(fun.example, fun.source)
+        definition = definition_of(home.code, fun.example.__globals__)
+        fun = Function(definition, home, home, home.default) if definition else fun
+    if isinstance(fun, Function) and not (fun.definition.args.vararg or fun.definition.args.kwarg):
+        bound, signature = bind(fun, arguments, keywords), fun.definition.args
+        return [bound[each.arg] for each in (*signature.posonlyargs, *signature.args, *signature.kwonlyargs)]
+    if keywords:
+        current().fail(TypeError("this custom_vjp function takes its arguments by position"))
+    return arguments
+
+
+def custom(fun: Value, rules: Value, nondiff_argnums: Value, /, *given: Value, **keywords: Value) -> Value:
     builder, caller, identity = current(), current().caller, getattr(fun, "example", fun)
     # `fwd` usually calls the function itself, which only the derivatives further out need a rule for.
     if builder.differentiating <= builder.inside_rules.count(identity):
-        return caller.call(fun, list(arguments), {})
+        return caller.call(fun, list(given), keywords)
+    arguments = _in_order(fun, list(given), keywords)
     name = str(getattr(getattr(fun, "example", None), "__name__", getattr(fun, "name", "function")))
     if rules is None:
         builder.fail(AttributeError(f"the custom_vjp function `{name}` has no rules: call its `defvjp`"))
@@ -67,7 +83,7 @@ def custom(fun: Value, rules: Value, nondiff_argnums: Value, *arguments: Value) 
     if not (isinstance(pair, tuple | list) and len(pair) == 2):
         builder.fail(TypeError(f"the fwd of `{name}` must give its result and residuals, not this {type_name(pair)}"))
     outputs, residuals = _Carried(pair[0]), _Carried((settings.of(settings.arrays), pair[1]))
-    given = {
+    own_values = {
         x
         for k in own.values()
         for leaf in flatten(k)[1]
@@ -75,9 +91,9 @@ def custom(fun: Value, rules: Value, nondiff_argnums: Value, *arguments: Value) 
         for part in leaf.parts
         for x in part.variables
     }
-    given.update(x for each in (*inputs.arrays, *settings.arrays) for x in each.buffer.variables)
+    own_values.update(x for each in (*inputs.arrays, *settings.arrays) for x in each.buffer.variables)
     used = {x for each in builder.statements[first:] for x in summarize(each).uses if x.serial < start}
-    captured = sorted((x for x in used - given if not x.type.is_integer), key=lambda x: x.serial)
+    captured = sorted((x for x in used - own_values if not x.type.is_integer), key=lambda x: x.serial)
 
     def pull_back(site: Site) -> list[Array | None]:
         cotangents = [leaves.finished(x, conjugate=True) if leaves.is_inexact(x) else None for x in site.cotangents]

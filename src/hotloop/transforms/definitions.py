@@ -23,6 +23,7 @@ def _transformed(name: str, fun: Value, settings: Value, /, *arguments: Value, *
 _DEFINITIONS: dict[str, Callable[..., Any]] = {
     "transformed": _transformed,
     "_kernel": lambda *arguments: Bound(hotloop.derivatives.transformed, arguments, {}),
+    "vjp": derivatives.vjp,
     "_custom": custom.custom,
     "stop_gradient": lambda x: custom.stop_gradient(x),
 }

@@ -3,6 +3,7 @@
 A shadow holds the slopes along the real and the imaginary part. JAX's cotangents are the conjugates of those.
 """
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,12 +11,13 @@ import numpy as np
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.numpy import stages
 from hotloop.frontend.objects.trails import Trail
-from hotloop.frontend.values import Array, Element, Native, Value, number, static, type_name
+from hotloop.frontend.values import Array, Element, Native, Value, as_scalar, number, static, type_name
 from hotloop.ir.expr import TRUE, ZERO, all_of, constant, select
 from hotloop.ir.program import memory_of
 from hotloop.ir.types import FLOAT64
 from hotloop.transforms import leaves
 from hotloop.transforms.capture import Captured
+from hotloop.transforms.fingerprints import fingerprint
 from hotloop.transforms.forward import Forward
 from hotloop.transforms.marks import zeros_like
 from hotloop.transforms.reverse import Reverse
@@ -168,31 +170,45 @@ def jvp(fun: Value, settings: Value, arguments: Sequence[Value], keywords: Keywo
     return (value, problem.outputs.of(list(map(leaves.finished, slopes))), aux)[: 2 + problem.has_aux]
 
 
+def vjp(fun: Value, *primals: Value, has_aux: Value = False) -> Value:
+    """Inside a kernel, the pullback reads what the one run of the function has recorded."""
+    problem = _Problem("vjp", fun, primals, {}, tuple(range(len(primals))), has_aux)
+    reverse = Reverse(problem.captured, is_deferred=True)
+    value, aux = problem.finish(reverse.yields)
+    return (value, Native(functools.partial(_pulled_back, problem, reverse)), aux)[: 2 + problem.has_aux]
+
+
+def _pulled_back(problem: _Problem, reverse: Reverse, /, *arguments: Value, **keywords: Value) -> Value:
+    if len(arguments) != 1 or keywords:
+        current().fail(TypeError("the function that vjp gives takes one argument, which is like the result"))
+    given = problem.outputs.matching(arguments[0], reverse.outputs, "a cotangent", conjugate=True)
+    return problem.inputs.of([leaves.finished(each, conjugate=True) for each in reverse.pull_back(given)])
+
+
 def _repeatable(fun: Value, has_aux: Value, primals: Sequence[Value]) -> _Problem:
     problem = _Problem("vjp", fun, primals, {}, tuple(range(len(primals))), has_aux)
     if problem.captured.has_effects:
         refuse(
-            "each pullback of `vjp` runs the function again, and this one prints, draws, or changes other objects",
-            "do that outside the function, or use `grad` of its result times the cotangent",
+            "outside a kernel, each pullback of `vjp` runs the function again, and this one has effects",
+            "call `vjp` and its pullback inside one `jit` function",
         )
     return problem
 
 
 def primal(fun: Value, settings: Value, arguments: Sequence[Value], keywords: Keywords) -> Value:
-    """Return the function's result, and copies of its arguments for the pullback."""
+    """Outside a kernel, return the function's result and what `pullback` needs to run it again."""
     problem = _repeatable(fun, settings[0], arguments)
     copies = problem.inputs.of(list(map(stages.copy, problem.inputs.arrays)), problem.inputs.values, constructed=True)
     value, aux = problem.finish(Reverse(problem.captured).yields)
-    return (value, aux) if problem.has_aux else value, copies
+    return (value, aux) if problem.has_aux else value, (copies, number(np.uint64, fingerprint(problem.captured.body)))
 
 
 def pullback(fun: Value, settings: Value, arguments: Sequence[Value], keywords: Keywords) -> Value:
-    if len(arguments) != 2 or keywords:
-        current().fail(TypeError("the function that vjp gives takes one argument, which is like the result"))
-    problem = _repeatable(fun, settings[0], arguments[0])
-    reverse = Reverse(problem.captured)
-    given = problem.outputs.matching(arguments[1], reverse.outputs, "a cotangent", conjugate=True)
-    return problem.inputs.of([leaves.finished(each, conjugate=True) for each in reverse.pull_back(given)])
+    (primals, before), *rest = arguments
+    problem = _repeatable(fun, settings[0], primals)
+    message = "a number or an array that the function reads has changed since vjp was called"
+    current().check(fingerprint(problem.captured.body).equals(as_scalar(before).expr), RuntimeError, message)
+    return _pulled_back(problem, Reverse(problem.captured), *rest, **keywords)
 
 
 def _unit(model: Array, place: stages.Index) -> Array:

@@ -11,7 +11,7 @@ from hotloop.transforms import algebra, spectra
 
 Definition = Callable[..., Value]
 _MODULES: dict[str, dict[str, Definition]] = {
-    "numpy": {"sort": algebra.sort},
+    "numpy": {"sort": algebra.sort, "median": algebra.median},
     "numpy.linalg": algebra.NUMPY,
     "scipy.linalg": algebra.SCIPY,
     "numpy.fft": spectra.FUNCTIONS,

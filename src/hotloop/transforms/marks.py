@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from hotloop.errors import CompileError
 from hotloop.frontend.arithmetic import with_slopes
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.numpy import stages
@@ -11,7 +12,7 @@ from hotloop.frontend.objects import library
 from hotloop.frontend.values import Array, DType, Value, array_buffer
 from hotloop.ir import ops
 from hotloop.ir.expr import TRUE, ZERO, Expr, Var, constant
-from hotloop.ir.program import Call, HostFunction, Program, Rule, dense_strides, memory_of
+from hotloop.ir.program import Call, Check, HostFunction, Program, Rule, dense_strides, memory_of
 from hotloop.ir.rewriter import Rewriter
 from hotloop.ir.summary import summarize
 from hotloop.ir.types import FLOAT64
@@ -57,9 +58,14 @@ def computed(function: Callable[..., Any], *arguments: Value, **keywords: Value)
     builder = current()
     given = [as_constant(each) if isinstance(each, Array) else each for each in arguments]
     start, result = len(builder.statements), library.call(function, given, keywords)
-    for position, call in enumerate(builder.statements[start:], start):
-        if isinstance(call, Call) and isinstance(call.target, HostFunction):
-            builder.statements[position] = replace(call, target=call.target._replace(is_pure=not builder.catching))
+    # A check of the result's shape would keep a call alive that nothing needs.
+    builder.statements[start:] = (
+        replace(each, target=each.target._replace(is_pure=not builder.catching))
+        if isinstance(each, Call) and isinstance(each.target, HostFunction)
+        else each
+        for each in builder.statements[start:]
+        if not (isinstance(each, Check) and each.failure and each.failure.kind is CompileError)
+    )
     return result
 
 

@@ -48,12 +48,18 @@ from hotloop.transforms.tapes import MISSING, Step, Tapes, is_ordered, origin_of
 
 
 class Reverse:
-    """Making one emits the block. `yields` are those of that run."""
+    """Making one emits the block. `yields` are those of that run.
 
-    def __init__(self, captured: Captured) -> None:
+    If it `is_deferred`, anything outside the block may be overwritten before `pull_back`.
+    """
+
+    def __init__(self, captured: Captured, *, is_deferred: bool = False) -> None:
         self.captured, self._sweeper = captured, _Sweeper(captured)
         memories = captured.memories
         self._owned = [*(memory_of(each.buffer) for each in captured.inputs), *memories.outer]
+        if is_deferred:
+            captured.forget_originals()
+            self._sweeper.exposed = {*memories.outer, *(each for each in captured.body.yields if each.type is MEMORY)}
         self._steps = self._sweeper.record(captured.body.statements, self._owned, first=True)
         self.yields = self._sweeper.exprs(captured.body.yields)
         self.outputs = captured.outputs(self.yields)
@@ -96,6 +102,8 @@ class _Sweeper(Rewriter):
         # Whether a cotangent in memory may be the zero of a branch that was not taken.
         self.has_chosen = False
         self.in_ensemble = False
+        # What others may overwrite after the first run.
+        self.exposed: set[Expr] = set()
         self.loop_start = 0
         self.first_stores: set[Statement] = set()
         self._touched: dict[Statement, dict[Expr, None]] = {}
@@ -126,7 +134,7 @@ class _Sweeper(Rewriter):
 
     def record(self, statements: Sequence[Statement], outer: Sequence[Expr] = (), *, first: bool = False) -> list[Step]:
         owned, steps = {*outer, *(x for each in statements for x in each.defines)}, []
-        written: set[Expr] = set()
+        written = set(self.exposed if first else ())
         overwritten = []
         for statement in reversed(statements):
             written |= self.memories.written(statement)
@@ -187,7 +195,7 @@ class _Sweeper(Rewriter):
                     self.first_stores.update(access for access, _ in own)
 
     def started(self, value: Expr) -> Term:
-        return Term(Product(1, value), TRUE, value if self.has_chosen else None)
+        return Term(Product(1, value), TRUE, value, self.has_chosen)
 
     def shadow_cell(self, access: Load | Store) -> Cell:
         buffer, index = origin_of(access)

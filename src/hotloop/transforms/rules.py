@@ -6,6 +6,7 @@ from typing import NamedTuple, NoReturn
 
 from hotloop.errors import CompileError, Location
 from hotloop.frontend.arithmetic import copysign, float_power, rarely
+from hotloop.frontend.builder import current
 from hotloop.ir import ops
 from hotloop.ir.expr import TRUE, Expr, Operand, make, select
 from hotloop.transforms import special
@@ -14,7 +15,7 @@ _LOG_2, _LOG_10 = math.log(2), math.log(10)
 
 
 def _power(y: Expr, x: Expr, p: Expr) -> Sequence[Operand]:
-    normal = (abs(y) >= (2.0**-900 if y.type.bits == 64 else 2.0**-100)) & (abs(y) < math.inf)
+    normal = (abs(y) >= (2.0**-900 if y.type.bits == 64 else 2.0**-100)) & (abs(y / x) < math.inf)
     lower = select(p.equals(0), 0, make(ops.POWER, x, p - 1))
     # Where it loses nothing, a division stands in for a second power.
     return p * rarely(~normal, lower, y / x), y * make(ops.LOG, select(x.equals(0), 1, x))
@@ -74,6 +75,22 @@ SLOPES: dict[ops.Op, Callable[..., Sequence[Operand]]] = {
 }
 FLAT = (ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT)
 CHOICES = (ops.SELECT, ops.RARE, ops.SMALLER, ops.LARGER)
+# The others have slopes that are finite wherever their operands are. Their slope times a zero must still be zero.
+_REGULAR = (
+    ops.ADD,
+    ops.SUBTRACT,
+    ops.MULTIPLY,
+    ops.NEGATE,
+    ops.FMA,
+    ops.ROUNDED,
+    ops.CAST,
+    ops.EXACT_CAST,
+    ops.ABSOLUTE,
+    ops.SIN,
+    ops.COS,
+    ops.TANH,
+    ops.EXP,
+)
 EXTREMES = (ops.MINIMUM, ops.MAXIMUM)
 
 
@@ -88,6 +105,16 @@ class Partial(NamedTuple):
 def refuse_derivative(what: str, at: Location) -> NoReturn:
     remedy = "give it one with `hotloop.custom_vjp`, or pass its arguments through `hotloop.stop_gradient`"
     raise CompileError(f"{what} has no derivative", remedy, at)
+
+
+def is_singular(node: Expr) -> bool:
+    is_polynomial = node.op is ops.FIXED_POWER and node.value >= 1
+    return node.op in SLOPES and node.op not in _REGULAR and not is_polynomial
+
+
+def unless_zero(factor: Expr, product: Expr) -> Expr:
+    """Return where a product counts. One that is zero by chance still has a derivative, if that is being taken."""
+    return factor.differs(0) | product.equals(product) if current().differentiating else factor.differs(0)
 
 
 def sources_of(node: Expr) -> Sequence[Expr]:

@@ -23,7 +23,7 @@ from hotloop.ir.types import MEMORY
 from hotloop.transforms.activity import Activity
 from hotloop.transforms.memories import Memories, Mirror
 from hotloop.transforms.products import Product
-from hotloop.transforms.rules import Partial, partials_of
+from hotloop.transforms.rules import Partial, is_singular, partials_of, unless_zero
 
 
 class Tangents:
@@ -77,6 +77,10 @@ class Tangents:
             for each in partials
             if (tangent := self.known[each.operand])
         ]
+        if is_singular(node):
+            # An operand that does not move gives nothing, however steep the slope.
+            moving = [tangent.rest for each in partials if (tangent := self.known[each.operand])]
+            terms = [(gate & unless_zero(x, term.value), term) for (gate, term), x in zip(terms, moving, strict=True)]
         if len(terms) == 2 and terms[0][0] is ~terms[1][0]:
             return Product(1, select(terms[0][0], terms[0][1].value, terms[1][1].value))
         total = None

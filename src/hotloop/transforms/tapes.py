@@ -201,7 +201,9 @@ class _Splitter:
         assert isinstance(recording, Loop)
         saves = [Store(loop.at, *cell, variable) for variable, cell in carries.items()]
         body = recording.body._replace(statements=(*saves, *recording.body.statements))
-        return Step([*before, replace(recording, body=body)], replay, carries)
+        # A product whose partial values are read is no longer a reduction.
+        plain = tuple(carry._replace(combine=None) for carry in recording.carries)
+        return Step([*before, replace(recording, body=body, carries=plain, independent=False)], replay, carries)
 
     def tape(self, type: Type, box: _Box | None, at: Location) -> Cell:
         counters, counts = box or _Box()

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hotloop.frontend import slopes
 from hotloop.frontend.arithmetic import is_infinite, is_nan
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch
@@ -168,5 +169,11 @@ def isrealobj(x: Value) -> bool:
 
 def sinc(x: Value) -> Value:
     angle = apply(np.multiply, np.pi, as_array(x))
-    angle = ufuncs.choose(angle, angle, np.finfo(as_operand(angle).dtype).eps)
-    return apply(np.divide, apply(np.sin, angle), angle)
+    kind = as_operand(angle).dtype
+    nonzero = ufuncs.choose(angle, angle, np.finfo(kind).eps)
+    value = apply(np.divide, apply(np.sin, nonzero), nonzero)
+    if not current().differentiating or kind.kind == "c":
+        return value
+    return stages.elementwise(
+        lambda y, t: (slopes.near_zero_as_sinc(y[0], t[0]),), [as_operand(value), as_operand(angle)], [kind] * 2, kind
+    )
