@@ -126,6 +126,18 @@ def test_explain_shows_every_transfer(driver):
     assert "on the host" in repr(report) and len(report.kernels) == 2 and "parallel" in report.ir
 
 
+def test_explain_knows_what_is_on_the_device(driver):
+    def driven(u, steps):
+        for t in range(steps):
+            u[0] = u[-1] + t
+            u *= 0.5
+        return u + 1, np.median(u)
+
+    report = repr(hotloop.jit(driven).explain(to_device(random(400)), 3))
+    copies = [line.partition("copies ")[2] for line in report.splitlines() if "copies" in line]
+    assert copies == ["one element of `u` to the host", "one element of `u` to the device", "`u` to the host"]
+
+
 def test_device_arrays_stay_on_the_device(driver):
     x, first, second = random(30, 20), hotloop.jit(double), hotloop.jit(scale)
     with moving(driver, to=x.nbytes):

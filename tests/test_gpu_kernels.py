@@ -19,7 +19,7 @@ from hotloop.ir import ops
 
 
 def test_every_op_has_a_spelling():
-    structural = (ops.CONSTANT, ops.VARIABLE, ops.BUFFER, ops.RARE)
+    structural = (ops.CONSTANT, ops.VARIABLE, ops.BUFFER, ops.RARE, ops.DERIVED)
     only_on_avx512 = (ops.SCALE, ops.RSQRT_ESTIMATE)
     plain = (*operations._SYMBOLS, *operations._FUNCTIONS, *operations._ORDERS, *structural, *only_on_avx512)
     everything = [each for each in vars(ops).values() if isinstance(each, ops.Op) and not each.elementary]

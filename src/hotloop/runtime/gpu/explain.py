@@ -1,11 +1,13 @@
 """The report of `explain` for a kernel on a device: its launches, what stays on the host, and every transfer."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from hotloop.ir.aliases import Aliases, role
 from hotloop.ir.expr import Expr
 from hotloop.ir.grids import Grid
+from hotloop.ir.interface import ArrayInput
 from hotloop.ir.printer import format_program
 from hotloop.ir.program import Allocate, Block, Branch, Call, HostFunction, Loop, Program, walk
 from hotloop.ir.summary import summarize
@@ -15,6 +17,7 @@ from hotloop.runtime import compiler
 from hotloop.runtime.explain import Explanation, _lines
 from hotloop.runtime.gpu import calls
 from hotloop.runtime.gpu.contexts import Context
+from hotloop.runtime.traced import trace_call
 
 
 class DeviceExplanation(Explanation):
@@ -27,6 +30,8 @@ class DeviceExplanation(Explanation):
         super().__init__(compiler.translate(function, arguments, keywords, options, observe=steps.__setitem__))
         self._context = context.name
         self._placed, self._host = steps["place_on_device"], steps["offload"]
+        inputs = trace_call(function, arguments, keywords, options).interface.steps
+        self._resides = [x.source.key in ("_shadow", "_filled_shadow") for x in inputs if isinstance(x, ArrayInput)]
         self.ir = format_program(self._placed)
         launches = (each for each in walk(self._host.body) if _function_of(each) in (calls.launch, calls.launch_share))
         self.kernels: list[str] = list(dict.fromkeys(_fixed(each)[0][0] for each in launches))
@@ -37,8 +42,10 @@ class DeviceExplanation(Explanation):
         assert device
         others = f" and {device.ways - 1} more like it" * (device.ways > 1)
         title = f"{self._placed.name}, compiled for {self._context} ({device.name}{others}) as a {device.style.upper()}"
-        note = "A DeviceArray starts and ends on the device. No array is copied to where it is up to date."
-        return "\n".join([title, "", *_Report(self._placed, self._host).lines, *self._decisions(), "", note])
+        note = "No array is copied to where it is up to date already."
+        return "\n".join(
+            [title, "", *_Report(self._placed, self._host, self._resides).lines, *self._decisions(), "", note]
+        )
 
 
 def _function_of(statement: object) -> Any:
@@ -65,21 +72,22 @@ class _State:
 
 
 class _Report:
-    def __init__(self, placed: Program, host: Program) -> None:
+    def __init__(self, placed: Program, host: Program, resides: list[bool]) -> None:
         self.aliases = Aliases(host.body)
         grids = (each for each in walk(placed.body) if isinstance(each, Grid))
         launches = (each for each in walk(host.body) if _function_of(each) in (calls.launch, calls.launch_share))
         self.grids = dict(zip(launches, grids, strict=True))
         self.places = {each.memory: each.at for each in walk(host.body) if isinstance(each, Allocate)}
-        self.inputs: set[Expr] = {each for each in host.parameters if each.type is MEMORY}
-        self.visible: set[Expr] = self.inputs | {
-            x for each in walk(host.body) if isinstance(each, Call) for x in each.results
-        }
-        state = _State(set(self.visible) | self.places.keys(), set())
+        inputs = [each for each in host.parameters if each.type is MEMORY]
+        # The arrays are the first of these.
+        self.resident: set[Expr] = {each for each, is_there in zip(inputs, resides, strict=False) if is_there}
+        self.launched = set(self.resident)
+        results = (x for each in walk(host.body) if isinstance(each, Call) for x in each.results)
+        self.visible = {*inputs, *results} - self.resident
+        state = _State(self.visible | self.places.keys(), self.resident)
         self.lines = self.block(host.body, state, "")
-        self.lines += self.copies(
-            "At the end: copies {} to the host", state.on_host & (self.visible | self.roots(*host.body.yields))
-        )
+        returned = set() if self.resident else self.roots(*host.body.yields)
+        self.lines += self.copies("At the end: copies {} to the host", state.on_host & (self.visible | returned))
 
     def roots(self, *memories: Expr) -> set[Expr]:
         variables = (x for each in memories if each.type is MEMORY for x in each.variables if x.type is MEMORY)
@@ -92,9 +100,11 @@ class _Report:
             what = memory.name if memory.name in ("status", "partials") else "array"
             return f"the {what} of {_lines({self.places[memory]})}"
 
-        return [text.format(", ".join(dict.fromkeys(map(name, sorted(memories, key=lambda x: x.serial)))))] * bool(
-            memories
-        )
+        names = dict.fromkeys(map(name, sorted(memories, key=lambda each: each.serial)))
+        return [text.format(", ".join(names))] if names else []
+
+    def written(self, memories: Sequence[Expr], uses: str) -> set[Expr]:
+        return self.roots(*(each for each, use in zip(memories, uses, strict=True) if use == calls.WRITES))
 
     def block(self, block: Block, state: _State, indent: str) -> list[str]:
         lines: list[str] = []
@@ -129,10 +139,7 @@ class _Report:
     def launch(self, call: Call, state: _State) -> list[str]:
         grid, uses = self.grids[call], _fixed(call)[1]
         memories = call.arguments[1 : len(uses) + 1]
-        used, written = (
-            self.roots(*memories),
-            self.roots(*(x for x, use in zip(memories, uses, strict=True) if use == calls.WRITES)),
-        )
+        used, written = self.roots(*memories), self.written(memories, uses)
         others = {at for at in grid.fused if at[:2] != grid.at[:2]}
         facts = [f"on the device, in groups of {grid.threads.count.value}", *grid.remarks]
         facts += [f"fused with {_lines(others)}"] if others else []
@@ -151,6 +158,7 @@ class _Report:
         facts += self.copies("copies {} to the device, unless all of it is written", filled)
         state.on_device -= self.roots(*(each for each in memories if len(self.roots(each)) == 1))
         state.on_host |= written
+        self.launched |= used
         return facts
 
     def call(self, call: Call, state: _State) -> list[str]:
@@ -158,27 +166,21 @@ class _Report:
         if function is calls.fresh:
             state.on_device -= memories
             state.on_host -= memories
+            self.launched -= memories
             return []
         if function is calls.read:
             return self.copies("copies one element of {} to the host", memories & state.on_host)
         if function is calls.wrote:
-            lines = self.copies(
-                "copies one element of {} to the device",
-                memories - state.on_device - {x for x in memories if x in self.places and x not in state.on_host},
-            )
-            state.on_device |= memories - state.on_host
-            return lines
+            state.on_device |= memories - self.launched
+            return self.copies("copies one element of {} to the device", memories & self.launched)
         if function is calls.fetch:
-            written = self.roots(
-                *(x for x, use in zip(call.arguments, _fixed(call)[0], strict=True) if use == calls.WRITES)
-            )
+            written = self.written(call.arguments, _fixed(call)[0])
         elif function is calls.lend:
-            self.visible |= memories
-            memories = written = set(self.visible)
+            self.visible |= memories - self.resident
+            memories = written = self.visible | memories
         else:
-            return [
-                f"calls `{call.target.name}`{' through Python' * isinstance(call.target, HostFunction)}, on the host"
-            ]
+            how = " through Python" if isinstance(call.target, HostFunction) else ""
+            return [f"calls `{call.target.name}`{how}, on the host"]
         lines = self.copies("copies {} to the host", memories & state.on_host)
         state.on_host -= memories
         state.on_device |= written
