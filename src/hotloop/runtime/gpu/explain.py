@@ -78,12 +78,12 @@ class _Report:
         launches = (each for each in walk(host.body) if _function_of(each) in (calls.launch, calls.launch_share))
         self.grids = dict(zip(launches, grids, strict=True))
         self.places = {each.memory: each.at for each in walk(host.body) if isinstance(each, Allocate)}
-        inputs = [each for each in host.parameters if each.type is MEMORY]
+        inputs: list[Expr] = [each for each in host.parameters if each.type is MEMORY]
         # The arrays are the first of these.
         self.resident: set[Expr] = {each for each, is_there in zip(inputs, resides, strict=False) if is_there}
         self.launched = set(self.resident)
         results = (x for each in walk(host.body) if isinstance(each, Call) for x in each.results)
-        self.visible = {*inputs, *results} - self.resident
+        self.visible: set[Expr] = {*inputs, *results} - self.resident
         state = _State(self.visible | self.places.keys(), self.resident)
         self.lines = self.block(host.body, state, "")
         returned = set() if self.resident else self.roots(*host.body.yields)
