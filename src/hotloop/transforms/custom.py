@@ -17,13 +17,13 @@ from hotloop.transforms.marks import Site, as_constant, mark
 from hotloop.transforms.trees import flatten
 
 
-def stop_gradient(value: Value) -> Value:
+def stop_gradient(x: Value) -> Value:
     def constant(leaf: Value) -> Value:
         if isinstance(leaf := leaves.settled(leaf), Scalar) and leaves.is_inexact(leaf):
             return Scalar(leaf.kind, tuple(map(with_slopes, leaf.parts)))
         return as_constant(leaf) if isinstance(leaf, Array) else leaf
 
-    tree, found = flatten(value)
+    tree, found = flatten(x)
     return tree.build(list(map(constant, found)), constructed=True)
 
 

@@ -25,7 +25,7 @@ _DEFINITIONS: dict[str, Callable[..., Any]] = {
     "_kernel": lambda *arguments: Bound(hotloop.derivatives.transformed, arguments, {}),
     "vjp": derivatives.vjp,
     "_custom": custom.custom,
-    "stop_gradient": lambda x: custom.stop_gradient(x),
+    "stop_gradient": custom.stop_gradient,
 }
 
 

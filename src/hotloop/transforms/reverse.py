@@ -247,7 +247,8 @@ class _Sweeper(Rewriter):
         seeds = list(map(pending.take, branch.results))
         if branch.condition is TRUE and not branch.then.statements:
             for value, seed in zip(branch.then.yields, seeds, strict=True):
-                pending.add(value, seed) if seed else None
+                if seed:
+                    pending.add(value, seed)
             return
         if branch.catches:
             self.require_late_writes(branch)
