@@ -100,6 +100,11 @@ def test_jacobians():
     assert hessian(lambda x, y: x * x * y, (0, 1))(2.0, 3.0) == ((6, 4), (4, 0))
 
 
+def test_a_hessian_multiplies_by_no_zeros():
+    assert "* -0.0" not in hessian(lambda x, y: x**3 * y, (0, 1)).explain(2.0, 3.0).ir
+    assert hessian(lambda x, y: x * y, (0, 1))(np.inf, 1.0) == ((0, 1), (1, 0))
+
+
 def test_products_with_vectors():
     value, pullback = vjp(lambda x, s: (M @ x * s, s), given := X.copy(), 2.0)
     given[:] = 0

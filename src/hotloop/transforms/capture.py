@@ -62,7 +62,7 @@ class Captured:
         # The variables that the function was traced with. No emitted statement defines them.
         self.hidden = {x for each in statements for x in (*each.defines, *summarize(each).inner)}
         roots, body = [root_of(each) for each in inputs], with_room(Block(tuple(statements), tuple(yields)), rooms)
-        self._analyse(prepared(body, [memory_of(each.buffer) for each in inputs], self._activity), roots)
+        self._analyse(prepared(body, [memory_of(each.buffer) for each in inputs], self.activity_of), roots)
         if not (is_seen or self.has_effects or builder.assumptions.strict):
             self._analyse(with_reciprocals(self.body), roots)
         pairs = zip(inputs, originals if self.written.isdisjoint(self.memories.outer) else (), strict=False)
@@ -71,7 +71,7 @@ class Captured:
         }
 
     def _analyse(self, body: Block, roots: Sequence[Root]) -> None:
-        self.body, self.activity, self.memories = body, self._activity(body), Memories(body, roots)
+        self.body, self.activity, self.memories = body, self.activity_of(body), Memories(body, roots)
         self.written = set[Expr]().union(*map(self.memories.written, body.statements))
 
     def forget_originals(self) -> None:
@@ -88,9 +88,10 @@ class Captured:
 
         current().statements += transform(Block(tuple(statements)), direct).statements
 
-    def _activity(self, body: Block) -> Activity:
+    def activity_of(self, body: Block, moving: Sequence[Array] | None = None) -> Activity:
         outputs = [memory_of(each.buffer) for each in self.outputs(body.yields)]
-        return Activity(body, [memory_of(each.buffer) for each in self.inputs], outputs)
+        inputs = [memory_of(each.buffer) for each in self.inputs]
+        return Activity(body, inputs if moving is None else [memory_of(x.buffer) for x in moving], outputs)
 
     def outputs(self, yields: Sequence[Expr]) -> list[Array]:
         """Return the outputs of one run of the block."""

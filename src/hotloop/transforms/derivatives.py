@@ -165,7 +165,7 @@ def jvp(fun: Value, settings: Value, arguments: Sequence[Value], keywords: Keywo
     primals, tangents = map(tuple, arguments)
     problem = _Problem("jvp", fun, primals, {}, tuple(range(len(primals))), settings[0])
     given = problem.inputs.matching(tangents, problem.inputs.arrays, "a tangent")
-    yields, slopes = Forward(problem.captured).run(given)
+    yields, slopes = Forward(problem.captured, problem.inputs.arrays).run(given)
     value, aux = problem.finish(yields)
     return (value, problem.outputs.of(list(map(leaves.finished, slopes))), aux)[: 2 + problem.has_aux]
 
@@ -235,15 +235,16 @@ def jacobian(fun: Value, settings: Value, arguments: Sequence[Value], keywords: 
         current().fail(TypeError(_COMPLEX_RESULT.format("jacobian")))
     fewer = sum((each.size for each in inputs), ZERO) <= sum((each.size for each in outputs), ZERO)
     is_forward = complex_outputs or (may_repeat and current().settle(fewer) is TRUE)
-    forward = Forward(problem.captured) if is_forward else None
-    sources = inputs if forward else outputs
-    for k, source in enumerate(sources):
+    for k, source in enumerate(inputs if is_forward else outputs):
         with stages.box(source.shape, independent=False) as index:
-            seeds = [_unit(each, index) if each is source else zeros_like(each) for each in sources]
-            place = tuple(number(int, i) for i in index)
-            for other, slopes in enumerate(forward.run(seeds)[1] if forward else reverse.pull_back(seeds)):
-                target = blocks[other][k][(..., *place)] if forward else blocks[k][other][(*place, ...)]
-                stages.assign(target, leaves.finished(slopes, conjugate=not forward))
+            place, unit = tuple(number(int, i) for i in index), _unit(source, index)
+            if is_forward:
+                for row, slopes in zip(blocks, Forward(problem.captured, [source]).run([unit])[1], strict=True):
+                    stages.assign(row[k][(..., *place)], leaves.finished(slopes))
+            else:
+                seeds = [unit if each is source else zeros_like(each) for each in outputs]
+                for block, slopes in zip(blocks[k], reverse.pull_back(seeds), strict=True):
+                    stages.assign(block[(*place, ...)], leaves.finished(slopes, conjugate=True))
     rows = [
         problem.selected(problem.inputs.tree.build(problem.inputs.filled([x if x.ndim else x[()] for x in row])))
         for row in blocks

@@ -16,17 +16,18 @@ from hotloop.transforms.tangents import Tangents
 
 
 class Forward(Tangents):
-    def __init__(self, captured: Captured) -> None:
-        super().__init__(captured.activity, captured.memories)
+    def __init__(self, captured: Captured, moving: Sequence[Array]) -> None:
+        """Only the inputs that are `moving` get tangents, so that the zeros of the others cost nothing."""
+        super().__init__(captured.activity_of(captured.body, moving), captured.memories)
         self.captured = captured
         at = current().at
-        self.seeds = [self.shadow(memory_of(each.buffer), at) for each in captured.inputs]
+        self.seeds = [self.shadow(memory_of(each.buffer), at) for each in moving]
         start = [x for memory in self.memories.outer for x in self.new_shadow(memory, at, cleared=True)]
         body = transform(captured.body, self.extended)
         self.body = Block((*start, *body.statements), body.yields)
 
     def run(self, tangents: Sequence[Array]) -> tuple[tuple[Expr, ...], list[Array]]:
-        """Emit the block, and return its yields and its outputs' tangents. `tangents` are laid out as the inputs."""
+        """Emit the block, and return its yields and its outputs' tangents. `tangents` are laid out as `moving`."""
         pairs = zip(self.seeds, tangents, strict=True)
         copier = Rewriter({memory_of(seed.buffer): memory_of(given.buffer) for seed, given in pairs})
         yields = copier.inline(self.body)

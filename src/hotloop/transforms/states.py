@@ -50,8 +50,8 @@ _RELAID = (
 
 def with_fixed_memory(body: Block, activity: Activity, private: Sequence[Expr]) -> Block:
     """An array that cannot be fixed stays as it is, unless it needs a derivative."""
-    fixed = _Search(body, activity, private).fixed
-    return _Fixer(fixed).block(body) if fixed else body
+    search = _Search(body, activity, private)
+    return _Fixer(search.fixed, search.steady).block(body) if search.fixed else body
 
 
 class _View(NamedTuple):
@@ -104,6 +104,8 @@ class _Search:
         self.buffers: dict[Expr, set[Expr | None]] = {}
         self.views: dict[Expr, _View] = {}
         self.obstacles: dict[Expr, tuple[tuple[str, str], Location]] = {}
+        # The extents that a loop carries, with their first values. It is checked to keep them.
+        self.steady: dict[Expr, Expr] = {}
         linked: dict[Expr, list[Expr]] = {}
         for statement in walk(body):
             self.note(statement)
@@ -127,6 +129,11 @@ class _Search:
 
     def note(self, statement: Statement) -> None:
         self.own.update(statement.defines)
+        carries = statement.carries if isinstance(statement, Loop) else ()
+        arrays = (x.variable for x in carries if x.variable in self.active and x.initial is not NO_MEMORY)
+        extents = {n for each in arrays for view in self.merged.get(each, ()) for n in shape_of(view)}
+        for carry in (each for each in carries if each.variable in extents):
+            self.steady[carry.variable] = self.steady[carry.result] = substitute(carry.initial, self.steady)
         if isinstance(statement, Call):
             self.written.update(changed_by(statement))
             for each in statement.arguments:
@@ -164,7 +171,9 @@ class _Search:
             if source is not variable and stays and (source in later.written or not self.written.isdisjoint(others)):
                 yield variable, _SHARED
             shape, given = shape_of(self.views[variable].buffer), shape_of(merge.source_of(self.views[variable]))
-            made_inside = any(not summarize(statement).inner.isdisjoint(each.variables) for each in given)
+            made_inside = any(
+                not summarize(statement).inner.isdisjoint(substitute(each, self.steady).variables) for each in given
+            )
             # A loop's size is checked as it runs. A branch's must be known before it.
             unknown = isinstance(statement, Branch) and (made_inside or statement.condition is None)
             if shape != given and (unknown or variable not in self.active):
@@ -172,9 +181,9 @@ class _Search:
 
 
 class _Fixer(Rewriter):
-    def __init__(self, views: dict[Expr, _View]) -> None:
+    def __init__(self, views: dict[Expr, _View], steady: dict[Expr, Expr]) -> None:
         super().__init__()
-        self.views = views
+        self.views, self.steady = views, steady
 
     def new_state(self, at: Location, variable: Var, shape: Sequence[Expr]) -> Expr:
         buffer, order = self.views[variable]
@@ -215,7 +224,7 @@ class _Fixer(Rewriter):
         condition = None if branch.condition is None else self.expr(branch.condition)
         merges, states = merges_of(branch), {}
         for variable in (each for each in branch.results if each in self.views):
-            sources = (merge.source_of(self.views[variable]) for merge in merges)
+            sources = (substitute(merge.source_of(self.views[variable]), self.steady) for merge in merges)
             shapes = [self.exprs(shape_of(each)) for each in sources if memory_of(each) is not NO_MEMORY]
             shape = (
                 shapes[0] if condition is None else [select(condition, x[0], x[-1]) for x in zip(*shapes, strict=True)]
