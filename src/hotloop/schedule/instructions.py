@@ -60,6 +60,7 @@ class Instructions(NamedTuple):
 def instructions_of(loop: Loop, statements: list[Statement], axis: LaneAxis | None, machine: Machine) -> Instructions:
     """`statements` are those at the loop's own level, without the loops."""
     counter = _Counter(loop, axis, machine)
+    counter.each_vector["prefetches"] = sum(isinstance(each, Prefetch) for each in statements)
     groups: dict[tuple[Expr, tuple[Expr, ...]], list[tuple[tuple[int, ...], bool]]] = {}
     roots, shifted = list[Expr](), windows_of(loop, axis.lanes) if axis and axis.counter is loop.counter else None
     ages = [age for each in shifted.windows for age in each.ages] if shifted else []
@@ -74,14 +75,12 @@ def instructions_of(loop: Loop, statements: list[Statement], axis: LaneAxis | No
             cells = groups.setdefault((statement.buffer, tuple(from_terms(terms, 0) for terms, _ in parts)), [])
             cells.append((tuple(offset for _, offset in parts), isinstance(statement, Store)))
             roots += [statement.value] if isinstance(statement, Store) else []
-        elif isinstance(statement, Prefetch):
-            counter.each_vector["prefetches"] += 1
         elif isinstance(statement, Allocate):
             counter.each_pass["allocations"] += 1
         elif isinstance(statement, Branch):
             roots += (*statement.operands, *statement.then.yields, *statement.otherwise.yields)
             counter.each_pass["scalar"] += 1
-        else:
+        elif not isinstance(statement, Prefetch):
             roots += statement.operands
             counter.each_pass["scalar"] += _CALL if isinstance(statement, Call) else 1
     windows = [counter.window(buffer, bases, cells) for (buffer, bases), cells in groups.items()]
