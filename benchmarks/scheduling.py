@@ -73,7 +73,7 @@ def race(path, size):
     results = [each(*arguments) for each in kernels.values()]
     assert all(np.array_equal(each, results[0]) for each in results)
     del results
-    times = medians({name: lambda kernel=kernel: kernel(*arguments) for name, kernel in kernels.items()}, 0.6)
+    times = medians({name: lambda kernel=kernel: kernel(*arguments) for name, kernel in kernels.items()}, 1.0)
     figures = "".join(f"{name} {1e3 * each:9.4f} ms   " for name, each in times.items())
     ratios = " ".join(f"{times[name] / times['searched']:.2f}x" for name in ("first", "greedy"))
     print(f"{path.stem:22}{size:7}{figures}{ratios}", flush=True)
