@@ -11,6 +11,7 @@ import pytest
 from oracle import assert_same, random
 from pipelines import source_of
 from test_generated_programs import load
+from test_schedules import relax, smooth
 
 import hotloop
 from hotloop.backends.llvm.target import host_machine
@@ -24,16 +25,6 @@ from hotloop.schedule.features import FEATURES, Extractor
 from hotloop.schedule.memo import Memo
 from hotloop.schedule.model import Prediction
 from hotloop.tuning import contest, finalists, rehearsal
-
-
-def smooth(u):
-    across = u[:, :-2] + u[:, 1:-1] * 0.3 + u[:, 2:]
-    return across[:-2] + across[1:-1] * 0.3 + across[2:]
-
-
-def relax(u, steps):
-    for _ in range(steps):
-        u[1:-1, 1:-1] = (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]) / 4
 
 
 def predict(function, *arguments, threads=1, **wanted):
@@ -98,8 +89,8 @@ def test_explain_shows_a_loop_nest_in_the_users_names():
     report = hotloop.jit(smooth).with_schedule({"loop2.inline": 0, "loop4.step": 8}).explain(random(82, 102))
     line = smooth.__code__.co_firstlineno
     assert re.search(r"Predicted time: [\d.]+ us on 3 threads\.\nresult = float64\[80, 100\]", str(report))
-    assert re.search(rf"\n    across = float64\[10, \d+\] +# test_search.py:{line + 1}\n", str(report))
-    inner = rf"for j in range\(100\), on \d x \d lanes: +# test_search.py:{line + 2}, loop3, [\d.]+ [nu]s\n"
+    assert re.search(rf"\n    across = float64\[10, \d+\] +# test_schedules.py:{line + 1}\n", str(report))
+    inner = rf"for j in range\(100\), on \d x \d lanes: +# test_schedules.py:{line + 2}, loop3, [\d.]+ [nu]s\n"
     assert re.search(inner + r" +result = f\(across\)", str(report))
     assert 1e-7 < report.seconds < 1e-3
 
