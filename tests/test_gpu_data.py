@@ -226,6 +226,14 @@ def test_copies_and_pickles_are_arrays_of_their_own(driver):
     assert type(kernel(copies[0])) is DeviceArray
 
 
+def test_device_arrays_are_not_compared_by_identity(driver):
+    zeros = to_device(np.zeros((1, 1)), driver.name)
+    for compare in (lambda: zeros != 0, lambda: zeros == zeros, lambda: 0 in zeros, lambda: zeros + 1):
+        with pytest.raises(TypeError, match="outside a kernel"):
+            compare()
+    assert float(zeros[0, 0, ...]) == 0
+
+
 def test_arrays_in_the_wrong_place(driver):
     there = to_device(random(400))
     with pytest.raises(hotloop.CompileError, match=f"is on {driver.name}"):

@@ -8,7 +8,7 @@ work just as they do on the CPU.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -68,6 +68,22 @@ class DeviceArray:
 
     def __bool__(self) -> bool:
         return bool(np.asarray(self))
+
+    def __float__(self) -> float:
+        return float(np.asarray(self))
+
+    def __int__(self) -> int:
+        return int(np.asarray(self))
+
+    def __complex__(self) -> complex:
+        return complex(np.asarray(self))
+
+    def _refuse(self, *others: object) -> NoReturn:
+        raise TypeError("outside a kernel, a DeviceArray cannot be computed with or changed; use `np.asarray` of it")
+
+    # Left to Python, `==` and `in` would silently compare identities.
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __contains__ = __setitem__ = __neg__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __pow__ = _refuse
 
     def __iter__(self) -> Iterator[Any]:
         return (self[k] for k in range(len(self)))
