@@ -234,6 +234,21 @@ def test_device_arrays_are_not_compared_by_identity(driver):
     assert float(zeros[0, 0, ...]) == 0
 
 
+def test_a_real_container_cannot_hold_a_device_array(driver):
+    def counts(state):
+        state["n"] += 1
+        return np.where(state["u"] == 0, 1.0, 2.0).sum()
+
+    def keeps(a, kept):
+        kept.append(a[1:])
+        a += 1
+
+    there = to_device(np.zeros(400))
+    for function, *arguments in ((counts, {"u": there, "n": 0}), (keeps, there, [])):
+        with pytest.raises(hotloop.CompileError, match="a DeviceArray cannot be in a list"):
+            hotloop.jit(function)(*arguments)
+
+
 def test_arrays_in_the_wrong_place(driver):
     there = to_device(random(400))
     with pytest.raises(hotloop.CompileError, match=f"is on {driver.name}"):

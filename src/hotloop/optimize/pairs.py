@@ -83,6 +83,9 @@ class _Pairs:
         self.flags: dict[Var, tuple[ops.Op, Expr]] = {}
         place, same = outer.body.statements.index(inner), outer.counter.equals(inner.counter)
         self.before, self.after = outer.body.statements[:place], outer.body.statements[place + 1 :]
+        # What comes before the inner loop will run after all the pairs.
+        if any(disturbs(inner, list(summarize(each).accesses), aliases) for each in self.before):
+            raise Unsuitable
         starts = {
             carry.variable: identity(carry.combine, carry.variable.type) for carry in inner.carries if carry.combine
         }

@@ -27,6 +27,7 @@ from hotloop.frontend.values import (
     Outside,
     Staged,
     Value,
+    alternatives_of,
     as_scalar,
     is_number,
     python_type,
@@ -34,6 +35,7 @@ from hotloop.frontend.values import (
     usable,
 )
 from hotloop.ir.expr import Expr
+from hotloop.ir.program import memory_of
 
 # The slots of a container: its items or keys, and a dict's values. Attributes and short dicts' keys have their own.
 ITEM, VALUE = "item", "value"
@@ -56,6 +58,10 @@ LIBRARIES = frozenset(
 )
 LONGEST_TUPLE = 64
 _DEEPEST_TUPLE = 8
+_ON_A_DEVICE = (
+    "a DeviceArray cannot be in a list, dict or object that stays real, as one that the kernel changes does",
+    "pass the array by itself, in a tuple or in an attribute, and return the new ones",
+)
 _NUMBERS = frozenset(np.dtype(code).type for code in "?bhilqBHILQefdFD")
 
 
@@ -182,6 +188,17 @@ def learn(site: Site, slot: str, forms: Forms) -> None:
         lessons.outdated = True
 
 
+def stored_forms(value: Value) -> Forms:
+    """Return the forms of what is put in a real object, where a device's array would become a copy on the host."""
+    for _, each in alternatives_of(value):
+        for item in each if isinstance(each, tuple) else ():
+            stored_forms(item)
+        found = current().inputs.arrays.get(memory_of(each.buffer)) if isinstance(each, Array) else None
+        if found and found[0].source.key in ("_shadow", "_filled_shadow"):
+            refuse(*_ON_A_DEVICE)
+    return forms_of(value)
+
+
 def _shared(form: Form) -> Form:
     return form._replace(detail=None) if form.what == "array" else form
 
@@ -275,6 +292,8 @@ def survey(thing: Any, site: Site, site_of: Callable[[Any], Site] = lambda _: No
     pending: list[tuple[Any, Site]] = []
 
     def form_of(thing: Any, place: Site) -> Forms:
+        if hasattr(type(thing), "_is_hotloop_array"):
+            refuse(*_ON_A_DEVICE)
         form = _top_form(thing)
         if form.what == "tuple":
             return tuple_form(*(form_of(each, (place, k)) for k, each in enumerate(thing)), kind=type(thing))

@@ -30,6 +30,7 @@ from hotloop.frontend.objects.forms import (
     learn,
     live_form,
     merge,
+    stored_forms,
 )
 from hotloop.frontend.objects.records import Records
 from hotloop.frontend.operators import operate, run_static
@@ -221,7 +222,7 @@ def put(owner: Value, name: str, value: Value) -> None:
         builder.inputs.write_attribute(owner, name, value)
     else:
         builder.inputs.changed_kinds.add(kind)
-        learn(owner.site, f".{name}", forms_of(value))
+        learn(owner.site, f".{name}", stored_forms(value))
         function = object.__setattr__ if isinstance(kind.__setattr__, FunctionType) else setattr
         hosts.call(f"{kind.__name__}.{name}", function, [owner, name, value], NOTHING)
 

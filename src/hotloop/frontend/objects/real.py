@@ -39,6 +39,7 @@ from hotloop.frontend.objects.forms import (
     learn,
     live_form,
     merge,
+    stored_forms,
     tuple_form,
 )
 from hotloop.frontend.values import (
@@ -64,7 +65,7 @@ def _real(gives: Callable[..., Forms], stores: int | None = None, *, changes: bo
         if changes:
             current().inputs.changed_kinds.add(owner.stands_for)
         if stores is not None and stores < len(arguments):
-            learn(owner.site, ITEM, forms_of(given[stores]))
+            learn(owner.site, ITEM, stored_forms(given[stores]))
         name = f"{type_name(owner)}.{function.__name__}"
         run = hosts.with_keywords(function, list(keywords))
         return hosts.call(name, run, [owner, *arguments, *keywords.values()], gives(owner, *arguments))
@@ -101,12 +102,12 @@ def _view(name: str, items: Callable[[Live], Forms]) -> Callable[..., Forms]:
 
 
 def _stored_value(owner: Live, key: Value, value: Value) -> Forms:
-    learn(owner.site, key_slot(key), forms_of(value))
+    learn(owner.site, key_slot(key), stored_forms(value))
     return NOTHING
 
 
 def _stored_item(owner: Live, key: Value, value: Value) -> Forms:
-    learn(owner.site, ITEM, held(filled(list, value).site, ITEM) if isinstance(key, slice) else forms_of(value))
+    learn(owner.site, ITEM, held(filled(list, value).site, ITEM) if isinstance(key, slice) else stored_forms(value))
     return NOTHING
 
 
