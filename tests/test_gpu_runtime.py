@@ -5,6 +5,7 @@ import ctypes
 import gc
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -215,13 +216,16 @@ def test_named_arguments_become_constants(driver):
     assert "2.75" in source and ("__launch_bounds__(" in source or "reqd_work_group_size(" in source)
 
 
-def test_ctrl_c_stops_the_launches(driver):
+def test_ctrl_c_stops_the_launches(driver, request):
     def forever(x):
         while True:
             x[:] = x[::-1] + 1
 
     kernel, x = hotloop.jit(forever), hotloop.to_device(np.zeros(400))
     kernel.precompile(x)
+    # A process that a shell starts in the background ignores the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     threading.Timer(0.2, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         kernel(x)
