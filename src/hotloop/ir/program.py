@@ -372,6 +372,11 @@ def identity(combine: ops.Op, type: Type) -> Expr:
     return constant({ops.ADD: -0.0, ops.MULTIPLY: 1, ops.AND: -1, ops.OR: 0, ops.XOR: 0}[combine], type)
 
 
+def start_of(carry: Carry) -> Expr:
+    assert carry.combine
+    return identity(carry.combine, carry.variable.type)
+
+
 def surely_apart(a: Expr, b: Expr) -> bool:
     """Whether two memories are known not to overlap, by their roles alone."""
     roles = {getattr(a, "role", "joined"), getattr(b, "role", "joined")}

@@ -6,7 +6,7 @@ from typing import Any
 
 from hotloop.ir.aliases import Aliases
 from hotloop.ir.expr import Expr, Var, evaluate
-from hotloop.ir.program import Block, Branch, Load, Loop, Statement, Store, counter, memory_of, walk
+from hotloop.ir.program import Block, Branch, Load, Loop, Statement, Store, counter, walk
 from hotloop.ir.rewriter import Rewriter
 from hotloop.ir.summary import summarize
 from hotloop.ir.symbolic import LARGEST_EXTENT
@@ -117,11 +117,6 @@ def slice_for(statements: Sequence[Statement], values: Sequence[Expr]) -> list[S
             kept.append(statement)
             needed |= summarize(statement).uses
     return kept[::-1]
-
-
-def writes_of(block: Block, memory: Expr) -> list[tuple[Store, tuple[Loop, ...]]]:
-    found = accesses_in(block)
-    return [(each, loops) for each, loops in found if isinstance(each, Store) and memory_of(each.buffer) is memory]
 
 
 def typical(expr: Expr, values: dict[Expr, Any] | None = None) -> Any:

@@ -25,6 +25,7 @@ from hotloop.ir.program import (
     make_buffer,
     memory_of,
     shape_of,
+    start_of,
     strides_of,
 )
 from hotloop.ir.rewriter import Rewriter, nest, twin
@@ -46,15 +47,10 @@ def _part(loop: Loop, start: Expr, count: Expr, replacements: dict[Expr, Expr] |
     position, rewriter = counter(loop.counter.name, count), Rewriter(replacements)
     rewriter.memo[loop.counter] = start + position
     carries = tuple(
-        carry._replace(variable=rewriter.define(carry.variable), initial=_start(carry), result=twin(carry.result))
+        carry._replace(variable=rewriter.define(carry.variable), initial=start_of(carry), result=twin(carry.result))
         for carry in loop.carries
     )
     return replace(loop, counter=position, count=count, body=rewriter.block(loop.body), carries=carries)
-
-
-def _start(carry: Carry) -> Expr:
-    assert carry.combine
-    return identity(carry.combine, carry.variable.type)
 
 
 def _total(loop: Loop, position: Var, count: Expr, statements: list[Statement], terms: list[Expr]) -> list[Statement]:

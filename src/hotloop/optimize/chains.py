@@ -9,7 +9,7 @@ from hotloop.ir import ops
 from hotloop.ir.aliases import Aliases
 from hotloop.ir.contractions import contraction_of
 from hotloop.ir.expr import Expr, make, minimum
-from hotloop.ir.program import Block, Carry, Loop, Program, Statement, counter, identity, walk
+from hotloop.ir.program import Block, Carry, Loop, Program, Statement, counter, identity, start_of, walk
 from hotloop.ir.rewriter import Rewriter, transform, twin, with_blocks
 from hotloop.ir.symbolic import Assumptions, Prover
 from hotloop.optimize.distribute import around_contractions
@@ -72,7 +72,7 @@ def _in_blocks(loop: Loop) -> Loop:
     parts, yields = list[Carry](), list[Expr]()
     for carry in loop.carries:
         assert carry.combine
-        start = identity(carry.combine, carry.variable.type)
+        start = start_of(carry)
         parts.append(Carry(rewriter.define(carry.variable), start, twin(carry.result), carry.combine))
         yields.append(make(carry.combine, carry.variable, parts[-1].result))
     body = rewriter.block(loop.body)

@@ -28,6 +28,7 @@ from hotloop.ir.program import (
     fresh_buffer,
     identity,
     memory_of,
+    start_of,
 )
 from hotloop.ir.rewriter import Rewriter, transform, twin
 from hotloop.ir.stages import Unsuitable, disturbs, slice_for
@@ -86,9 +87,7 @@ class _Pairs:
         # What comes before the inner loop will run after all the pairs.
         if any(disturbs(inner, list(summarize(each).accesses), aliases) for each in self.before):
             raise Unsuitable
-        starts = {
-            carry.variable: identity(carry.combine, carry.variable.type) for carry in inner.carries if carry.combine
-        }
+        starts = {carry.variable: start_of(carry) for carry in inner.carries if carry.combine}
         body = _OffDiagonal({same: FALSE, ~same: TRUE, **starts}).block(inner.body)
         for statement in (*slice_for(self.before, list(summarize(inner).uses)), *body.statements):
             self.note(statement)

@@ -21,8 +21,8 @@ from hotloop.ir.program import (
     counter,
     expressions_in,
     fresh_buffer,
-    identity,
     memory_of,
+    start_of,
     walk,
 )
 from hotloop.ir.rewriter import Rewriter, transform, twin, with_blocks
@@ -73,7 +73,7 @@ class _Strips:
     def part(self, statements: Sequence[Statement], carried: Sequence[int] = ()) -> Loop:
         """Return a loop over the strip that does `statements`, and the reductions at `carried`."""
         carries = tuple(self.loop.carries[k] for k in carried)
-        carries = tuple(x._replace(initial=identity(x.combine, x.variable.type)) for x in carries if x.combine)
+        carries = tuple(x._replace(initial=start_of(x)) for x in carries if x.combine)
         body = Block(tuple(statements), tuple(self.loop.body.yields[k] for k in carried))
         position = Block(
             (bind(self.loop.at, [self.loop.counter], [self.number * self.size + self.place]), *body.statements),

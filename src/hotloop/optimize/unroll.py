@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hotloop.ir.expr import TRUE, Expr, Var, constant, make, product
-from hotloop.ir.program import Allocate, Block, Loop, Program, identity, shape_of
+from hotloop.ir.program import Allocate, Block, Loop, Program, shape_of, start_of
 from hotloop.ir.rewriter import Rewriter
 from hotloop.ir.schedule import loops_of
 from hotloop.ir.summary import summarize
@@ -78,7 +78,7 @@ class _Unroller(Rewriter):
         initials = self.exprs([carry.initial for carry in loop.carries])
         # Lanes, blocks and tasks all start from the identity, and the initial value joins their total at the end.
         starts_apart = loop.partials and (loop.lanes > 1 or loop.work is not None or _is_pairwise(loop))
-        starts = tuple(identity(carry.combine, carry.variable.type) for carry in loop.carries if carry.combine)
+        starts = tuple(start_of(carry) for carry in loop.carries if carry.combine)
         partials = [starts if starts_apart else initials, *[starts] * (loop.partials - 1)]
         for position in range(iterations):
             partials[position % len(partials)] = self.iterate(loop, position, partials[position % len(partials)])

@@ -23,8 +23,8 @@ from hotloop.ir.program import (
     Loop,
     Prefetch,
     Store,
-    identity,
     memory_of,
+    start_of,
     surely_apart,
     walk,
 )
@@ -208,7 +208,7 @@ class Loops(Access):
         totals = [self.slot_for(carry.variable) for carry in loop.carries]
         for carry, total in zip(loop.carries, totals, strict=True):
             assert carry.combine
-            total.set(identity(carry.combine, carry.variable.type))
+            total.set(start_of(carry))
         count = self.scalar(loop.count)
         if loop.masked:
             plain = Shifter(self, windows_of(replace(loop, shifts=0), width), count)

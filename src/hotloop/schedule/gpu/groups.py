@@ -25,13 +25,14 @@ from hotloop.ir.program import (
     make_buffer,
     memory_of,
     shape_of,
+    start_of,
     strides_of,
     walk,
 )
 from hotloop.ir.rewriter import Rewriter, transform, twin
 from hotloop.ir.summary import summarize
 from hotloop.ir.types import FLOAT32, FLOAT64, INDEX, INT32, Type
-from hotloop.schedule.gpu.nests import Target, concluded, iterations, nest_of, share_for, start_of
+from hotloop.schedule.gpu.nests import Target, concluded, iterations, nest_of, share_for
 
 MOST_GROUPS = 2**31 - 1
 SPARE_BYTES = 256 << 20

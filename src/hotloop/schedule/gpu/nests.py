@@ -8,7 +8,7 @@ from hotloop.ir import ops
 from hotloop.ir.aliases import Aliases, role
 from hotloop.ir.device import Device
 from hotloop.ir.expr import TRUE, Expr, Var, cast, make, maximum, minimum, product, select
-from hotloop.ir.program import Block, Carry, Loop, Statement, bind, counter, identity
+from hotloop.ir.program import Block, Carry, Loop, Statement, bind, counter, identity, start_of
 from hotloop.ir.rewriter import Rewriter, twin
 from hotloop.ir.stages import disturbs, only_reads
 from hotloop.ir.summary import summarize
@@ -102,11 +102,6 @@ def columns_outside(loop: Loop, aliases: Aliases) -> Loop | None:
         return None
     sunk = replace(loop, body=Block((*loop.body.statements[:-1], *inner.body.statements)))
     return replace(inner, body=Block((columns_outside(sunk, aliases) or sunk,)))
-
-
-def start_of(carry: Carry) -> Expr:
-    assert carry.combine
-    return identity(carry.combine, carry.variable.type)
 
 
 def part(
