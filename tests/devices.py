@@ -92,6 +92,10 @@ def use(choice, monkeypatch):
     name, _, style = choice.partition(" as a ")
     monkeypatch.setenv("HOTLOOP_DEVICE", name)
     monkeypatch.setenv("HOTLOOP_DEVICE_STYLE", style)
+    return require(name)
+
+
+def require(name):
     try:
         return _kept_open(name)
     except hotloop.DeviceError as error:

@@ -1,4 +1,4 @@
-"""Derive the polynomials of the elementary functions, and write src/hotloop/lower/math/coefficients.py.
+"""Derive the polynomials of the elementary functions, and write src/hotloop/ir/math/coefficients.py.
 
 Each polynomial interpolates its function at Chebyshev points, in 400-bit arithmetic, and has the
 lowest degree that keeps the error within a stated fraction of the format's precision.
@@ -14,7 +14,7 @@ import numpy as np
 
 mp.mp.prec = 400
 FORMATS = {32: (np.float32, mp.mpf(2) ** -24), 64: (np.float64, mp.mpf(2) ** -53)}
-OUTPUT = Path(__file__).parent.parent / "src/hotloop/lower/math/coefficients.py"
+OUTPUT = Path(__file__).parent.parent / "src/hotloop/ir/math/coefficients.py"
 TINY = mp.mpf(2) ** -80
 
 

@@ -1,7 +1,7 @@
-"""Derive the tables of the special functions, and write the files of src/hotloop/lower/math/tables.
+"""Derive the tables of the special functions, and write the files of src/hotloop/ir/math/tables.
 
 Each polynomial is a Chebyshev series, cut where the rest is under a sixteenth of a unit in the last
-place of float64. `lower/math/pieces.py` says how a table is laid out.
+place of float64. `ir/math/pieces.py` says how a table is laid out.
 
     python tools/derive_tables.py [family ...]
 """
@@ -17,7 +17,7 @@ from derive_coefficients import spell
 from numpy.polynomial import Chebyshev, Polynomial
 
 mp.mp.prec = 200
-OUTPUT = Path(__file__).parent.parent / "src/hotloop/lower/math/tables"
+OUTPUT = Path(__file__).parent.parent / "src/hotloop/ir/math/tables"
 ALLOWED = mp.mpf(2) ** -57
 POINTS = 30
 ANGLES = [mp.pi * (k + mp.mpf(0.5)) / POINTS for k in range(POINTS)]
@@ -211,7 +211,7 @@ FAMILIES = {
 
 
 def main():
-    head = '"""Written by tools/derive_tables.py."""\n\nfrom hotloop.lower.math.pieces import Pieces\n\n# fmt: off\n'
+    head = '"""Written by tools/derive_tables.py."""\n\nfrom hotloop.ir.math.pieces import Pieces\n\n# fmt: off\n'
     for family in sys.argv[1:] or FAMILIES:
         lines = [f"{name} = {text_of(value)}\n" for name, value in FAMILIES[family]().items()]
         (OUTPUT / f"{family}.py").write_text(head + "".join(lines))

@@ -132,10 +132,15 @@ def _compiled(device: str | None) -> Variants:
 
 
 def _kernel(name: str, fun: Function, settings: tuple[Any, ...]) -> Kernel[..., Any]:
+    return _partial(transformed, name, fun, settings)
+
+
+def _partial(function: Function, name: str, fun: Function, settings: tuple[Any, ...]) -> Kernel[..., Any]:
+    """Inside a kernel, this is `functools.partial`."""
     if not callable(fun):
         raise TypeError(f"{name} takes a function, not {type(fun).__name__}")
     own = fun._options._replace(schedule=None) if isinstance(fun, Kernel) else None
-    return _recent_kernel(_Request(name, fun, settings, own or DEFAULTS._replace(device=chosen_device(None))))
+    return _recent_kernel(function, _Request(name, fun, settings, own or DEFAULTS._replace(device=chosen_device(None))))
 
 
 class _Request:
@@ -152,11 +157,11 @@ class _Request:
 
 
 @functools.lru_cache(16)
-def _recent_kernel(request: _Request) -> Kernel[..., Any]:
+def _recent_kernel(transform: Function, request: _Request) -> Kernel[..., Any]:
     """`grad(f)(x)` is often written inside a loop."""
     name, fun, settings, options = request.parts
     plain = fun.__wrapped__ if isinstance(fun, Kernel) else fun
-    function = functools.partial(transformed, name, plain, settings)
+    function = functools.partial(transform, name, plain, settings)
     label = f"{name}({getattr(plain, '__name__', type(plain).__name__)})"
     vars(function).update(__wrapped__=plain, __name__=label, __qualname__=label)
     return kernel_with(function, options)

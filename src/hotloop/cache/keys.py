@@ -19,11 +19,11 @@ def toolchain() -> str:
     import llvmlite
     from llvmlite.binding import llvm_version_info
 
-    import hotloop
+    from hotloop import __path__, __version__
 
-    versions = hotloop.__version__, np.__version__, llvmlite.__version__, llvm_version_info, sys.version, sys.platform
+    versions = __version__, np.__version__, llvmlite.__version__, llvm_version_info, sys.version, sys.platform
     parts = [repr(versions).encode()]
-    for parent, folders, names in os.walk(hotloop.__path__[0]):
+    for parent, folders, names in os.walk(__path__[0]):
         folders[:] = sorted(each for each in folders if each != "__pycache__")
         for name in sorted(each for each in names if each.endswith((".py", ".pyc")) and each[0] != "."):
             with open(os.path.join(parent, name), "rb") as file:

@@ -216,7 +216,7 @@ def fold(op: Op, type: Type, operands: tuple[Expr, ...], value: Any, values: lis
     if op is ops.LOOKUP:
         return value[0][values[0] % 16][value[1]]
     if op in ops.SPECIAL:
-        from hotloop.lower.math.expand import compute  # It needs the functions of this module.
+        from hotloop.ir.math.expand import compute  # It needs the functions of this module.
 
         return compute(_intern(op, type, tuple(constant(each, type) for each in values), value))
     if not (source.is_float or type.is_float) and op.fold:

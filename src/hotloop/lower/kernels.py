@@ -8,13 +8,13 @@ from hotloop.ir import ops
 from hotloop.ir.device import Device
 from hotloop.ir.expr import Expr, Var, cast, constant, make, postorder
 from hotloop.ir.grids import Grid
+from hotloop.ir.math.expand import expand
 from hotloop.ir.program import Allocate, Block, Load, Statement, Store, expressions_in, fresh_buffer, walk
 from hotloop.ir.rewriter import Rewriter
 from hotloop.ir.schedule import Machine
 from hotloop.ir.summary import summarize
 from hotloop.ir.symbolic import Assumptions, interval
 from hotloop.ir.types import FLOAT32, FLOAT64, INDEX, INT64, MEMORY, UNSIGNED, Type
-from hotloop.lower.math.expand import expand
 
 # For the formulas and the FMAs of every device. It has FMAs, and no instruction that C lacks.
 PORTABLE = Machine("", "device", "", "avx2")

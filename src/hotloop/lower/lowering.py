@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from hotloop.ir.expr import Expr
+from hotloop.ir.math.expand import expand
 from hotloop.ir.program import Allocate, Block, Loop, Program, Statement
 from hotloop.ir.rewriter import Rewriter, transform, with_blocks
 from hotloop.ir.schedule import Machine, Schedule, loops_of
 from hotloop.ir.summary import summarize
 from hotloop.ir.symbolic import LARGEST_EXTENT, interval
-from hotloop.lower.math.expand import expand
 from hotloop.lower.tasks import in_blocks, in_tasks
 from hotloop.lower.unroll import in_pairs
 from hotloop.optimize.promote import escaping_memory

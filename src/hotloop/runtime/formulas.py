@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from hotloop.derivatives import transformed
 from hotloop.ir import ops, serialize
 from hotloop.ir.expr import Expr
 from hotloop.ir.graphviz import format_graphviz
@@ -21,6 +20,7 @@ from hotloop.optimize.pipeline import drop_dead_code, passes_for
 from hotloop.runtime.compiler import Translation
 from hotloop.runtime.locks import compiling
 from hotloop.runtime.sketch import name_given_at
+from hotloop.transforms.caller import is_primitive
 
 
 def latex_of(translation: Translation) -> str:
@@ -61,7 +61,7 @@ class _UsualPath(Rewriter):
 
 def _titles(function: Any) -> dict[Path, Symbol]:
     """Write the results of a gradient as partial derivatives."""
-    if not isinstance(function, functools.partial) or function.func is not transformed:
+    if not isinstance(function, functools.partial) or not is_primitive(function.func) or len(function.args) < 3:
         return {}
     kind, plain, settings = function.args[:3]
     code = getattr(inspect.unwrap(plain), "__code__", None)

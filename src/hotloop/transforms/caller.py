@@ -9,10 +9,10 @@ from hotloop.ir.program import Program
 
 _HOME = "hotloop.derivatives"
 # The rest of that module is stepped into.
-_PRIMITIVES = ("transformed", "vjp", "stop_gradient", "_custom", "_kernel")
+_PRIMITIVES = ("transformed", "vjp", "stop_gradient", "_custom", "_partial")
 
 
-def _is_primitive(function: Any) -> bool:
+def is_primitive(function: Any) -> bool:
     return getattr(function, "__module__", None) == _HOME and getattr(function, "__name__", None) in _PRIMITIVES
 
 
@@ -33,15 +33,15 @@ class Transformer(Stepper):
         return earlier.function.home.function.__module__ != _HOME and super().may_not_end(earlier, arguments)
 
     def knows(self, function: Any) -> bool:
-        return _is_primitive(function) or super().knows(function)
+        return is_primitive(function) or super().knows(function)
 
     def call(self, function: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
-        if not (_is_primitive(function) or current().differentiating):
+        if not (is_primitive(function) or current().differentiating):
             return super().call(function, arguments, keywords)
         from hotloop.transforms import definitions, libraries
 
         self.has_transformed = True
-        if _is_primitive(function):
-            return definitions.call(function.__name__, arguments, keywords)
+        if is_primitive(function):
+            return definitions.call(function, arguments, keywords)
         served = libraries.definition_of(function, arguments, keywords)
         return served() if served else super().call(function, arguments, keywords)

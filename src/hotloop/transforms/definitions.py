@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import hotloop.derivatives
 from hotloop.frontend.builder import current
 from hotloop.frontend.inputs import Bound
 from hotloop.frontend.values import Value
@@ -22,16 +21,16 @@ def _transformed(name: str, fun: Value, settings: Value, /, *arguments: Value, *
 
 _DEFINITIONS: dict[str, Callable[..., Any]] = {
     "transformed": _transformed,
-    "_kernel": lambda *arguments: Bound(hotloop.derivatives.transformed, arguments, {}),
+    "_partial": lambda function, *arguments: Bound(function, arguments, {}),
     "vjp": derivatives.vjp,
     "_custom": custom.custom,
     "stop_gradient": custom.stop_gradient,
 }
 
 
-def call(name: str, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+def call(primitive: Any, arguments: list[Value], keywords: dict[str, Value]) -> Value:
     at = current().at
-    while at.file == hotloop.derivatives.__file__ and at.caller:
+    while at.file == primitive.__code__.co_filename and at.caller:
         at = at.caller
     with current().located(at):
-        return _DEFINITIONS[name](*arguments, **keywords)
+        return _DEFINITIONS[primitive.__name__](*arguments, **keywords)

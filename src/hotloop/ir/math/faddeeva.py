@@ -15,9 +15,8 @@ from collections.abc import Callable
 
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr, make, select
-from hotloop.ir.schedule import Machine
-from hotloop.lower.math.exponential import LARGEST_EXPONENT, exp, expm1, times_exp
-from hotloop.lower.math.floats import (
+from hotloop.ir.math.exponential import LARGEST_EXPONENT, exp, expm1, times_exp
+from hotloop.ir.math.floats import (
     as_pair,
     at_most,
     exact_product,
@@ -28,8 +27,9 @@ from hotloop.lower.math.floats import (
     rarely_pair,
     sign_bit,
 )
-from hotloop.lower.math.tables import error as tables
-from hotloop.lower.math.trigonometric import cos, sin
+from hotloop.ir.math.tables import error as tables
+from hotloop.ir.math.trigonometric import cos, sin
+from hotloop.ir.schedule import Machine
 
 Complex = tuple[Expr, Expr]
 _HUGE = 2.0**30

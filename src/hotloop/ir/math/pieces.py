@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr, make
-from hotloop.lower.math.floats import Pair, bits_of, fma, fraction_bits, ordered_sum, polynomial
+from hotloop.ir.math.floats import Pair, bits_of, fma, fraction_bits, ordered_sum, polynomial
 
 
 class Pieces(NamedTuple):

@@ -4,9 +4,7 @@ from typing import Any
 
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr, cast, evaluate
-from hotloop.ir.schedule import Machine
-from hotloop.ir.types import FLOAT64
-from hotloop.lower.math import (
+from hotloop.ir.math import (
     bessel,
     error_function,
     exponential,
@@ -16,6 +14,8 @@ from hotloop.lower.math import (
     powers,
     trigonometric,
 )
+from hotloop.ir.schedule import Machine
+from hotloop.ir.types import FLOAT64
 
 # An op's formula is the function of the same name.
 _FORMULAS = {

@@ -3,9 +3,8 @@
 import math
 
 from hotloop.ir.expr import Expr, select
-from hotloop.ir.schedule import Machine
-from hotloop.lower.math import coefficients
-from hotloop.lower.math.floats import (
+from hotloop.ir.math import coefficients
+from hotloop.ir.math.floats import (
     Pair,
     at_least,
     at_most,
@@ -21,6 +20,7 @@ from hotloop.lower.math.floats import (
     shifter,
     sign_bit,
 )
+from hotloop.ir.schedule import Machine
 
 # As much as `scale` can take.
 LARGEST_EXPONENT = 1400

@@ -3,9 +3,8 @@
 import math
 
 from hotloop.ir.expr import Expr, select
-from hotloop.ir.schedule import Machine
-from hotloop.lower.math import coefficients
-from hotloop.lower.math.floats import (
+from hotloop.ir.math import coefficients
+from hotloop.ir.math.floats import (
     at_most,
     bits_of,
     by_format,
@@ -24,6 +23,7 @@ from hotloop.lower.math.floats import (
     sign_bit,
     sqrt,
 )
+from hotloop.ir.schedule import Machine
 
 
 def _quadrant(size: Expr) -> tuple[Expr, Expr]:

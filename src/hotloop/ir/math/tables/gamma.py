@@ -1,6 +1,6 @@
 """Written by tools/derive_tables.py."""
 
-from hotloop.lower.math.pieces import Pieces
+from hotloop.ir.math.pieces import Pieces
 
 # fmt: off
 LOG_GAMMA = Pieces(start=0, end=7.4925, scale=1, shift=0.5, bits=2, rows=(

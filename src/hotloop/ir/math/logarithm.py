@@ -4,9 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 
 from hotloop.ir.expr import Expr, select
-from hotloop.ir.schedule import Machine
-from hotloop.lower.math import coefficients
-from hotloop.lower.math.floats import (
+from hotloop.ir.math import coefficients
+from hotloop.ir.math.floats import (
     Pair,
     bias,
     bits_of,
@@ -26,6 +25,7 @@ from hotloop.lower.math.floats import (
     rarely,
     sign_bit,
 )
+from hotloop.ir.schedule import Machine
 
 
 def split(x: Expr, *, normal: bool = False) -> tuple[Expr, Expr]:

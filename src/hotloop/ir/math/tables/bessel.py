@@ -1,6 +1,6 @@
 """Written by tools/derive_tables.py."""
 
-from hotloop.lower.math.pieces import Pieces
+from hotloop.ir.math.pieces import Pieces
 
 # fmt: off
 TWO_OVER_PI = (

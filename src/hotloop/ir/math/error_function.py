@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr, make, select
-from hotloop.ir.schedule import Machine
-from hotloop.lower.math import coefficients
-from hotloop.lower.math.exponential import exp_parts, times_exp
-from hotloop.lower.math.floats import (
+from hotloop.ir.math import coefficients
+from hotloop.ir.math.exponential import exp_parts, times_exp
+from hotloop.ir.math.floats import (
     Pair,
     as_pair,
     at_most,
@@ -30,9 +29,10 @@ from hotloop.lower.math.floats import (
     shifter,
     sign_bit,
 )
-from hotloop.lower.math.logarithm import log
-from hotloop.lower.math.pieces import Pieces, piecewise, row_of
-from hotloop.lower.math.tables import error as tables
+from hotloop.ir.math.logarithm import log
+from hotloop.ir.math.pieces import Pieces, piecewise, row_of
+from hotloop.ir.math.tables import error as tables
+from hotloop.ir.schedule import Machine
 
 
 def erf(x: Expr, machine: Machine) -> Expr:

@@ -6,10 +6,9 @@ from fractions import Fraction
 
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr, make, select
-from hotloop.ir.schedule import Machine
-from hotloop.lower.math import coefficients
-from hotloop.lower.math.exponential import times_exp
-from hotloop.lower.math.floats import (
+from hotloop.ir.math import coefficients
+from hotloop.ir.math.exponential import times_exp
+from hotloop.ir.math.floats import (
     Pair,
     as_pair,
     flipped,
@@ -25,9 +24,10 @@ from hotloop.lower.math.floats import (
     rounded,
     sign_bit,
 )
-from hotloop.lower.math.logarithm import log_parts
-from hotloop.lower.math.pieces import piecewise
-from hotloop.lower.math.tables import gamma as tables
+from hotloop.ir.math.logarithm import log_parts
+from hotloop.ir.math.pieces import piecewise
+from hotloop.ir.math.tables import gamma as tables
+from hotloop.ir.schedule import Machine
 
 # Under this, the tables hold the functions at 1 + x.
 _NEAR_POLE = 0.5 - 2.0**-54

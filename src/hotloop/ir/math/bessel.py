@@ -5,9 +5,8 @@ import math
 from collections.abc import Sequence
 
 from hotloop.ir.expr import Expr, select
-from hotloop.ir.schedule import Machine
-from hotloop.lower.math.exponential import times_exp
-from hotloop.lower.math.floats import (
+from hotloop.ir.math.exponential import times_exp
+from hotloop.ir.math.floats import (
     Pair,
     as_pair,
     at_most,
@@ -26,11 +25,12 @@ from hotloop.lower.math.floats import (
     sign_bit,
     sqrt,
 )
-from hotloop.lower.math.logarithm import log_parts
-from hotloop.lower.math.pieces import Pieces, piecewise
-from hotloop.lower.math.tables import bessel as tables
-from hotloop.lower.math.tables import modified_bessel as modified
-from hotloop.lower.math.trigonometric import cos, sin
+from hotloop.ir.math.logarithm import log_parts
+from hotloop.ir.math.pieces import Pieces, piecewise
+from hotloop.ir.math.tables import bessel as tables
+from hotloop.ir.math.tables import modified_bessel as modified
+from hotloop.ir.math.trigonometric import cos, sin
+from hotloop.ir.schedule import Machine
 
 
 def _with_parity(order: int, value: Expr, x: Expr) -> Expr:

@@ -4,12 +4,9 @@ import math
 
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr, cast, make, minimum, select
-from hotloop.ir.schedule import Machine
-from hotloop.ir.symbolic import never_negative
-from hotloop.ir.types import FLOAT64
-from hotloop.lower.math import coefficients
-from hotloop.lower.math.exponential import clamped, exp, exp_parts
-from hotloop.lower.math.floats import (
+from hotloop.ir.math import coefficients
+from hotloop.ir.math.exponential import clamped, exp, exp_parts
+from hotloop.ir.math.floats import (
     Pair,
     bias,
     bits_of,
@@ -28,7 +25,10 @@ from hotloop.lower.math.floats import (
     sign_bit,
     sqrt,
 )
-from hotloop.lower.math.logarithm import log, log_parts, split
+from hotloop.ir.math.logarithm import log, log_parts, split
+from hotloop.ir.schedule import Machine
+from hotloop.ir.symbolic import never_negative
+from hotloop.ir.types import FLOAT64
 
 
 def power(x: Expr, y: Expr, machine: Machine) -> Expr:

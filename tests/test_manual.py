@@ -1,0 +1,59 @@
+"""The manual's code runs, and its links lead somewhere. docs/architecture.md says how a block is marked."""
+
+import importlib.util
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import devices
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+BLOCK = re.compile(r"^(?:<!-- (not run|needs): (.+) -->\n+)?```python\n((?s:.*?))^```$", re.MULTILINE)
+
+
+def script_of(page):
+    """Return the blocks that run, on the lines that they have in the page, and what they need."""
+    text, script, needs = page.read_text("utf-8"), "", []
+    for block in BLOCK.finditer(text):
+        if block[1] != "not run":
+            script += "\n" * (text.count("\n", 0, block.start(3)) - script.count("\n")) + block[3]
+            needs += (block[2] or "").split()
+    return script, needs
+
+
+@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if script_of(page)[0]])
+def test_code_blocks_run(name, tmp_path):
+    script, needs = script_of(PAGES[name])
+    for need in needs:
+        if need == "opencl":
+            devices.require(need)
+        elif not importlib.util.find_spec(need):
+            devices._missing(f"{need} is not installed")
+    path = tmp_path / f"page_{PAGES[name].stem}.py"
+    path.write_text(script, "utf-8")
+    result = subprocess.run([sys.executable, path], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_and_named_files_exist(name):
+    page = PAGES[name]
+    text = page.read_text("utf-8")
+    for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", re.sub(r"(?s)```.*?```", "", text)):
+        linked = page.parent / target if target else page
+        assert linked.exists() and (not anchor or anchor in anchors_of(linked)), f"{target}#{anchor}"
+    files = re.findall(r"(?<![\w/])(?:benchmarks|examples|tests|tools)/[\w/]+\.py", text)
+    assert [each for each in files if not (ROOT / each).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES["README.md"].read_text("utf-8")
+    assert [name for name in PAGES if name != "README.md" and f"(docs/{name})" not in readme] == []
