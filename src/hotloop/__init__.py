@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from hotloop.profiling.profile import Profile, profile
     from hotloop.runtime.gpu.arrays import DeviceArray, to_device
     from hotloop.tables import Table
+    from hotloop.ufuncs.ufunc import Ufunc, vectorize
 
 __all__ = [
     "CompileError",
@@ -33,6 +34,7 @@ __all__ = [
     "Kernel",
     "Profile",
     "Table",
+    "Ufunc",
     "cache",
     "callback",
     "custom_vjp",
@@ -49,6 +51,7 @@ __all__ = [
     "stop_gradient",
     "to_device",
     "value_and_grad",
+    "vectorize",
     "vjp",
     "vmap",
 ]
@@ -65,4 +68,6 @@ def __getattr__(name: str) -> Any:
         return globals().setdefault(name, getattr(importlib.import_module("hotloop.runtime.gpu.arrays"), name))
     if name in ("Profile", "profile"):
         return globals().setdefault(name, getattr(importlib.import_module("hotloop.profiling.profile"), name))
+    if name in ("Ufunc", "vectorize"):
+        return globals().setdefault(name, getattr(importlib.import_module("hotloop.ufuncs.ufunc"), name))
     raise AttributeError(f"module 'hotloop' has no attribute {name!r}")

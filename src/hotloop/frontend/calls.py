@@ -192,6 +192,8 @@ class Caller:
         inputs, kind = current().inputs, python_type(owner)
         if isinstance(owner, Mixed):
             return distribute(lambda each: self.attribute(each, name), owner)
+        if isinstance(owner, Bound) and owner.ufunc is not None:
+            return usable(inputs.read_attribute(owner.ufunc.example, owner.ufunc.source, name))
         if isinstance(owner, ModuleType | type | enum.Enum):
             return usable(inputs.read_attribute(owner, inputs.constant(owner), name))
         if protocols.is_unknown(owner):

@@ -7,7 +7,7 @@ import enum
 import functools
 import itertools
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import isroutine
 from types import (
     BuiltinFunctionType,
@@ -97,6 +97,8 @@ class Bound(Staged, Composite):
     function: Value
     arguments: tuple[Value, ...]
     keywords: dict[str, Value]
+    # The ufunc that this is the call of, which has attributes too.
+    ufunc: Outside | None = None
     stands_for = MethodType
 
     @property
@@ -108,7 +110,8 @@ class Bound(Staged, Composite):
         return self.function, self.arguments, *self.keywords.values()
 
     def merged(self, parts: tuple[Value, ...], originals: Any) -> Value:
-        return Bound(parts[0], parts[1], dict(zip(self.keywords, parts[2:], strict=True)))
+        ufunc = self.ufunc if all(each.ufunc is self.ufunc for each in originals) else None
+        return Bound(parts[0], parts[1], dict(zip(self.keywords, parts[2:], strict=True)), ufunc)
 
     def recipe(self) -> tuple[Callable[..., Any], tuple[Value, ...]]:
         build = hosts.with_keywords(functools.partial, list(self.keywords))
@@ -317,6 +320,8 @@ class Inputs:
             # Inlined, it would lose what its own options promise.
             is_apart = options.nan_to_zero or (options.math == "strict" and not self.assumptions.strict)
             is_apart |= options.keeps_device and options.device != self.device
+            if hasattr(kind, "_is_hotloop_ufunc") and not is_apart:
+                return replace(attribute("__wrapped__"), ufunc=Outside(thing, source))
             return Outside(thing, source) if is_apart else attribute("__wrapped__")
         if hasattr(kind, "_is_hotloop_array"):
             if not self.assumptions.device:

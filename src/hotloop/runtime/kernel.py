@@ -50,7 +50,11 @@ class Kernel(Variants, Generic[P, R]):
         found: Any = sys.modules.get(self.__module__)
         for part in name.split("."):
             found = getattr(found, part, None)
-        return name if found is self else (type(self), (self.__wrapped__, self._options))
+        return name if found is self else (type(self), self._parts())
+
+    def _parts(self) -> tuple[Any, ...]:
+        """Return the arguments that make another like this one."""
+        return self.__wrapped__, self._options
 
     def explain(self, /, *arguments: P.args, **keywords: P.kwargs) -> Explanation:
         """Report how a call with these arguments is compiled, by source line. Nothing is run."""
@@ -75,7 +79,8 @@ class Kernel(Variants, Generic[P, R]):
             type(k) is not str or type(v) is not int for k, v in schedule.items()
         ):
             raise TypeError(f"a schedule is a dict from names to ints, as `explain(...).schedule` is, not {schedule!r}")
-        return type(self)(self.__wrapped__, self._options._replace(schedule=tuple(sorted(schedule.items()))))
+        function, options, *rest = self._parts()
+        return type(self)(function, options._replace(schedule=tuple(sorted(schedule.items()))), *rest)
 
     def tune(self, /, *arguments: Any, seconds: float = 5.0, **keywords: Any) -> dict[str, int]:
         """Time schedules for about `seconds`, leaving the arguments alone. Keep the best, and return it."""

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 MOST_RECIPES = 16
 _PYTHONS = ("builtins", "math", "cmath", "_operator")
+_OURS = ("hotloop.derivatives", "hotloop.ufuncs.plain")
 _INDEX_TRICKS = ("s_", "index_exp", "mgrid", "ogrid", "r_", "c_")
 _PLAIN = (str, int, float, bytes)
 
@@ -89,7 +90,7 @@ def _home_of(thing: Any) -> str | None:
         home = thing.__module__ if isinstance(thing.__self__, ModuleType | None) else ""
     else:
         home = thing.__module__ if kind is type(np.sum) else ""
-    return str(home) if home in (*_PYTHONS, "hotloop.derivatives") or str(home).partition(".")[0] == "numpy" else None
+    return str(home) if home in (*_PYTHONS, *_OURS) or str(home).partition(".")[0] == "numpy" else None
 
 
 def _follow(owner: Any, step: str, key: Any) -> Any:
@@ -217,7 +218,7 @@ def recipe_for(traced: Traced, key: Sequence[str], tag: str, function: Any, argu
 
 def key_of(function: Any, *context: object) -> tuple[str, str] | None:
     if type(function) is functools.partial and hasattr(function, "__wrapped__"):
-        # A derivative.
+        # A derivative, or a ufunc.
         function, context = function.__wrapped__, (*context, vars(function).get("__name__"))
     if type(function) is not FunctionType:
         return None

@@ -16,6 +16,10 @@ def is_primitive(function: Any) -> bool:
     return getattr(function, "__module__", None) == _HOME and getattr(function, "__name__", None) in _PRIMITIVES
 
 
+def _is_ufunc(function: Any) -> bool:
+    return getattr(function, "__module__", None) == "hotloop.ufuncs.plain" and function.__name__ == "apply"
+
+
 class Transformer(Stepper):
     has_transformed = False
 
@@ -33,9 +37,13 @@ class Transformer(Stepper):
         return earlier.function.home.function.__module__ != _HOME and super().may_not_end(earlier, arguments)
 
     def knows(self, function: Any) -> bool:
-        return is_primitive(function) or super().knows(function)
+        return is_primitive(function) or _is_ufunc(function) or super().knows(function)
 
     def call(self, function: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+        if _is_ufunc(function):
+            from hotloop.transforms import universal
+
+            return universal.apply(*arguments, **keywords)
         if not (is_primitive(function) or current().differentiating):
             return super().call(function, arguments, keywords)
         from hotloop.transforms import definitions, libraries

@@ -1,0 +1,1 @@
+"""`vectorize`: a function of numbers or of rows as a ufunc. `transforms/universal.py` emits its loops."""
