@@ -3,13 +3,13 @@
 import ctypes
 import itertools
 import json
-import mmap
 import os
 import random as randomness
 from pathlib import Path
 
 import numpy as np
 import pytest
+from guards import between_guard_pages
 from oracle import agree, assert_same, random
 from pipelines import source_from, source_of
 from targets import TARGETS, kernel_for
@@ -261,18 +261,6 @@ def test_the_counts_of_tiled_loops_are_offered_only_as_the_lengths_of_rows(funct
     compiler.translate(function, (random(9, 8), *more), {}, observe=seen.__setitem__)
     offered = {each.name: use for each, use in find_candidates(seen["attempt_loops"]).items()}
     assert offered == uses
-
-
-def between_guard_pages(array):
-    """Yield copies that start just after, and end just before, a page that cannot be read."""
-    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    pages = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
-    for start in (0, size + mmap.PAGESIZE) if os.name == "posix" else ():
-        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages[start:].ctypes.data), mmap.PAGESIZE, 0)
-    for start in (0, size - array.nbytes):
-        copy = pages[mmap.PAGESIZE + start :][: array.nbytes].view(array.dtype).reshape(array.shape)
-        copy[...] = array
-        yield copy
 
 
 def far_and_near(a, w):

@@ -114,7 +114,22 @@ def _keep(module: Module) -> None:
     code.end()
 
 
+def _fresh_block(module: Module) -> None:
+    """fresh_block(size) is `malloc`, but all the kept buffers are freed before it fails."""
+    code = Routine(module, "fresh_block", 1)
+    block = code.run("malloc", *code.parameters)
+    code.give_if(block, block)
+    with code.each(0, 1 + _SHELVES) as number:
+        pool = _pool(code) + number * (8 * _WORDS_OF_EACH)
+        _lock(code, pool)
+        with code.each(0, pool[Pool.COUNT]):
+            code.run("free", code.run("@take_from_pool", pool, 0)[Memory.BLOCK])
+        pool.publish(Pool.LOCK, 0)
+    code.end(code.run("malloc", *code.parameters))
+
+
 def _allocate(module: Module) -> None:
+    _fresh_block(module)
     code = Routine(module, "allocate", 1)
     (size,) = code.parameters
     record, shift = Variable(code, 0), Variable(code, 0)
@@ -126,7 +141,7 @@ def _allocate(module: Module) -> None:
             # Large blocks all start at one place in a page, and would compete for the same cache sets.
             shift.set(_pool(code).atomic(Pool.COLOUR, "add", 320) % 4096)
     with code.given(record.get().equals(0)):
-        block = code.run("malloc", size + shift.get() + 2 * _RECORD)
+        block = code.run("@fresh_block", size + shift.get() + 2 * _RECORD)
         code.give_if(block.equals(0), 0)
         fresh = (block + shift.get() + (_RECORD - 1)) & -_RECORD
         fresh[Memory.DATA], fresh[Memory.CAPACITY], fresh[Memory.BLOCK] = fresh + _RECORD, size, block

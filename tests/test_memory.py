@@ -1,0 +1,109 @@
+"""Kernels touch no byte outside their arrays, and survive a lack of memory. GUARDED=first:last is the long mode."""
+
+import os
+import random as randomness
+import sys
+
+import numpy as np
+import pipelines
+import programs
+import pytest
+from guards import beside_a_guard_page
+from oracle import assert_same, outcome, public_type, random
+from targets import TARGETS, kernel_for
+from test_generated_programs import load
+from test_runtime import run_script
+from test_schedules import at_random
+
+SEEDS = range(*map(int, os.environ.get("GUARDED", "0:16").split(":")))
+
+
+def agree_beside_guard_pages(function, kernel, make):
+    for at_end in (False, True):
+        ours, theirs = (
+            [beside_a_guard_page(each, at_end) if isinstance(each, np.ndarray) else each for each in make()]
+            for _ in range(2)
+        )
+        (got, raised), (want, expected) = outcome(kernel, ours, {}), outcome(function, theirs, {})
+        assert public_type(raised) is public_type(expected)
+        assert_same((got, ours), (want, theirs), 0)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_generated_program_stays_inside_its_arrays(seed):
+    function = load(programs.source_of(seed), f"<guarded program {seed}>")
+    kernel = kernel_for(function, TARGETS[seed % len(TARGETS)])
+    agree_beside_guard_pages(function, kernel, programs.arguments_of(seed))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_any_schedule_of_a_generated_pipeline_stays_inside_its_arrays(seed):
+    function, chooser = load(pipelines.source_of(seed), f"<guarded pipeline {seed}>"), randomness.Random(seed)
+    kernel = kernel_for(function, chooser.choice(TARGETS), choices=at_random(seed) if seed % 3 else None)
+    dtype, step = chooser.choice(["i1", "i2", "i4", "i8"]), chooser.choice([1, 1, 1, 2, -1])
+    # Each ragged end of a vector, of a tile and of a thread's share is some other length.
+    for low, high in [(12, 30)] * 4 + [(30, 90)] * 3 + [(200, 330)]:
+        rows, columns = chooser.randrange(low, high), chooser.randrange(low, high)
+        arrays = [random(rows, columns * abs(step), dtype=dtype, seed=k)[:, ::step] for k in (0, 1)]
+        agree_beside_guard_pages(function, kernel, lambda arrays=arrays: [*arrays, 5])
+
+
+def test_a_guard_page_is_there(tmp_path):
+    source = f"""
+        import os, subprocess, sys
+        read = "import ctypes, guards, numpy; a = guards.between_guard_pages(numpy.ones(9)); ctypes.string_at(%s, 1)"
+        for address in ("a[1].ctypes.data + 71", "a[1].ctypes.data + 72", "a[0].ctypes.data - 1"):
+            command = [sys.executable, "-c", read % address]
+            print(subprocess.run(command, cwd={os.path.dirname(__file__)!r}).returncode < 0, end=" ")
+    """
+    assert run_script(tmp_path, source) == "False True True"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on the address space that is enforced")
+def test_memory_error_under_a_cap_leaves_the_kernel_working(tmp_path):
+    source = """
+        import resource, numpy as np, hotloop
+
+        def result(n):
+            return np.arange(n) * 2.0
+
+        def temporary(n):
+            kept = np.ones(20 << 17)
+            return np.sort(np.arange(n) * 2.0 + kept[np.arange(n) % 7])
+
+        def in_each_thread(n):
+            out = np.zeros(64)
+            for i in range(64):
+                own = np.zeros(n)
+                for k in range(1000):
+                    own[k * i % n] += k
+                out[i] = own.max()
+            return out
+
+        def growing_list(n):
+            items = []
+            for i in range(n):
+                items.append(i * 0.5)
+            return np.array(items)
+
+        def held():
+            return int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+
+        kernels = [hotloop.jit(each) for each in (result, temporary, in_each_thread, growing_list)]
+        for kernel in kernels:
+            kernel(300_000)
+        resource.setrlimit(resource.RLIMIT_AS, (held() + (200 << 20), -1))
+        for kernel in kernels:
+            # What a failed call leaked would make a later one fail.
+            for _ in range(2 if kernel is kernels[-1] else 12):
+                try:
+                    kernel(1 << 26)
+                except MemoryError:
+                    assert np.array_equal(kernel(5000), kernel.__wrapped__(5000))
+                else:
+                    raise SystemExit(f"{kernel} got past the cap")
+        # Buffers that wait for reuse give way to one that fits only without them.
+        for megabytes in (70, 95, 125):
+            print(len(kernels[0](megabytes << 17)) >> 17, end=" ")
+    """
+    assert run_script(tmp_path, source, HOTLOOP_THREADS="3", HOTLOOP_AUTO_SPECIALIZE="0") == "70 95 125"
