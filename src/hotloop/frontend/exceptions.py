@@ -13,7 +13,8 @@ from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.functions import unsupported
 from hotloop.frontend.objects import hosts, text
 from hotloop.frontend.objects.forms import live_form
-from hotloop.frontend.statements import FLAGS, HANDLER, RAISE, RESULT, Statements
+from hotloop.frontend.patterns import Patterns
+from hotloop.frontend.statements import FLAGS, HANDLER, RAISE, RESULT
 from hotloop.frontend.values import UNBOUND, Scalar, Value, as_index, is_static, static
 from hotloop.ir.expr import FALSE, any_of
 from hotloop.ir.program import Failure
@@ -27,7 +28,7 @@ def _is_exception_class(value: Value) -> bool:
     return isinstance(value, type) and issubclass(value, BaseException)
 
 
-class Evaluator(Statements):
+class Evaluator(Patterns):
     def on_assert(self, node: ast.Assert) -> None:
         if __debug__:
             fail = functools.partial(self._raise_new, AssertionError, [node.msg] if node.msg else [])

@@ -178,7 +178,6 @@ class Frame:
 def unsupported(node: ast.AST) -> Any:
     what, remedy = {
         ast.ClassDef: ("a class definition", "define the class outside the function"),
-        ast.Match: ("`match`", "use `if` and `elif`"),
         ast.With: ("this `with`", "put the `with` around the call of the function"),
         ast.Yield: ("`yield` as a value", "use `yield` as a statement"),
         ast.Delete: ("this `del`", "assign None instead"),

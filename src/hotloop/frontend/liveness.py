@@ -29,8 +29,10 @@ def _assigned(node: ast.AST) -> Iterator[str]:
         yield node.id
     elif isinstance(node, ast.alias):
         yield node.asname or node.name.partition(".")[0]
-    elif isinstance(node, ast.FunctionDef) or (isinstance(node, ast.ExceptHandler) and node.name):
-        yield node.name or ""
+    elif isinstance(node, ast.FunctionDef | ast.ExceptHandler | ast.MatchAs | ast.MatchStar) and node.name:
+        yield node.name
+    elif isinstance(node, ast.MatchMapping) and node.rest:
+        yield node.rest
 
 
 def assigned_in(*nodes: ast.AST) -> Names:
@@ -82,6 +84,12 @@ class Liveness:
             case ast.If():
                 sides = [self._block(side, live, on_break, on_continue) for side in (node.body, node.orelse)]
                 return _read(node.test).union(*sides)
+            case ast.Match():
+                rest = live
+                for case in reversed(node.cases):
+                    inside = self._block(case.body, live, on_break, on_continue) | _read(case.guard)
+                    rest |= inside - assigned_in(case.pattern) | _read(case.pattern)
+                return rest | _read(node.subject)
             case ast.For() | ast.While():
                 target = node.target if isinstance(node, ast.For) else None
                 top = self._block(node.orelse, live, on_break, on_continue) | _read(getattr(node, "test", target))

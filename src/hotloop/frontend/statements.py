@@ -22,7 +22,7 @@ from hotloop.ir.expr import FALSE, TRUE, UNBOUNDED, Expr, any_of, select
 BREAK, CONTINUE, RETURN, RAISE = FLAGS = "$break", "$continue", "$return", "$raise"
 # What goes with the last two flags: the value, and the position of the handler among the frame's.
 RESULT, HANDLER = "$result", "$handler"
-_TEST = "$test"
+TEST = "$test"
 
 
 class Statements(Expressions):
@@ -234,8 +234,8 @@ class Statements(Expressions):
 
             def again() -> Value:
                 self.frame.variables = Variables(before)
-                self.guarded(lambda: self.frame.variables.update({_TEST: number(bool, self.test(node.test))}), None)
-                holds = as_scalar(self.frame.variables.pop(_TEST, False)).expr
+                self.guarded(lambda: self.frame.variables.update({TEST: number(bool, self.test(node.test))}), None)
+                holds = as_scalar(self.frame.variables.pop(TEST, False)).expr
                 return number(bool, holds & ~self.flag(RAISE)), self.frame.variables
 
             proceed, self.frame.variables = control.branch(going, again, lambda: (False, before))

@@ -110,6 +110,8 @@ def _default(function: Callable[..., Any], *operands: Value) -> Value:
     first = operands[0]
     if function is bool and (instances.is_users(first) or not hasattr(python_type(first), "__bool__")):
         return number(bool, as_index(operate(len, first)) > 0) if hasattr(python_type(first), "__len__") else True
+    if function is len and isinstance(first, tuple):
+        return len(first)
     users = [each for each in operands if instances.is_users(each) and isinstance(each, Object)]
     if not users or (not instances.is_users(first) and function in (operator.mod, operator.setitem, operator.contains)):
         if not holds_objects(operands):
