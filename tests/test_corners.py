@@ -286,3 +286,19 @@ def test_overlapping_vectors_with_other_strides_are_copied_as_numpy_does():
     hotloop.jit(spreading)(ours[1:], ours)
     spreading(theirs[1:], theirs)
     assert ours.tolist() == theirs.tolist()
+
+
+@pytest.mark.parametrize("cut", [np.s_[:], np.s_[:, :, ::2], np.s_[:, :2], np.s_[::2, :1], np.s_[:, ::-1], np.s_[:0]])
+def test_reshape_to_extents_from_data_gives_a_view_when_numpy_does(cut):
+    def bump(a, shapes):
+        total = 0.0
+        for k in range(len(shapes)):
+            b = a.reshape(shapes[k, 0], shapes[k, 1], shapes[k, 2])
+            b += np.arange(b.size).reshape(b.shape)
+            total += b[:, :1, -1:].sum()
+        return total
+
+    a = np.zeros((4, 6, 4))[cut]
+    sides = range(a.size + 3)
+    shapes = [(i, j, a.size // (i * j)) for i in sides for j in sides if i * j and a.size % (i * j) == 0]
+    agree(bump, a, np.array(shapes))

@@ -124,3 +124,17 @@ def test_windows_use_the_first_of_two_loads_of_one_element():
     found = windows_of(Loop(at, i, constant(99), Block(body), independent=True, shifts=1), 8)
     assert found.windows and [each.result for each in found.body.statements if isinstance(each, Load)] == [early]
     assert isinstance(found.body.statements[0], Load)
+
+
+def test_short_loops_around_each_other_are_not_all_unrolled():
+    def couple(a, b, total):
+        for i in range(3):
+            for j in range(3):
+                for k in range(3):
+                    for m in range(3):
+                        total[i, m] += a[i, j] @ b[k, m] @ a[k, j]
+
+    arguments = rng.random((3, 3, 3, 3)), rng.random((3, 3, 3, 3)), np.zeros((3, 3, 3, 3))
+    kernel = hotloop.jit(couple)
+    agree(couple, *arguments, kernel=kernel, ulps=64)
+    assert len(kernel.explain(*arguments).ir.splitlines()) < 2000

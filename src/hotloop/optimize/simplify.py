@@ -14,7 +14,7 @@ from hotloop.ir.expr import FALSE, TRUE, Expr, Var, constant, select
 from hotloop.ir.program import Block, Branch, Call, Check, Load, Loop, Program, Statement, Store
 from hotloop.ir.rewriter import Rewriter
 from hotloop.ir.summary import is_cheap, summarize
-from hotloop.ir.symbolic import Assumptions, Prover, facts_from, never_negative
+from hotloop.ir.symbolic import Assumptions, Prover, facts_from, interval, never_negative
 from hotloop.ir.types import BOOL, MEMORY
 from hotloop.optimize.counters import counter_bounds
 from hotloop.optimize.forwarding import CellMap
@@ -23,6 +23,8 @@ from hotloop.optimize.integers import simplify_integer
 
 _MOST_UNROLLED_ITERATIONS = 8
 _MOST_UNROLLED_STATEMENTS = 400
+# With the loops inside unrolled too, since their counts multiply.
+_MOST_IN_A_NEST = 1200
 
 
 def simplify(program: Program) -> Program:
@@ -177,7 +179,7 @@ class _Simplifier(Rewriter):
     def loop(self, loop: Loop) -> None:
         count, summary = self.expr(loop.count), summarize(loop)
         is_short = count.is_constant and (
-            count.value <= 1 or (loop.proceed is TRUE and _is_short(count.value, summary.size))
+            count.value <= 1 or (loop.proceed is TRUE and self.is_short(loop, count.value))
         )
         if is_short and not loop.pinned and not (self.loop_depth > 1 and count.value > 1 and sums_products(loop)):
             values = self.exprs([carry.initial for carry in loop.carries])
@@ -198,9 +200,20 @@ class _Simplifier(Rewriter):
         self.loop_depth -= 1
         self.emit(new)
 
+    def is_short(self, loop: Loop, count: int) -> bool:
+        if count > _MOST_UNROLLED_ITERATIONS or count * summarize(loop).size > _MOST_UNROLLED_STATEMENTS:
+            return False
+        return count * _unrolled_size(loop.body) <= _MOST_IN_A_NEST
 
-def _is_short(count: int, size: int) -> bool:
-    return count <= _MOST_UNROLLED_ITERATIONS and count * size <= _MOST_UNROLLED_STATEMENTS
+
+def _unrolled_size(block: Block) -> int:
+    """Count the statements that there may be once the short loops among them are unrolled."""
+    total = 0
+    for statement in block.statements:
+        most = interval(statement.count)[1] if isinstance(statement, Loop) else 1
+        copies = most if 1 < most <= _MOST_UNROLLED_ITERATIONS else 1
+        total += (copies == 1) + copies * sum(map(_unrolled_size, statement.blocks))
+    return total
 
 
 def sums_products(loop: Loop) -> bool:

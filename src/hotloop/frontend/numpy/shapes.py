@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hotloop.frontend.builder import current, refuse
+from hotloop.frontend.builder import NeedsUnrolling, current, refuse
 from hotloop.frontend.control import branch
 from hotloop.frontend.numpy import stages
 from hotloop.frontend.numpy.stages import (
@@ -270,7 +270,17 @@ def reshape(a: Value, /, shape: Value, order: Value = "C") -> Value:
     contiguous = is_contiguous(array, range(array.ndim))
     if contiguous is TRUE:
         return dense(array)
-    split = _strides_without_copy(array.view(old), extents)
+    try:
+        split = _strides_without_copy(array.view(old), extents)
+    except NeedsUnrolling:
+        if current().may_unroll:
+            raise
+        is_view, strides = _strides_at_run_time(array.view(old), extents)
+        return branch(
+            is_view,
+            lambda: array.restrided(extents, strides, axes),
+            lambda: dense(copy(array, order=range(array.ndim))),
+        )
     if split is not None:
         return array.restrided(extents, [stride for stride, _ in split], sorted(axes, key=lambda k: -split[k][1]))
     return branch(contiguous, lambda: dense(array), lambda: dense(copy(array, order=range(array.ndim))))
@@ -329,6 +339,22 @@ def _strides_without_copy(array: Array, extents: Sequence[Expr]) -> list[tuple[E
         strides.append((step * covered, rank))
         covered *= extent
     return strides[::-1]
+
+
+def _strides_at_run_time(array: Array, extents: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
+    """Return whether the new shape gives a view, and its strides if so. Gaps in memory must fall between new axes."""
+    steps = dense_strides(1, extents, range(len(extents)))
+    strides = dense_strides(array.dtype.itemsize, extents, range(len(extents)))
+    # The elements inside the old axis at hand, and the stride with which it would follow on from them.
+    is_view, inside, following = TRUE, ONE, constant(array.dtype.itemsize)
+    for extent, stride in zip(array.shape[::-1], array.strides[::-1], strict=True):
+        has_gap = (extent > 1) & stride.differs(following) & (array.size > 0)
+        is_view &= ~has_gap | any_of(step.equals(inside) for step in steps)
+        strides = [
+            select(has_gap & (x >= inside), x // inside * stride, s) for x, s in zip(steps, strides, strict=True)
+        ]
+        inside, following = inside * extent, select(extent > 1, stride * extent, following)
+    return is_view, strides
 
 
 def _in_reading_order(a: Value, order: Value) -> Value:
