@@ -23,7 +23,7 @@ LAYERS = [
     "tuning",
     "runtime.kernel runtime.gpu.kernel",
     "derivatives random tables ufuncs",
-    "profiling",
+    "profiling exporting",
     "__init__",
     "cli",
     "__main__",

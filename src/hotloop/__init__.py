@@ -22,6 +22,7 @@ from hotloop.runtime.kernel import Kernel, jit, set_threads, settle
 
 if TYPE_CHECKING:
     from hotloop import random
+    from hotloop.exporting.files import export
     from hotloop.profiling.profile import Profile, profile
     from hotloop.runtime.gpu.arrays import DeviceArray, to_device
     from hotloop.tables import Table
@@ -38,6 +39,7 @@ __all__ = [
     "cache",
     "callback",
     "custom_vjp",
+    "export",
     "grad",
     "hessian",
     "jacobian",
@@ -62,6 +64,8 @@ def __getattr__(name: str) -> Any:
     """These load on first use, to keep the import quick."""
     if name == "random":
         return importlib.import_module("hotloop.random")
+    if name == "export":
+        return globals().setdefault(name, importlib.import_module("hotloop.exporting.files").export)
     if name == "Table":
         return globals().setdefault(name, importlib.import_module("hotloop.tables").Table)
     if name in ("DeviceArray", "to_device"):

@@ -19,6 +19,9 @@ class Options(NamedTuple):
     keeps_device: bool = False
     # Its `ir.device.Device`, once it is open.
     target: Any = None
+    # Only `export` sets these. See `ir.symbolic.Assumptions`.
+    exported: str = ""
+    general: bool = False
 
 
 DEFAULTS = Options()

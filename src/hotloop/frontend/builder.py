@@ -203,10 +203,10 @@ class Builder:
         gap = self.canonical(a - b)
         if gap.is_constant:
             return not gap.value
-        if not self.assumptions.knows(gap):
+        if not self.assumptions.gives(gap):
             return self.assumes(gap.equals(0))
         if self.assumptions.example(gap):
-            return self.assumptions.decide(gap.equals(0))
+            return not self.assumptions.general and self.assumptions.decide(gap.equals(0))
         for atom, factor in reversed(terms_of(gap)[0].items()):
             value = atom - gap * factor
             if isinstance(atom, Var) and abs(factor) == 1 and atom not in value.variables:
@@ -218,7 +218,7 @@ class Builder:
 
     def known(self, expr: Expr) -> Any:
         """Return this call's value of `expr` if the inputs give it, else None. Nothing is guarded."""
-        return self.assumptions.example(expr) if self.assumptions.knows(expr) else None
+        return self.assumptions.example(expr) if self.assumptions.gives(expr) else None
 
     def settle(self, condition: Expr) -> Expr:
         """Return `condition`, as a guarded constant if the inputs decide it."""

@@ -147,10 +147,13 @@ class Inputs:
     def __init__(self, shared: bool, options: Options) -> None:
         self.shared, self.nan_to_zero, self.device = shared, options.nan_to_zero, options.device
         self.assumptions = Assumptions(options.math, options.target)
+        self.assumptions.exported, self.assumptions.general = options.exported, options.general
         self.steps: dict[tuple[Source, Any], Guard | NumberInput | ArrayInput | ObjectInput] = {}
         # All that is read through these becomes a constant.
         self.specialized: set[Source] = set()
         self._constants: dict[int, Source] = {}
+        # These hold on to their addresses.
+        self._copies: list[object] = []
         self.restart()
 
     def restart(self) -> None:
@@ -427,23 +430,30 @@ class Inputs:
         return value if isinstance(value, Scalar) else thing
 
     def _array(self, source: Source, array: np.ndarray[Any, Any], name: str) -> Array:
+        layout: Any = self.assumptions.exported if source.is_given else ""
+
         def create() -> ArrayInput:
+            nonlocal array
+            order = _order_of(array)
+            if layout:
+                # Of an exported call's example, only the extents count. It overlaps nothing.
+                array, order = np.array(array, order=layout), tuple(range(array.ndim))[:: -1 if layout == "F" else 1]
             memory = Var(name, MEMORY, role="shared" if self.shared else "argument")
             bounds = ZERO, constant(LARGEST_EXTENT)
             shape = [self._parameter(Var(f"{name}_extent{k}", INDEX, *bounds), n) for k, n in enumerate(array.shape)]
             strides = [self._parameter(Var(f"{name}_stride{k}", INDEX), s) for k, s in enumerate(array.strides)]
             flags = self._parameter(Var(f"{name}_flags", INT32), array.flags.num)
             address = self._parameter(Var(f"{name}_address", INDEX), array.__array_interface__["data"][0])
-            return ArrayInput(
-                source, type(array), array.dtype, memory, tuple(shape), tuple(strides), flags, address, _order_of(array)
-            )
+            self._copies += [array] * bool(layout)
+            return ArrayInput(source, type(array), array.dtype, memory, (*shape,), (*strides,), flags, address, order)
 
         builder, declared = current(), self._declared(source, "array", create)
         if constants.is_under(source, self.specialized):
+            array = np.asarray(array, order=layout or None)
             data = constants.fix_array(declared, array, name, required=source in self.specialized)
             if data is not None:
                 self.guard(source, "holds", (array.shape, array.strides, data))
-        if array.ndim > 1 and max(array.shape) > LARGEST_FIXED_EXTENT:
+        if array.ndim > 1 and max(array.shape) > LARGEST_FIXED_EXTENT and not self.assumptions.general:
             # The short axis of a long array nearly always counts components, and unrolling it pays.
             for extent, size in zip(declared.shape, array.shape, strict=True):
                 if 0 < size <= LARGEST_FIXED_EXTENT:
@@ -451,7 +461,8 @@ class Inputs:
                 else:
                     self.assumptions.decide((extent > LARGEST_FIXED_EXTENT) | extent.equals(0))
         shape, order = [builder.canonical(extent) for extent in declared.shape], declared.order
-        if any(self.assumptions.decide((declared.flags & bit).differs(0)) for bit in (_C_CONTIGUOUS, _F_CONTIGUOUS)):
+        contiguous = ((declared.flags & bit).differs(0) for bit in (_C_CONTIGUOUS, _F_CONTIGUOUS))
+        if layout or any(map(self.assumptions.decide, contiguous)):
             strides = dense_strides(array.itemsize, shape, order)
         else:
             strides = [builder.canonical(stride) for stride in declared.strides]

@@ -7,10 +7,22 @@ from typing import Any
 from hotloop.frontend.builder import current
 from hotloop.frontend.lessons import Level
 from hotloop.frontend.objects.forms import Live
-from hotloop.frontend.values import Array, Mixed, Mutable, Outside, Scalar, Staged, Value, narrow, stored_parts, usable
-from hotloop.ir.expr import Expr
+from hotloop.frontend.values import (
+    Array,
+    Mixed,
+    Mutable,
+    Outside,
+    Scalar,
+    Staged,
+    Value,
+    is_numeric,
+    narrow,
+    stored_parts,
+    usable,
+)
+from hotloop.ir.expr import ONE, Expr
 from hotloop.ir.interface import Result, Source
-from hotloop.ir.program import memory_of
+from hotloop.ir.program import dense_strides, memory_of
 
 
 def recipe_of(value: Value) -> tuple[Callable[..., Any] | None, tuple[Value, ...]] | None:
@@ -40,6 +52,7 @@ def describe(value: Value, yields: list[Expr], *, passing: bool = False) -> Resu
         if isinstance(value := narrow(usable(value)), Scalar):
             return Result("number", value.kind, place(*stored_parts(value.dtype, value.parts)))
         if isinstance(value, Array):
+            value = value if passing else _as_exported(value)
             memory = memory_of(value.buffer)
             fields = memory, value.offset, value.whole, value.writeable, *value.shape, *value.strides
             return Result("array", value.dtype, place(*fields))
@@ -69,6 +82,18 @@ def describe(value: Value, yields: list[Expr], *, passing: bool = False) -> Resu
         return Result("tuple", recipe[0], items=tuple(visit(each, built, around) for each in recipe[1]))
 
     return visit(value, set(), frozenset())
+
+
+def _as_exported(array: Array) -> Array:
+    """An exported result is dense, in the order of the arguments."""
+    from hotloop.frontend.numpy import stages  # It needs this module.
+
+    layout = current().assumptions.exported
+    order = range(array.ndim)[:: -1 if layout == "F" else 1]
+    if not layout or not is_numeric(array.dtype):
+        return array
+    axes = zip(array.shape, array.strides, dense_strides(array.dtype.itemsize, array.shape, order), strict=True)
+    return array if all(extent is ONE or a is b for extent, a, b in axes) else stages.copy(array, order=order)
 
 
 def _as_list(*items: object) -> list[object]:

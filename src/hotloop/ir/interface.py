@@ -24,6 +24,27 @@ class Source:
         self.depth: int = parent.depth + 1 if parent else 0
         self.children: dict[tuple[str, Any], Source] = {}
 
+    @property
+    def is_given(self) -> bool:
+        """Whether this is an argument or data inside one, rather than something that a function has captured."""
+        if self.parent is None:
+            return self.step == "argument"
+        return self.step in ("key", "element", "attribute") and self.parent.is_given
+
+    @property
+    def root(self) -> Source:
+        return self.parent.root if self.parent else self
+
+    def follow(self, roots: dict[Source, Any]) -> Any:
+        """Return the object at the end of the path. `roots` has the arguments."""
+        if not self.parent:
+            return roots.get(self, self.key)
+        owner = self.parent.follow(roots)
+        if self.step in ("key", "element"):
+            return owner[self.key]
+        names = {"attribute": self.key, "contents": "cell_contents"}
+        return getattr(owner, names.get(self.step, f"__{self.step.lower()}__"))
+
     def then(self, step: str, key: Any = None) -> Source:
         return self.children.setdefault((step, key), Source(step, key, self))
 

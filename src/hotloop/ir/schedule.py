@@ -20,6 +20,11 @@ class Machine(NamedTuple):
     family: str
 
     @property
+    def system(self) -> str:
+        """What `sys.platform` is there."""
+        return "win32" if "windows" in self.triple else "darwin" if "apple" in self.triple else "linux"
+
+    @property
     def vector_bytes(self) -> int:
         return {"avx512": 64, "avx2": 32}.get(self.family, 16)
 

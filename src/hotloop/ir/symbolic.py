@@ -127,6 +127,10 @@ class Assumptions:
         self.device = device
         # The liberties that may be taken with floats.
         self.strict, self.fast = math == "strict", math == "fast"
+        # Exported code has no Python, and its arrays are dense in this order: "C" or "F".
+        self.exported = ""
+        # The code is to take as many calls as it can, so it guards only what it cannot be compiled without.
+        self.general = False
         self.examples: dict[Expr, Any] = {}
         self.inputs: set[Var] = set()
         self._guards: dict[Expr, None] = {}
@@ -141,6 +145,10 @@ class Assumptions:
         self._least_offsets.clear()
 
     def knows(self, expr: Expr) -> bool:
+        """Whether faster code may rest on a guard of `expr`."""
+        return not self.general and self.gives(expr)
+
+    def gives(self, expr: Expr) -> bool:
         """Whether the inputs alone give `expr`, by operations that the entry rounds as Python does."""
         return expr.variables <= self.inputs and not any(x.op.elementary for x in postorder((expr,), self.examples))
 

@@ -5,7 +5,6 @@ handler, so they come back here when the user drops them. A small buffer first w
 the thread that freed it, in whose caches it still is.
 """
 
-import sys
 from enum import IntEnum
 
 from hotloop.backends.llvm.abi import Memory
@@ -18,7 +17,8 @@ _POOL_BUFFERS = 64
 # The C library recycles anything smaller well enough.
 _SMALLEST_POOLED = 16 << 10
 _SMALLEST_IN_HUGE_PAGES = 4 << 20
-_RECORD = 64
+# The bytes from a memory's record to its data.
+RECORD = 64
 _SHELVES, _SHELF_BYTES = 32, 2 << 20
 
 
@@ -45,7 +45,14 @@ class Objects(IntEnum):
 
 
 def define(module: Module) -> None:
-    for each in (_take, _reuse, _keep, _allocate, _give_back, _references, _handler, _adopt, _wrap, _box_array):
+    """The host defines `thread_number()` and `drop_object(object)`."""
+    for each in (_take, _reuse, _keep, _allocate, _give_back, _references):
+        each(module)
+
+
+def define_arrays(module: Module) -> None:
+    """Define what only a host with NumPy needs."""
+    for each in (_handler, _adopt, _wrap, _box_array):
         each(module)
 
 
@@ -55,7 +62,7 @@ def _pool(code: Routine) -> Word:
 
 def _first_place(code: Routine, size: Word) -> Word:
     """Return this thread's shelf, or the pool if buffers of that size go straight there."""
-    shelf = code.run("PyThread_get_thread_ident") * 0x61C8864680B583EB // (2**64 // _SHELVES) + 1
+    shelf = code.run("@thread_number") * 0x61C8864680B583EB // (2**64 // _SHELVES) + 1
     return _pool(code) + shelf * (size < _SHELF_BYTES // 2 + 1) * (8 * _WORDS_OF_EACH)
 
 
@@ -141,12 +148,12 @@ def _allocate(module: Module) -> None:
             # Large blocks all start at one place in a page, and would compete for the same cache sets.
             shift.set(_pool(code).atomic(Pool.COLOUR, "add", 320) % 4096)
     with code.given(record.get().equals(0)):
-        block = code.run("@fresh_block", size + shift.get() + 2 * _RECORD)
+        block = code.run("@fresh_block", size + shift.get() + 2 * RECORD)
         code.give_if(block.equals(0), 0)
-        fresh = (block + shift.get() + (_RECORD - 1)) & -_RECORD
-        fresh[Memory.DATA], fresh[Memory.CAPACITY], fresh[Memory.BLOCK] = fresh + _RECORD, size, block
+        fresh = (block + shift.get() + (RECORD - 1)) & -RECORD
+        fresh[Memory.DATA], fresh[Memory.CAPACITY], fresh[Memory.BLOCK] = fresh + RECORD, size, block
         record.set(fresh)
-        if sys.platform == "linux":
+        if module.system == "linux":
             with code.given(size > _SMALLEST_IN_HUGE_PAGES):
                 madvise_hugepage = 14
                 code.run("madvise", block & -4096, size, madvise_hugepage, bits=32)
@@ -160,9 +167,7 @@ def _give_back(module: Module) -> None:
     (record,) = code.parameters
     size = record[Memory.CAPACITY]
     with code.given(size < 0):
-        gil = code.run("PyGILState_Ensure", bits=32)
-        code.run("Py_DecRef", record[Memory.OBJECT])
-        code.run("PyGILState_Release", gil)
+        code.run("@drop_object", record[Memory.OBJECT])
     with code.given((size < _SMALLEST_POOLED + 1) | (size > POOL_BYTES)):
         code.give(code.run("free", record[Memory.BLOCK]))
     code.end(code.run("@keep", _first_place(code, size), record))
@@ -196,7 +201,7 @@ def _handler(module: Module) -> None:
     code = Routine(module, "handler_malloc", 2)
     record = code.run("@allocate", code.parameters[1])
     code.give_if(record.equals(0), 0)
-    code.end(record + _RECORD)
+    code.end(record + RECORD)
 
     code = Routine(module, "handler_calloc", 3)
     size = code.parameters[1] * code.parameters[2]
@@ -207,7 +212,7 @@ def _handler(module: Module) -> None:
     code = Routine(module, "handler_free", 3)
     with code.given(code.parameters[1]):
         # The array is going, but a running kernel may still use its memory.
-        record = code.parameters[1] - _RECORD
+        record = code.parameters[1] - RECORD
         record[Memory.OBJECT] = record[Memory.OBJECT_IS_FLAT] = 0
         code.run("@release", record)
     code.end()
@@ -216,7 +221,7 @@ def _handler(module: Module) -> None:
     _, old, size = code.parameters
     data = code.run("@handler_malloc", 0, size)
     with code.given(data.differs(0) & old.differs(0)):
-        code.run("memmove", data, old, size.at_most((old - _RECORD)[Memory.CAPACITY]))
+        code.run("memmove", data, old, size.at_most((old - RECORD)[Memory.CAPACITY]))
         code.run("@handler_free", 0, old, 0)
     code.end(data)
 

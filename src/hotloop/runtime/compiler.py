@@ -165,6 +165,21 @@ def translate(
         return Translation(steps.arranged, steps.schedule, machine, text, constants, decisions, function, traced)
 
 
+def lowered_for(
+    program: Program, interface: Interface, caution: int, machine: Machine, choices: Choices, folded: Sequence[str] = ()
+) -> Program:
+    """Compile for a caller with an entry of its own, while `compiling`. `folded` names watched values to fix."""
+    ignore: Observer = lambda name, program: None  # noqa: E731
+    steps = _optimize_all(program, interface, caution, machine, ignore, Choices() if folded else choices)
+    if not folded:
+        return steps.lowered
+    with keeping_elementary_functions():
+        chosen = [each for each in find_candidates(steps.frozen) if format_expression(each) in folded]
+        values = {each: constant(program.assumptions.example(each), each.type) for each in chosen}
+        program = specialize(pin(steps.frozen, greedy_schedule(steps.frozen.body, machine)), values, machine)
+        return _schedule(program, machine, _showing(ignore), choices).lowered
+
+
 def load(translation: Translation) -> Variant:
     return codes.link(compile_object(translation.text, translation.machine), translation.constants)
 

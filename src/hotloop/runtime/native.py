@@ -9,18 +9,19 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from hotloop.backends.llvm.abi import Context, Service, saving_registers
+from hotloop.backends.llvm.abi import Context, Service, Status, saving_registers
 from hotloop.backends.llvm.target import Library, compile_object, host_machine
 from hotloop.backends.llvm.text import Module
 from hotloop.cache import Cache, keys
 from hotloop.ir.schedule import Machine
 from hotloop.runtime import buffers, dispatcher, layouts, threads
 from hotloop.runtime.locks import compiler_lock
-from hotloop.runtime.words import Routine, Variable, state
+from hotloop.runtime.words import Routine, Variable
 
 _HANDLER_FUNCTIONS = ("handler_malloc", "handler_calloc", "handler_realloc", "handler_free")
-_STATE = {"buffer_pool": buffers.POOL_WORDS, "team": threads.TEAM_WORDS}
+STATE = {"buffer_pool": buffers.POOL_WORDS, "team": threads.TEAM_WORDS}
 _IMPORTED_BY_KERNELS = ("services", "box_array", "adopt", "release", "read_clock", "report_sample")
+_SIGNAL_NANOSECONDS = 50_000_000
 _images = Cache[bytes]("runtime", 1, codec=(bytes, bytes))
 
 
@@ -72,6 +73,51 @@ def _sampling(module: Module) -> None:
     code.end(0)
 
 
+def _attend(module: Module) -> None:
+    """A long call gives up the GIL, and takes it back only to look for Ctrl-C."""
+    code = Routine(module, "attend", 1)
+    (context,), now = code.parameters, code.now()
+    with code.given(context[Context.HOST_STATE].equals(0)):
+        context[Context.HOST_STATE] = code.run("PyEval_SaveThread")
+        context[Context.NEXT_SIGNAL_CHECK] = now + _SIGNAL_NANOSECONDS
+    wait = context[Context.NEXT_SIGNAL_CHECK] - now
+    # The second test is for a clock that was set back.
+    with code.given((wait < 0) | (wait > _SIGNAL_NANOSECONDS)):
+        code.run("PyEval_RestoreThread", context[Context.HOST_STATE])
+        raised = code.run("PyErr_CheckSignals", bits=32)
+        context[Context.HOST_STATE] = code.run("PyEval_SaveThread")
+        context[Context.NEXT_SIGNAL_CHECK] = code.now() + _SIGNAL_NANOSECONDS
+        with code.given(raised):
+            context.publish(Context.STOP, Status.INTERRUPTED.value)
+    code.end()
+
+
+def _python_as_host(module: Module) -> None:
+    """Define what the pools ask of their host."""
+    _attend(module)
+    for name, function, count in (
+        ("thread_number", "PyThread_get_thread_ident", 0),
+        ("start_thread", "PyThread_start_new_thread", 2),
+        ("ring", "PyThread_release_lock", 1),
+    ):
+        code = Routine(module, name, count)
+        code.end(code.run(function, *code.parameters))
+
+    code = Routine(module, "wait_for", 1)
+    code.end(code.run("PyThread_acquire_lock", *code.parameters, 1, bits=32))
+
+    code = Routine(module, "new_bell", 0)
+    lock = code.run("PyThread_allocate_lock")
+    with code.given(lock):
+        code.run("@wait_for", lock)
+    code.end(lock)
+
+    code = Routine(module, "drop_object", 1)
+    gil = code.run("PyGILState_Ensure", bits=32)
+    code.run("Py_DecRef", *code.parameters)
+    code.end(code.run("PyGILState_Release", gil))
+
+
 def _rare_services(module: Module, machine: Machine) -> None:
     convention, attribute = saving_registers(machine)
 
@@ -80,6 +126,8 @@ def _rare_services(module: Module, machine: Machine) -> None:
         code = Routine(module, name, count, f"{convention} void")
         code.attributes += f" {attribute}"
         if machine.family in ("avx2", "avx512"):
+            # Left to itself, LLVM would clear the vector registers' upper halves just after restoring them.
+            code.attributes += f' "target-features"="{machine.features},-vzeroupper"'
             code.call("void", "llvm.x86.avx.vzeroupper")
         yield code
         code.do("ret void")
@@ -93,21 +141,25 @@ def _rare_services(module: Module, machine: Machine) -> None:
         code.store("double", result, arrays[0], offset)
 
 
-def library_text(machine: Machine) -> str:
-    module = Module()
-    state(module, "services", len(Service))
+def define_services(module: Module, machine: Machine) -> None:
+    """Define a function for each `Service`, under its name. None of them needs Python."""
     buffers.define(module)
     threads.define(module, machine.family != "neon")
     _rare_services(module, machine)
+
+
+def library_text(machine: Machine) -> str:
+    module = Module(machine.system)
+    define_services(module, machine)
+    _python_as_host(module)
+    buffers.define_arrays(module)
     _dispatch(module)
     _sampling(module)
     return module.text()
 
 
 def _compile_library(machine: Machine) -> bytes:
-    # Left to itself, LLVM would clear the vector registers' upper halves just after restoring them.
-    features = machine.features + ",-vzeroupper" * (machine.family != "neon")
-    return compile_object(library_text(machine), machine._replace(features=features), level=0)
+    return compile_object(library_text(machine), machine, level=0)
 
 
 class Runtime:
@@ -119,7 +171,7 @@ class Runtime:
         )
         numpy = {name: layouts.word_at(table + 8 * position) for name, position in layouts.NUMPY_FUNCTIONS.items()}
         services = [service.name.lower() for service in Service if service is not Service.THREADS]
-        exports = {*services, *_HANDLER_FUNCTIONS, *_STATE, *_IMPORTED_BY_KERNELS, "objects", "dispatch"}
+        exports = {*services, *_HANDLER_FUNCTIONS, *STATE, *_IMPORTED_BY_KERNELS, "objects", "dispatch"}
         code, _ = _images.obtain(("runtime", keys.digest(machine)), lambda _: _compile_library(machine))
         self.library = library = Library(code, exports, numpy)
         self.dispatch = library["dispatch"]
@@ -145,7 +197,7 @@ class Runtime:
 
     def _after_fork(self) -> None:
         """The child has none of the workers, and another thread may have been changing the pools."""
-        for name, words in _STATE.items():
+        for name, words in STATE.items():
             ctypes.memset(self.library[name], 0, 8 * words)
 
 

@@ -1,4 +1,4 @@
-"""The native thread pool, and the poll through which a kernel gives up the GIL and sees Ctrl-C.
+"""The native thread pool, and the poll through which a kernel learns that it is to stop.
 
 Each thread starts on its own range of a job's tasks, which keeps data in its caches from call to
 call, and then takes from the far ends of the others'. So the caller never waits for a worker
@@ -10,13 +10,12 @@ import os
 from enum import IntEnum
 from pathlib import Path
 
-from hotloop.backends.llvm.abi import CONTEXT_WORDS, FUEL, Context, Service, Status
+from hotloop.backends.llvm.abi import CONTEXT_WORDS, FUEL, Context, Service
 from hotloop.backends.llvm.text import Module
 from hotloop.runtime.words import Routine, Word, state
 
 MOST_THREADS = 256
 _SPIN_NANOSECONDS = 300_000
-_SIGNAL_NANOSECONDS = 50_000_000
 _LINE, _HALF = 16, 2**32
 _FOR_READING = ("i32 0", "i32 3", "i32 1")
 
@@ -45,13 +44,17 @@ class Seat(IntEnum):
     TAKEN = 7
     DONE = _LINE
     ASLEEP = _LINE + 1
-    LOCK = _LINE + 2
+    BELL = _LINE + 2
 
 
 TEAM_WORDS = Team.SEATS + MOST_THREADS * 2 * _LINE
 
 
 def define(module: Module, x86: bool) -> None:
+    """The host defines `attend(context)`, which a long call runs now and then, and `start_thread(function, word)`.
+
+    It also has semaphores: `new_bell()` gives one or 0, `ring(bell)` raises it, and `wait_for(bell)` lowers it.
+    """
     _check_in(module)
     _work(module)
     _worker(module, x86)
@@ -72,19 +75,7 @@ def _check_in(module: Module) -> None:
     context[Context.FUEL] = FUEL
     with code.given(context[Context.PARENT]):
         code.give(context[Context.PARENT].watch(Context.STOP))
-    now = code.now()
-    with code.given(context[Context.HOST_STATE].equals(0)):
-        context[Context.HOST_STATE] = code.run("PyEval_SaveThread")
-        context[Context.NEXT_SIGNAL_CHECK] = now + _SIGNAL_NANOSECONDS
-    wait = context[Context.NEXT_SIGNAL_CHECK] - now
-    # The second test is for a clock that was set back.
-    with code.given((wait < 0) | (wait > _SIGNAL_NANOSECONDS)):
-        code.run("PyEval_RestoreThread", context[Context.HOST_STATE])
-        raised = code.run("PyErr_CheckSignals", bits=32)
-        context[Context.HOST_STATE] = code.run("PyEval_SaveThread")
-        context[Context.NEXT_SIGNAL_CHECK] = code.now() + _SIGNAL_NANOSECONDS
-        with code.given(raised):
-            context.publish(Context.STOP, Status.INTERRUPTED.value)
+    code.run("@attend", context)
     code.end(context.watch(Context.STOP))
 
 
@@ -123,10 +114,10 @@ def _worker(module: Module, x86: bool) -> None:
             waited = code.now() - start
             with code.given((waited > _SPIN_NANOSECONDS) | (waited < 0)):
                 seat.atomic(Seat.ASLEEP, "xchg", 1)
-                # Whoever clears the flag decides: a caller that did so has also released the lock.
+                # Whoever clears the flag decides: a caller that did so has also rung the bell.
                 with code.given(seat.watch(Seat.JOB)):
                     code.branch(seat.atomic(Seat.ASLEEP, "xchg", 0).truth, ready)
-                code.run("PyThread_acquire_lock", seat[Seat.LOCK], 1, bits=32)
+                code.run("@wait_for", seat[Seat.BELL])
                 code.leave(f"br label %{ready}")
         for line in range(3):
             code.call("void", "llvm.prefetch.p0", f"ptr {seat[Seat.FRAME].pointer(64 * line)}", *_FOR_READING)
@@ -149,11 +140,10 @@ def _parallel(module: Module, x86: bool) -> None:
         code.give(0)
     size = count.at_most(context[Context.SERVICES][Service.THREADS])
     with code.each(team[Team.WORKERS] + 1, size) as number:
-        lock = _seat(team, number)[Seat.LOCK] = code.run("PyThread_allocate_lock")
-        with code.given(lock):
-            code.run("PyThread_acquire_lock", lock, 1, bits=32)
+        bell = _seat(team, number)[Seat.BELL] = code.run("@new_bell")
+        with code.given(bell):
             # If no thread can be started, the others take its tasks.
-            code.run("PyThread_start_new_thread", code.address("@worker"), number)
+            code.run("@start_thread", code.address("@worker"), number)
         team[Team.WORKERS] = number
     job = team[Team.JOBS] = team[Team.JOBS] + 1
     with code.each(0, size) as number:
@@ -168,7 +158,7 @@ def _parallel(module: Module, x86: bool) -> None:
     with code.each(1, size) as number:
         seat = _seat(team, number)
         with code.given(seat.watch(Seat.ASLEEP)), code.given(seat.atomic(Seat.ASLEEP, "xchg", 0)):
-            code.run("PyThread_release_lock", seat[Seat.LOCK])
+            code.run("@ring", seat[Seat.BELL])
     with code.given(size):
         code.run("@work", context, 0)
     with code.each(1, size) as number:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -156,12 +155,12 @@ class Routine(Code):
         self.call("void", *(["llvm.x86.sse2.pause"] if x86 else ["llvm.aarch64.hint", "i32 1"]))
 
     def yield_processor(self) -> None:
-        self.run("SwitchToThread" if sys.platform == "win32" else "sched_yield", bits=32)
+        self.run("SwitchToThread" if self.module.system == "win32" else "sched_yield", bits=32)
 
     def now(self) -> Word:
         """Return the time in nanoseconds."""
         time = self.words(2)
-        self.run("_timespec64_get" if sys.platform == "win32" else "timespec_get", time, 1, bits=32)
+        self.run("_timespec64_get" if self.module.system == "win32" else "timespec_get", time, 1, bits=32)
         return time[0] * 10**9 + time.field(8, 32)
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import struct
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -42,7 +43,9 @@ def vector_literal(values: list[float] | list[int], type: Type) -> str:
 
 
 class Module:
-    def __init__(self) -> None:
+    def __init__(self, system: str = sys.platform) -> None:
+        # Where the code will run, as `sys.platform` would say there.
+        self.system = system
         # By name, so that each is written once.
         self.parts: dict[str, str] = {}
 

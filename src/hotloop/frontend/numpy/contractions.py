@@ -43,7 +43,7 @@ def _spread(array: Array, labels: Labels, everything: Labels) -> Array:
 
 def _suits_blas(dtype: DType, rows: Expr, depth: Expr, columns: Expr) -> Expr:
     """Only shapes decide this, so that a call always gives the same bits."""
-    if current().differentiating:
+    if current().differentiating or current().assumptions.exported:
         return FALSE
     sides = [minimum(extent, BLAS_VOLUME) for extent in (rows, depth, columns)]
     large = all_of(side >= BLAS_SIDE for side in sides) & (product(sides) >= BLAS_VOLUME)

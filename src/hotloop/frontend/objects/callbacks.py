@@ -105,28 +105,14 @@ def call_watched(name: str, run: Callable[..., Any], arguments: Sequence[Value],
     if builder.lessons.watched is None:
         builder.lessons.watched = {}
     sources = {source: spread for source, spread in builder.lessons.watched.items() if source.parent or spread}
-    roots = list(dict.fromkeys(root for each in sources if (root := _root(each)).step == "argument"))
+    roots = list(dict.fromkeys(root for each in sources if (root := each.root).step == "argument"))
     owners = tuple(Live(object, builder.inputs.reference(root), None) for root in roots)
     return hosts.call(name, functools.partial(_watching, run, sources, roots, builder.at), [owners, *arguments], forms)
 
 
-def _root(source: Source) -> Source:
-    return _root(source.parent) if source.parent else source
-
-
-def _follow(source: Source, roots: dict[Source, Any]) -> Any:
-    if not source.parent:
-        return roots.get(source, source.key)
-    owner = _follow(source.parent, roots)
-    if source.step in ("key", "element"):
-        return owner[source.key]
-    names = {"attribute": source.key, "contents": "cell_contents"}
-    return getattr(owner, names.get(source.step, f"__{source.step.lower()}__"))
-
-
 def _state(source: Source, roots: dict[Source, Any], spread: bool) -> tuple[Any, list[int]]:
     try:
-        thing = _follow(source, roots)
+        thing = source.follow(roots)
     except (AttributeError, LookupError, TypeError, ValueError):
         return None, []
     return thing, list(map(id, thing)) if spread else []

@@ -1,0 +1,322 @@
+"""The generated call of one exported variant: it checks the guards, runs the body and delivers the results.
+
+    status call(words* given, words* reason)
+
+`given` has the words of the function's parameters. The status is an `Outcome`, or NEXT if another variant is to be
+tried. Then `reason` may have been given a message, and the words that it shows.
+"""
+
+import re
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from hotloop.backends.llvm.abi import CONTEXT_WORDS, FUEL, Context, Memory, Status
+from hotloop.backends.llvm.emitter import Links, load_word, store_word
+from hotloop.backends.llvm.text import UNLIKELY, Module, type_text
+from hotloop.backends.llvm.values import Values
+from hotloop.exporting.messages import Outcome, literally, message, message_of
+from hotloop.exporting.signature import Output, Parameter, Signature, converted, outputs_of, path_of
+from hotloop.exporting.system import data, services
+from hotloop.exporting.variants import Variant
+from hotloop.ir import ops
+from hotloop.ir.aliases import Aliases
+from hotloop.ir.expr import TRUE, ZERO, Expr, Var, cast, constant, product, substitute
+from hotloop.ir.interface import ArrayInput, NumberInput
+from hotloop.ir.printer import format_expression
+from hotloop.ir.program import Allocate, Block, Loop, Program, dense_strides, walk
+from hotloop.ir.rewriter import transform
+from hotloop.ir.schedule import THREADS, Machine
+from hotloop.ir.types import BOOL, INDEX, MEMORY
+from hotloop.optimize.contents import fixed_arrays
+from hotloop.runtime import layouts
+from hotloop.runtime.words import Routine, Variable, Word
+
+NEXT = -1
+MOST_SHOWN = 16
+OUT_OF_MEMORY = message(Outcome.MEMORY_ERROR, "MemoryError: unable to allocate an array")
+_OVERLAP = "an array that is changed overlaps no other"
+
+
+class Bound:
+    """A variant whose inputs are the function's parameters, or else constants."""
+
+    def __init__(self, variant: Variant, signature: Signature) -> None:
+        self.variant, self.signature, self.outputs = variant, signature, outputs_of(variant)
+        self.known: dict[Expr, Expr] = {}
+        self.addresses = {each.address for each in variant.inputs if isinstance(each, ArrayInput)}
+        for step in variant.inputs:
+            (self._name if step.source.is_given else self._capture)(step)
+        # The results that the body computes in the caller's own arrays, by the memory that it would have allocated.
+        self.offered: dict[Expr, Parameter] = {}
+        self.program = self._without_copies(variant.program)
+
+    def parameter(self, step: ArrayInput | NumberInput) -> Parameter:
+        return self.signature.inputs[path_of(step.source)]
+
+    def _name(self, step: ArrayInput | NumberInput) -> None:
+        parameter = self.parameter(step)
+        if isinstance(step, NumberInput):
+            for part, ending in zip(step.parts, (".real", ".imag") if step.parts[1:] else ("",), strict=True):
+                part.name = parameter.name + ending
+            return
+        for extent, name in zip(step.shape, parameter.extents, strict=True):
+            extent.name = name
+        self.known.update(zip(step.strides, dense_strides(step.dtype.itemsize, step.shape, step.order), strict=True))
+        self.known[step.flags] = constant(layouts.WRITEABLE, step.flags.type)
+
+    def _capture(self, step: ArrayInput | NumberInput) -> None:
+        examples = self.variant.program.assumptions.examples
+        variables = step.parts if isinstance(step, NumberInput) else (*step.shape, *step.strides, step.flags)
+        self.known.update((each, constant(examples[each], each.type)) for each in variables)
+
+    def _without_copies(self, program: Program) -> Program:
+        aliases = Aliases(program.body)
+        repeated = {x for each in walk(program.body) if isinstance(each, Loop) for x in walk(each.body)}
+        allocations = {x.memory: x for x in walk(program.body) if isinstance(x, Allocate) and x not in repeated}
+        arrays = [pair for pair in zip(self.outputs, self.signature.outputs, strict=True) if pair[0].ndim is not None]
+        roots = [set().union(*map(aliases.roots, output.values[0].variables)) for output, _ in arrays]
+        for (output, parameter), own in zip(arrays, roots, strict=True):
+            if parameter.role != "out" or output.values[1] is not ZERO or not self.knows_shape(output):
+                continue
+            size = product(output.values[2:]) * output.dtype.itemsize
+            for memory, each in allocations.items():
+                is_private = memory in own and sum(memory in other for other in roots) == 1
+                if is_private and product(each.operands) * each.buffer.type.size is size:
+                    self.offered[memory] = parameter
+                    break
+        body = transform(program.body, lambda x: [] if isinstance(x, Allocate) and x.memory in self.offered else [x])
+        parameters = (*program.parameters, *(each for each in allocations if each in self.offered))
+        return program._replace(parameters=parameters, body=Block(body.statements, tuple(self._yields())))
+
+    def _yields(self) -> list[Expr]:
+        pairs = zip(self.outputs, self.signature.outputs, strict=True)
+        return [x for output, parameter in pairs for x in converted(output, parameter.dtype)]
+
+    def knows_shape(self, output: Output) -> bool:
+        return all(each.variables <= self.variant.program.assumptions.inputs for each in output.values[2:])
+
+    def conditions(self) -> list[tuple[Expr, str]]:
+        """Return the guards that the captured values leave open, each with its text."""
+        variant, found = self.variant, list[tuple[Expr, str]]()
+        pending = [*variant.interface.equalities, *variant.program.assumptions.guards()]
+        while pending:
+            guard = substitute(pending.pop(0), self.known)
+            if guard.op is ops.AND and guard.type is BOOL:
+                pending[:0] = guard.operands
+            elif guard is not TRUE:
+                found.append((guard, self.spell(guard) if self.addresses.isdisjoint(guard.variables) else _OVERLAP))
+        return found
+
+    def spell(self, expr: Expr) -> str:
+        text = re.sub(r"\bint128\(([\w.]+)\)", r"\1", format_expression(substitute(expr, self.known))).replace(
+            "+ -", "- "
+        )
+        return text[1:-1] if re.fullmatch(r"\(([^()]|\([^()]*\))*\)", text) else text
+
+
+class Call:
+    """The hooks `lend`, `move`, `keep` and `close` are for arrays that may be somewhere else than in this memory."""
+
+    def __init__(self, module: Module, name: str, bound: Bound, machine: Machine) -> None:
+        self.code, self.bound = Routine(module, name, 2), bound
+        self.values, (self.given, self.reason) = Values(self.code, machine), self.code.parameters
+        self.status = Variable(self.code, Outcome.OK.value)
+        # For each memory that the caller or the object brings: its record, its bytes and whether it is written.
+        self.lent: list[tuple[Word, Word, bool]] = []
+        self.targets: dict[Parameter, Word] = {}
+
+    def emit(self, body: str, links: Links) -> None:
+        self.receive()
+        self.check()
+        for parameter in self.bound.signature.outputs:
+            if parameter.role == "out" and parameter.ndim is not None:
+                self.targets[parameter] = self.record(self.given[parameter.position])
+                self.lent.append((self.targets[parameter], size_of(parameter, self.given), True))
+        for memory, parameter in self.bound.offered.items():
+            self.values.bind(memory, self.targets[parameter].pointer())
+        self.lend()
+        self.deliver(self.run(body, links))
+        self.code.start("done")
+        self.close()
+        self.code.end(self.status.get())
+
+    def lend(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+    def move(self, target: Word, source: Word, offset: Word, size: Word) -> None:
+        start = source[Memory.DATA] + offset
+        with self.code.given(start.differs(target[Memory.DATA])):
+            self.code.run("memmove", target[Memory.DATA], start, size)
+
+    def keep(self, record: Word) -> None:
+        """The caller gets this memory, which the body has allocated."""
+
+    def word(self, expr: Expr) -> Word:
+        return Word(self.code, self.values.scalar(cast(substitute(expr, self.bound.known), INDEX)))
+
+    def record(self, address: Word) -> Word:
+        record = self.code.words(len(Memory))
+        record[Memory.DATA], record[Memory.REFERENCES] = address, 0
+        return record
+
+    def receive(self) -> None:
+        code, variant, bind = self.code, self.bound.variant, self.values.bind
+        for step in variant.inputs:
+            if isinstance(step, NumberInput):
+                if step.source.is_given:
+                    self.receive_number(step, self.bound.parameter(step))
+                continue
+            if step.source.is_given:
+                parameter = self.bound.parameter(step)
+                address, size = self.given[parameter.position], size_of(parameter, self.given)
+                for position, extent in enumerate(step.shape, parameter.position + 1):
+                    bind(extent, str(self.given[position]))
+                self.lent.append((record := self.record(address), size, step.memory in variant.written))
+            else:
+                content, start = _contents(variant.example.find(step.source))
+                record = self.record(address := data(code, content) + start)
+                self.lend_constant(record, start, len(content))
+            bind(step.address, str(address))
+            bind(step.memory, record.pointer())
+
+    def lend_constant(self, record: Word, start: int, size: int) -> None:
+        """The first element is `start` bytes into the `size` that the object holds."""
+
+    def receive_number(self, step: NumberInput, parameter: Parameter) -> None:
+        for position, part in enumerate(step.parts):
+            if parameter.is_by_value:
+                value = load_word(self.code, part.type, self.given.pointer(), parameter.position)
+            else:
+                place = self.given[parameter.position].pointer(position * part.type.size)
+                value = self.code.load(type_text(part.type), place)
+            self.values.bind(part, value)
+
+    def decline(self, text: str, shown: list[Var]) -> None:
+        values = ", ".join(f"{literally(each.name)} = {{}}" for each in shown)
+        name = self.bound.signature.name
+        text = literally(f"{name} was exported only for calls in which {text}") + f", and here {values}" * bool(shown)
+        self.reason[0] = data(self.code, message(Outcome.UNSUPPORTED, text, [each.type for each in shown]))
+        for position, each in enumerate(shown, 1):
+            store_word(self.code, each.type, self.values.scalar(each), self.reason.pointer(), position)
+        self.code.give(NEXT)
+
+    def check(self) -> None:
+        code, bound = self.code, self.bound
+        for guard, text in bound.conditions():
+            shown = sorted(guard.variables, key=lambda each: each.serial) if text is not _OVERLAP else []
+            with code.when(self.values.scalar(~guard), UNLIKELY):
+                self.decline(text, shown[:MOST_SHOWN])
+        # Only now is it known that the elements are there to be read.
+        for array, elements in fixed_arrays(bound.variant.interface):
+            if array.source.is_given:
+                self.check_elements(bound.parameter(array), elements)
+        for output, parameter in zip(bound.outputs, bound.signature.outputs, strict=True):
+            if parameter.role == "out" and output.ndim and bound.knows_shape(output):
+                self.check_shape(parameter, list(map(self.word, output.values[2:])))
+        code.give_if(self.status.get(), self.status.get())
+
+    def check_elements(self, parameter: Parameter, elements: Any) -> None:
+        code, content = self.code, b"".join(element for _, element in sorted(elements))
+        with code.given(code.run("memcmp", self.given[parameter.position], data(code, content), len(content), bits=32)):
+            self.decline(f"{parameter.name} has the example's elements", [])
+
+    def check_shape(self, parameter: Parameter, shape: list[Word]) -> None:
+        code, shown = self.code, self.code.words(2)
+        for position, (name, extent) in enumerate(zip(parameter.extents, shape, strict=True), parameter.position + 1):
+            with code.given(self.given[position].differs(extent), UNLIKELY):
+                shown[0], shown[1] = extent, self.given[position]
+                self.fail(message(Outcome.VALUE_ERROR, f"{name} must be {{}}, not {{}}", [INDEX, INDEX]), shown)
+
+    def fail(self, text: bytes, shown: Word | int = 0) -> None:
+        self.status.set(self.code.run("@fail", data(self.code, text), shown))
+
+    def run(self, body: str, links: Links) -> Word:
+        code, program = self.code, self.bound.program
+        parameters = [each for each in program.parameters if each is not THREADS]
+        context, inputs, results = map(code.words, (CONTEXT_WORDS, len(parameters), len(program.body.yields)))
+        for position, each in enumerate(parameters):
+            store_word(
+                code, each.type, self.values.scalar(substitute(each, self.bound.known)), inputs.pointer(), position
+            )
+        context[Context.SERVICES], context[Context.FUEL] = services(code), FUEL
+        context[Context.PARENT] = context[Context.STOP] = context[Context.HOST_STATE] = 0
+        status = Word(code, code.call("i64", body, *(f"ptr {each.pointer()}" for each in (context, inputs, results))))
+        with code.given(status, UNLIKELY):
+            self.stopped(status, context, links)
+            code.leave("br label %done")
+        return results
+
+    def stopped(self, status: Word, context: Word, links: Links) -> None:
+        code, text = self.code, Variable(self.code, data(self.code, OUT_OF_MEMORY))
+        with code.given(status.equals(Status.RERUN.value)):
+            self.status.set(NEXT)
+            code.leave("br label %done")
+        for number, check in enumerate(links.checks, Status.RERUN + 1):
+            with code.given(status.equals(number)):
+                text.set(data(code, message_of(check)))
+        self.status.set(code.run("@fail", text.get(), context + 8 * Context.VALUES))
+
+    def deliver(self, results: Word) -> None:
+        code, bound, places = self.code, self.bound, [0]
+        for output, parameter in zip(bound.outputs, bound.signature.outputs, strict=True):
+            places.append(places[-1] + len(converted(output, parameter.dtype)))
+        found = list(zip(bound.outputs, bound.signature.outputs, (results + 8 * k for k in places), strict=False))
+        for output, parameter, words in found:
+            if parameter.role == "out" and output.ndim and not bound.knows_shape(output):
+                self.check_shape(parameter, [words[2 + k] for k in range(output.ndim)])
+        for output, parameter, words in found:
+            with code.given(self.status.get().equals(0)):
+                (self.deliver_number if output.ndim is None else self.deliver_array)(parameter, words)
+        for position, value in enumerate(bound.program.body.yields):
+            if value.type is MEMORY:
+                code.run("@release", results[position])
+
+    def deliver_number(self, parameter: Parameter, words: Word) -> None:
+        parts = 2 if parameter.dtype.kind == "c" else 1
+        size, code = parameter.dtype.itemsize // parts, self.code
+        for part in range(parts):
+            value = code.load(f"i{8 * size}", words.pointer(8 * part))
+            code.store(f"i{8 * size}", value, self.given[parameter.position].pointer(part * size))
+
+    def deliver_array(self, parameter: Parameter, words: Word) -> None:
+        code, memory, offset = self.code, words[0], words[1]
+        if parameter.role == "out":
+            self.move(self.targets[parameter], memory, offset, size_of(parameter, self.given))
+            return
+        size, record = Word(code, str(parameter.dtype.itemsize)), Variable(code, memory)
+        for axis in range(len(parameter.extents)):
+            self.given[parameter.position + 1 + axis][0] = words[2 + axis]
+            size *= words[2 + axis]
+        is_free = memory[Memory.REFERENCES].equals(1) & offset.equals(0)
+
+        def copy() -> None:
+            record.set(code.run("@allocate", size))
+            with code.given(record.get()):
+                self.move(record.get(), memory, offset, size)
+
+        code.either(is_free.truth, lambda: code.run("@retain", memory), copy)
+        code.either(record.get().truth, lambda: self.keep(record.get()), lambda: self.fail(OUT_OF_MEMORY))
+        with code.given(record.get()):
+            self.given[parameter.position][0] = record.get()[Memory.DATA]
+
+
+def size_of(parameter: Parameter, given: Word) -> Word:
+    """Return the bytes of what a pointer among the parameters points at."""
+    size = Word(given.code, str(parameter.dtype.itemsize))
+    for position in range(len(parameter.extents)):
+        size *= given[parameter.position + 1 + position]
+    return size
+
+
+def _contents(array: np.ndarray[Any, Any]) -> tuple[bytes, int]:
+    """Return the bytes that an array spans, with zeros in its gaps, and where its first element is among them."""
+    low, high = byte_bounds(array)
+    start, content = array.ctypes.data - low, bytearray(high - low)
+    if array.size:
+        np.ndarray(array.shape, array.dtype, content, start, array.strides)[...] = array
+    return bytes(content), start
