@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hotloop.frontend import control, iteration, numbers
+from hotloop.frontend import control, iteration, numbers, sums
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch, distribute
 from hotloop.frontend.iteration import Iterable, Series, Step, Stream, items_of, iterable_of, run_over, series_of
@@ -141,13 +141,9 @@ def _extreme(beats: Callable[..., Any]) -> Definition:
     return function
 
 
-def _accumulate(function: Value, iterable: Value, start: Value) -> Value:
-    return run_over(iterable_of(iterable), start, lambda item, total: (_call(function, total, item), TRUE))
-
-
-def _reduce(function: Value, iterable: Value, initial: Value = _NOT_GIVEN, /) -> Value:
+def _reduce(function: Value, iterable: Value, /, initial: Value = _NOT_GIVEN) -> Value:
     if initial is not _NOT_GIVEN:
-        return _accumulate(function, iterable, initial)
+        return run_over(iterable_of(iterable), initial, lambda item, total: (_call(function, total, item), TRUE))
     error = TypeError("reduce() of empty iterable with no initial value")
     return _fold(iterable_of(iterable), functools.partial(_call, function), lambda: current().fail(error))
 
@@ -194,8 +190,8 @@ def transposed(rows: Series, strict: Value = False) -> Series:
     )
 
 
-def _map(function: Value, *iterables: Value) -> Iterable:
-    source = iterable_of(iterables[0] if len(iterables) == 1 else iteration.make_zip(*iterables))
+def _map(function: Value, *iterables: Value, strict: Value = False) -> Iterable:
+    source = iterable_of(iterables[0] if len(iterables) == 1 else iteration.make_zip(*iterables, strict=strict))
     return iteration.lazily(lambda item: _call(function, *([item] if len(iterables) == 1 else item)), source, map)
 
 
@@ -410,7 +406,7 @@ FUNCTIONS: dict[Any, Definition] = {
     bool: lambda x: number(bool, truth(x)),
     min: _extreme(operator.lt),
     max: _extreme(operator.gt),
-    sum: lambda iterable, /, start=0: _accumulate(operator.add, iterable, start),
+    sum: sums.total_of,
     any: _quantifier(True),
     all: _quantifier(False),
     tuple: _tuple,

@@ -104,7 +104,7 @@ class Caller:
         if isinstance(usable(function), Mixed):
             return distribute(lambda each: self.call(each, arguments, keywords), function)
         if isinstance(function, Bound):
-            return self.call(function.function, [*function.arguments, *arguments], {**function.keywords, **keywords})
+            return self.call(function.function, function.filled(arguments), {**function.keywords, **keywords})
         if isinstance(function, Native):
             return function.function(*arguments, **keywords)
         if isinstance(function, Method):

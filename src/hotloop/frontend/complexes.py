@@ -70,7 +70,7 @@ def is_whole(exponent: Element, largest: int) -> Expr:
     return exponent[1].equals(0) & (abs(exponent[0]) <= largest) & make(ops.FLOOR, exponent[0]).equals(exponent[0])
 
 
-def whole_power(z: Element, exponent: Expr) -> Element:
+def whole_power(z: Element, exponent: Expr, multiply: Callable[[Element, Element], Element] = multiply) -> Element:
     """Return z to the size of a whole float, by repeated squaring."""
     bits, result = cast(abs(exponent), INT64), like(z, 1)
     for bit in range(LARGEST_WHOLE_POWER.bit_length()):

@@ -348,7 +348,14 @@ class Expressions:
         )
 
     def on_generatorexp(self, node: ast.GeneratorExp | ast.ListComp | ast.SetComp) -> Value:
+        if isinstance(node.elt, ast.Starred):
+            return self._flattened(node.generators, node.elt.value)
         return self._comprehend(node.generators, lambda inner: inner.evaluate(node.elt))
+
+    def _flattened(self, generators: list[ast.comprehension], items: ast.expr) -> Value:
+        """Python 3.15 unpacks inside a comprehension."""
+        innermost = ast.comprehension(ast.Name("$item", ast.Store()), items, [], 0)
+        return self._comprehend([*generators, innermost], lambda inner: inner.lookup("$item"))
 
     def on_listcomp(self, node: ast.ListComp) -> Value:
         return containers.collect(self.on_generatorexp(node))
@@ -357,5 +364,9 @@ class Expressions:
         return containers.filled(set, self.on_generatorexp(node))
 
     def on_dictcomp(self, node: ast.DictComp) -> Value:
+        if node.value is None:
+            method = ast.copy_location(ast.Attribute(node.key, "items", ast.Load()), node)
+            items = ast.copy_location(ast.Call(method, [], []), node)
+            return containers.make_dict(self._flattened(node.generators, items))
         pairs = self._comprehend(node.generators, lambda inner: (inner.evaluate(node.key), inner.evaluate(node.value)))
         return containers.make_dict(pairs)

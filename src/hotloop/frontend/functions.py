@@ -105,7 +105,8 @@ class Function(Staged):
         factory: Any = ast.parse(f"def factory({', '.join(names)}): pass")
         factory.body[0].body = [node if isinstance(node, ast.stmt) else ast.copy_location(ast.Expr(node), node)]
         code = compile(factory, self.home.code.co_filename, "exec", dont_inherit=True)
-        for _ in range(2):
+        # Type parameters have a scope of their own, around the function.
+        for _ in range(2 + bool(getattr(node, "type_params", None))):
             code = [each for each in code.co_consts if isinstance(each, CodeType)][-1]
         positional = [each.arg for each in signature.posonlyargs + signature.args]
         defaults = tuple(map(self.default, positional[len(positional) - len(signature.defaults) :]))

@@ -6,6 +6,7 @@ import builtins
 import enum
 import functools
 import itertools
+import types
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from inspect import isroutine
@@ -78,7 +79,11 @@ MOST_ITEMS = 1024
 LARGEST_FIXED_EXTENT = 4
 _C_CONTIGUOUS, _F_CONTIGUOUS, _WRITEABLE = 0x1, 0x2, 0x400
 _LONGEST_STRING, _LONGEST_LIST, _LARGEST_DICT = 32, 16, 64
+# From Python 3.14 and 3.15 on.
+_PLACEHOLDER = getattr(functools, "Placeholder", type("Placeholder", (), {})())
+_LAZY_IMPORT = getattr(types, "LazyImportType", ())
 _BY_IDENTITY = (
+    type(_PLACEHOLDER),
     *CONSTANTS,
     *map(type, (np.s_, np.mgrid, np.ogrid, np.r_, np.c_)),
     MethodDescriptorType,
@@ -112,6 +117,13 @@ class Bound(Staged, Composite):
     def merged(self, parts: tuple[Value, ...], originals: Any) -> Value:
         ufunc = self.ufunc if all(each.ufunc is self.ufunc for each in originals) else None
         return Bound(parts[0], parts[1], dict(zip(self.keywords, parts[2:], strict=True)), ufunc)
+
+    def filled(self, arguments: list[Value]) -> list[Value]:
+        """Return all the positional arguments of a call. The first ones go where a `partial` has placeholders."""
+        rest = arguments[::-1]
+        if sum(each is _PLACEHOLDER for each in self.arguments) > len(rest):
+            current().fail(TypeError("missing positional arguments in 'partial' call"))
+        return [rest.pop() if each is _PLACEHOLDER else each for each in self.arguments] + rest[::-1]
 
     def recipe(self) -> tuple[Callable[..., Any], tuple[Value, ...]]:
         build = hosts.with_keywords(functools.partial, list(self.keywords))
@@ -202,6 +214,9 @@ class Inputs:
     def read_global(self, namespace: dict[str, Any], name: str) -> Value:
         for scope in (namespace, vars(builtins)):
             source = self.constant(scope).then("key", name)
+            if isinstance(scope.get(name), _LAZY_IMPORT):
+                # Only Python's own look-up does the import and puts its result in place.
+                eval(name, scope)
             if name in scope or source in self._assigned:
                 return self.read(source, scope.get(name), name)
             self.guard(source, "absent")

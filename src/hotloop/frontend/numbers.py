@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from hotloop.frontend import arithmetic, complexes, slopes
+from hotloop.frontend import arithmetic, complexes, python_complexes, slopes
 from hotloop.frontend.arithmetic import is_finite, is_infinite, is_nan
 from hotloop.frontend.builder import current
 from hotloop.frontend.control import branch, loop
@@ -46,7 +46,10 @@ def apply(function: Operator, *operands: Scalar) -> Value:
     if function in COMPARISONS:
         return number(bool, _compare(function, *operands))
     if complex in kinds:
-        return _complex(function, *map(as_complex, operands))
+        keeps_reals = python_complexes.FOLLOWS_C and function is not operator.pow
+        return _complex(
+            function, *(as_complex(x)[: 1 if keeps_reals and x.kind is not complex else 2] for x in operands)
+        )
     if float in kinds or function is operator.truediv:
         return _float(function, *map(as_float, operands))
     if kinds == {bool} and function in _BITWISE:
@@ -195,16 +198,17 @@ def _complex(function: Operator, a: Element, b: Element = ()) -> Value:
         current().check(~any_of(map(is_infinite, as_scalar(result).parts)), OverflowError, "complex exponentiation")
         return number(complex, *slopes.complex_power(as_scalar(result).parts, a, b))
     if function is operator.truediv:
-        current().check(~complexes.is_zero(b), ZeroDivisionError, "complex division by zero")
-        parts, divisor = complexes.quotient_parts(a, b)
-        return number(complex, *(part / divisor for part in parts))
+        current().check(any_of(part.differs(0) for part in b), ZeroDivisionError, "complex division by zero")
+        return number(complex, *python_complexes.divide(a, b))
     if function is operator.mul:
-        return number(complex, *complexes.multiply(a, b))
-    return number(complex, *(a if function is operator.pos else map(function, *filter(None, (a, b)))))
+        return number(complex, *python_complexes.multiply(a, b))
+    if b:
+        return number(complex, *python_complexes.add_or_subtract(function, a, b))
+    return number(complex, *(a if function is operator.pos else map(function, a)))
 
 
 def _whole_power(z: Element, exponent: Expr) -> Value:
-    power = complexes.whole_power(z, exponent)
+    power = complexes.whole_power(z, exponent, python_complexes.multiply)
     return branch(
         exponent >= 0,
         lambda: number(complex, *power),

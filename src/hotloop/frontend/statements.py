@@ -8,6 +8,7 @@ import ast
 import functools
 import operator
 from collections.abc import Callable
+from typing import Any
 
 from hotloop.frontend import control, iteration, operators
 from hotloop.frontend.builder import NeedsUnrolling, Raises, current, refuse
@@ -16,7 +17,7 @@ from hotloop.frontend.functions import unsupported
 from hotloop.frontend.joins import Variables
 from hotloop.frontend.liveness import assigned_in
 from hotloop.frontend.objects import instances
-from hotloop.frontend.values import UNBOUND, Value, as_scalar, number
+from hotloop.frontend.values import UNBOUND, Unusable, Value, as_scalar, number
 from hotloop.ir.expr import FALSE, TRUE, UNBOUNDED, Expr, any_of, select
 
 BREAK, CONTINUE, RETURN, RAISE = FLAGS = "$break", "$continue", "$return", "$raise"
@@ -203,6 +204,9 @@ class Statements(Expressions):
         for decorator in reversed(node.decorator_list):
             function = self.caller.call(self.evaluate(decorator), [function], {})
         self.rebind(node.name, function)
+
+    def on_typealias(self, node: Any) -> None:
+        self.assign(node.name, Unusable("a type alias serves only annotations here", "define it outside the function"))
 
     def on_if(self, node: ast.If) -> None:
         self.fork(self.test(node.test), lambda: self.block(node.body), lambda: self.block(node.orelse), lambda: node)
