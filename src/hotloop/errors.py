@@ -44,3 +44,7 @@ class CompileError(Exception):
     def __str__(self) -> str:
         place = f"\n{self.at.describe()}" if self.at else ""
         return f"{self.problem}{place}\nWay out: {self.remedy}"
+
+
+class DatabaseError(ValueError):
+    """A tuning database, an exported file or a server's answer cannot be used. Nothing of it has been changed."""
