@@ -210,6 +210,15 @@ def test_a_schedule_that_the_first_release_saved_still_opens(saved):
     assert kernel.explain(a, b, 20).schedule.items() >= saved["schedule"].items()
 
 
+def test_a_saved_schedule_may_name_its_version_and_a_later_one_is_refused():
+    saved = json.loads((Path(__file__).with_name("formats") / "schedule-1.json").read_text())
+    kernel, a = hotloop.jit(load(source_from(saved["body"]))), random(90, 130, dtype="f4")
+    pinned = kernel.with_schedule(saved["schedule"]).explain(a, a.copy(), 20).schedule
+    assert (pinned | {"version": 1}).items() >= saved["schedule"].items()
+    with pytest.raises(ValueError, match="format version 2, and this hotloop reads 1"):
+        kernel.with_schedule(saved["schedule"] | {"version": 2})
+
+
 def allocated_bytes(kernel, *arguments):
     """Return the sizes of all that one call asks the allocator for."""
     kernel(*arguments)

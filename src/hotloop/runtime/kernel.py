@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
+# A saved schedule that has no "version" is of this one. A later format must name its own.
+SCHEDULE_VERSION = 1
 
 
 class Kernel(Variants, Generic[P, R]):
@@ -79,8 +81,11 @@ class Kernel(Variants, Generic[P, R]):
             type(k) is not str or type(v) is not int for k, v in schedule.items()
         ):
             raise TypeError(f"a schedule is a dict from names to ints, as `explain(...).schedule` is, not {schedule!r}")
+        decisions = dict(schedule)
+        if (version := decisions.pop("version", SCHEDULE_VERSION)) != SCHEDULE_VERSION:
+            raise ValueError(f"the schedule has format version {version}, and this hotloop reads {SCHEDULE_VERSION}")
         function, options, *rest = self._parts()
-        return type(self)(function, options._replace(schedule=tuple(sorted(schedule.items()))), *rest)
+        return type(self)(function, options._replace(schedule=tuple(sorted(decisions.items()))), *rest)
 
     def tune(self, /, *arguments: Any, seconds: float = 5.0, **keywords: Any) -> dict[str, int]:
         """Time schedules for about `seconds`, leaving the arguments alone. Keep the best, and return it."""
