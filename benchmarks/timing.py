@@ -8,6 +8,8 @@ import time
 # Every run starts on an empty cache, so that none is served by what an earlier one compiled or specialized.
 CACHE = tempfile.TemporaryDirectory()
 os.environ["HOTLOOP_CACHE_DIR"] = CACHE.name
+os.environ["HOTLOOP_DATABASE"] = os.path.join(CACHE.name, "tuning.sqlite")
+os.environ.pop("HOTLOOP_SERVER", None)
 
 
 def medians(runs, seconds=1.0, rounds=5):

@@ -1,7 +1,11 @@
-"""Every program that a test compiles is verified after each pass. No test sees another's cache, or the user's."""
+"""Every program that a test compiles is verified after each pass.
+
+No test sees another's cache or tuning database, or the user's.
+"""
 
 import os
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -9,10 +13,12 @@ import hotloop
 from hotloop.ir.verifier import verify
 from hotloop.runtime import codes, compiler, recall
 
-for name in ("HOTLOOP_SHARED_CACHE_DIR", "HOTLOOP_CACHE_SIZE"):
+for name in ("HOTLOOP_SHARED_CACHE_DIR", "HOTLOOP_CACHE_SIZE", "HOTLOOP_SERVER", "HOTLOOP_TOKEN"):
     os.environ.pop(name, None)
 _cache = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
 os.environ["HOTLOOP_CACHE_DIR"] = _cache.name
+_data = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+os.environ["HOTLOOP_DATABASE"] = _database = os.path.join(_data.name, "tuning.sqlite")
 pytest.register_assert_rewrite("oracle", "devices")
 pytest_plugins = ["devices"]
 compiler.observers.append(lambda name, program: verify(program))
@@ -23,4 +29,5 @@ def surroundings():
     """Three threads split work unevenly, on any machine."""
     for each in (codes.kernels, codes.specializations, codes.schedules, recall.recipes):
         each.invalidate()
+    Path(_database).unlink(missing_ok=True)
     hotloop.set_threads(3)

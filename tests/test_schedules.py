@@ -1,7 +1,6 @@
 """Every legal schedule gives NumPy's answer, and the same bits. Set PIPELINES=first:last to run others, or more."""
 
 import ctypes
-import itertools
 import json
 import os
 import random as randomness
@@ -22,7 +21,6 @@ from hotloop.optimize.candidates import find_candidates
 from hotloop.runtime import compiler, native
 from hotloop.schedule import skew
 from hotloop.schedule.choices import Choices
-from hotloop.tuning import search
 
 SEEDS = range(*map(int, os.environ.get("PIPELINES", "0:32").split(":")))
 # Several bands, several tiles of columns, and ragged ends. Then sizes at which stages are nearly or quite empty.
@@ -111,30 +109,6 @@ def test_an_edit_may_leave_other_decisions_of_the_schedule_idle():
     assert_same(apart(u), kernel(u), 0)
     with pytest.raises(ValueError, match="legal choices"):
         kernel.with_schedule({"loop2.joins": 0, "loop4.step": 3})(u)
-
-
-def test_tuning_keeps_its_winner_and_leaves_the_arguments_alone(monkeypatch):
-    verdicts, timed = iter([True]), search._Trial.beats
-    monkeypatch.setattr(search._Trial, "beats", lambda *each: (timed(*each), next(verdicts, False))[1])
-    monkeypatch.setattr(search, "_FINALISTS", 2)
-    monkeypatch.setattr(search, "_neighbours", lambda *x, every=search._neighbours: itertools.islice(every(*x), 2))
-    kernel, u = hotloop.jit(relax), random(60, 70)
-    greedy = kernel.explain(u, 5).schedule
-    assert kernel.tune(u, 5, seconds=60) != greedy
-    assert_same(u, random(60, 70), 0)
-    assert len(kernel._variants) == 2
-    agree(relax, u, 5, kernel=kernel, ulps=0)
-
-
-def test_tuning_does_not_repeat_an_effect():
-    total = np.zeros((20, 30))
-
-    def accumulate(u):
-        total[...] += smooth(u)
-
-    kernel, u = hotloop.jit(accumulate), random(22, 32)
-    assert kernel.tune(u, seconds=60) == kernel.explain(u).schedule
-    assert not total.any()
 
 
 def reuses_a_temporary(a):

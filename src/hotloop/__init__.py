@@ -16,7 +16,7 @@ from hotloop.derivatives import (
     vjp,
     vmap,
 )
-from hotloop.errors import CompileError, DeviceError
+from hotloop.errors import CompileError, DatabaseError, DeviceError
 from hotloop.options import callback
 from hotloop.runtime.kernel import Kernel, jit, set_threads, settle
 
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CompileError",
+    "DatabaseError",
     "DeviceArray",
     "DeviceError",
     "Kernel",

@@ -7,13 +7,17 @@ import typer
 
 import hotloop
 from hotloop.cache import disk
-from hotloop.cli import cache, profile
+from hotloop.cache.database import default_path
+from hotloop.cli import cache, db, profile, scripts, serve, tune
 from hotloop.cli.output import Json, describe_size, print_json, print_table, reporting_bad_settings
 from hotloop.options import chosen_device
 
 app = typer.Typer(help=hotloop.__doc__, no_args_is_help=True, add_completion=False)
 app.add_typer(cache.app, name="cache")
-app.command(context_settings=profile.SETTINGS)(profile.profile)
+app.add_typer(db.app, name="db")
+app.command(context_settings=scripts.SETTINGS)(profile.profile)
+app.command(context_settings=scripts.SETTINGS)(tune.tune)
+app.command()(serve.serve)
 
 
 @app.command()
@@ -42,6 +46,7 @@ def info(as_json: Json = False) -> None:
         "cache_folder": str(disk.folder()),
         "cache_limit": limit,
         "shared_cache_folder": shared and str(shared),
+        "tuning_database": str(default_path()),
         "default_device": device,
     }
     devices, missing = survey()

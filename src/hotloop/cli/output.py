@@ -14,7 +14,7 @@ def print_json(data: Any) -> None:
     typer.echo(json.dumps(data, indent=2))
 
 
-def print_table(rows: Iterable[Sequence[object]], headings: Sequence[str] = ()) -> None:
+def print_table(rows: Iterable[Sequence[object]], headings: Sequence[str] = (), *, stderr: bool = False) -> None:
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
@@ -24,7 +24,7 @@ def print_table(rows: Iterable[Sequence[object]], headings: Sequence[str] = ()) 
     for row in rows:
         # Names and paths are the user's, and may look like markup or hold escape codes.
         table.add_row(*(Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(cell))) for cell in row))
-    Console().print(table)
+    Console(stderr=stderr).print(table)
 
 
 def describe_size(size: float) -> str:
@@ -39,6 +39,6 @@ def describe_size(size: float) -> str:
 def reporting_bad_settings() -> Iterator[None]:
     try:
         yield
-    except ValueError as error:
+    except (ValueError, OSError) as error:
         typer.echo(f"hotloop: {error}", err=True)
         raise typer.Exit(2) from None

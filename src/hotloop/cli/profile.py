@@ -1,9 +1,6 @@
 """`hotloop profile`."""
 
 import os
-import runpy
-import sys
-import traceback
 from pathlib import Path
 from typing import Annotated
 
@@ -11,14 +8,12 @@ import typer
 
 import hotloop
 from hotloop.cli.output import reporting_bad_settings
-
-# All that follows the script's name is the script's.
-SETTINGS = {"allow_interspersed_args": False}
+from hotloop.cli.scripts import Arguments, Script, run_script
 
 
 def profile(
-    script: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="The Python file to run.")],
-    arguments: Annotated[list[str] | None, typer.Argument(help="Its arguments.")] = None,
+    script: Script,
+    arguments: Arguments = None,
     output: Annotated[
         list[Path] | None, typer.Option("--output", "-o", dir_okay=False, help="Save a .json trace or an .html page.")
     ] = None,
@@ -39,23 +34,10 @@ def profile(
                 raise ValueError(f"{path} cannot be written")
     if perf_map:
         os.environ["HOTLOOP_PERF_MAP"] = "1"
-    sys.argv, sys.path[0] = [str(script), *(arguments or ())], str(script.resolve().parent)
     try:
         with measured:
-            _run(str(script.absolute()))
+            run_script(script, arguments)
     finally:
         typer.echo(str(measured), err=True)
         for path in paths:
             measured.save(path)
-
-
-def _run(script: str) -> None:
-    """It ends as Python would, with a traceback that starts in the script."""
-    try:
-        runpy.run_path(script, run_name="__main__")
-    except (Exception, KeyboardInterrupt) as error:
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_code.co_filename != script:
-            frames = frames.tb_next
-        traceback.print_exception(type(error), error, frames)
-        raise typer.Exit(130 if isinstance(error, KeyboardInterrupt) else 1) from None

@@ -22,3 +22,6 @@ class Device(NamedTuple):
     rounds_correctly: bool = True
     # The devices that an ensemble is split over.
     ways: int = 1
+    # For the tuning database, which falls back on devices that share these.
+    vendor: str = ""
+    architecture: str = ""

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from hotloop.ir.expr import ONE, Var, constant
-from hotloop.ir.program import Block, Loop, walk
+from hotloop.ir.program import Block, Loop, Program, walk
 from hotloop.ir.types import INDEX
 
 THREADS = Var("threads", INDEX, ONE, constant(4096))
@@ -74,3 +74,8 @@ Schedule = tuple[LoopPlan, ...]
 
 def loops_of(block: Block) -> list[Loop]:
     return [statement for statement in walk(block) if isinstance(statement, Loop)]
+
+
+def sizes_of(program: Program) -> list[Var]:
+    counted = {variable for loop in loops_of(program.body) for variable in loop.count.variables}
+    return [each for each in program.parameters if each in counted and each.type.is_integer]

@@ -96,6 +96,7 @@ def gather(accounts: Iterable[Account]) -> list[Region]:
             key = part.region, layout.kernel, account.device if part.row in account.launched else "cpu"
             region = regions.setdefault(key, Region(*part.region, *key[1:]))
             region.seconds += float(part.seconds)
+            region.distance = layout.distances.get(part.region, region.distance)
             modelled[id(region)] += part.seconds * part.is_modelled  # type: ignore[assignment]
             calls[key] = max(calls.get(key, 0), int(account.ran[part.row]))
             _add_counts(region, account, part)

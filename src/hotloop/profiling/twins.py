@@ -14,9 +14,9 @@ from hotloop.ir import serialize
 from hotloop.ir.grids import Grid
 from hotloop.ir.program import Block, Call, HostFunction, Loop, Program, Statement, walk
 from hotloop.ir.rewriter import transform
-from hotloop.ir.schedule import Schedule, loops_of
+from hotloop.ir.schedule import Schedule, loops_of, sizes_of
 from hotloop.ir.types import MEMORY
-from hotloop.lower.provenance import Provenance, Regions
+from hotloop.lower.provenance import Line, Provenance, Regions
 from hotloop.lower.regions import NO_ROW, Plan, Row, Seat, loops_steered_by_data
 from hotloop.lower.repeats import Repeater
 from hotloop.profiling import running
@@ -25,7 +25,6 @@ from hotloop.runtime import codes, compiler
 from hotloop.runtime.codes import Code, Lineage
 from hotloop.runtime.dispatcher import Variant
 from hotloop.runtime.locks import compiling
-from hotloop.runtime.parameters import sizes_of
 from hotloop.runtime.traced import Traced, trace_call
 from hotloop.runtime.variants import Variants
 from hotloop.schedule.choices import Choices
@@ -47,6 +46,8 @@ class Layout:
             if row.kind in ("loop", "call", "launch", "plumbing"):
                 self.children[row.parent].append(number)
         self.is_on_device = len(ledgers) > 1
+        # For each region that borrowed its schedule, the distance to the nest that lent it.
+        self.distances: dict[Line | None, float] = {}
 
     def below(self, row: int) -> list[int]:
         """Return a timer and all those inside it."""
@@ -137,13 +138,11 @@ def rebuild(
     plan, schedule = plan_for(program.body, real), lineage.code.schedule
     # The frozen program names its objects by their places in the table of its own trace.
     if lineage.code is lineage.general or tuple(lineage.key) != kernel._key_of(traced):
-        pinned = None if kernel._caution else kernel._options.schedule
-        pinned = pinned if lineage.general.schedule is None else tuple(lineage.general.schedule.items())
-        choices = None if pinned is None else Choices(dict(pinned))
+        choices = kernel._choices(lambda _: lineage.general.advice)
         return compiler.build(traced, kernel._caution, machine, choices, plan), words
     job = lineage.general.frozen, traced.table.descriptions, words.hex(), list(lineage.values), machine
     with compiler.thawed(*job, plan) as thawed:
-        if schedule is not None:
+        if schedule is not None and not lineage.general.tuned:
             assume_like_sizes(thawed.program, thawed.sizes)
         return thawed.build(Choices(schedule)), words
 
@@ -171,4 +170,8 @@ def make_twin(
             from hotloop.runtime.perf import name_code
 
             name_code(kernel._record.name, code.image, variant.entry)
-        return Twin(variant, Layout(kernel._record.name, plan.rows, plan.ledgers, plan.sizes, words), lineage, [])
+        layout = Layout(kernel._record.name, plan.rows, plan.ledgers, plan.sizes, words)
+        if lineage.lent and tuple(lineage.key) == kernel._key_of(traced):
+            lent = serialize.load(lineage.lent, traced.table)
+            layout.distances = {plan.provenance.region_of(at): far for at, far in lent}
+        return Twin(variant, layout, lineage, [])

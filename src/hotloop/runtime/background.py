@@ -114,7 +114,7 @@ def unless_exiting() -> Iterator[None]:
         yield
 
 
-def command() -> list[str]:
+def command(start: str = _START) -> list[str]:
     name = os.path.basename(sys.executable or "").lower()
     if getattr(sys, "frozen", False) or not name.startswith("python"):
         raise Failed("this program has no Python interpreter to start")
@@ -123,22 +123,26 @@ def command() -> list[str]:
     unwanted = ("", os.path.dirname(os.path.realpath(script)) if script else "")
     home = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     paths = [each for each in sys.path if isinstance(each, str) and each not in unwanted]
-    return [sys.executable, "-P", "-c", _START, *paths, home]
+    return [sys.executable, "-P", "-c", start, *paths, home]
 
 
-def run(function: str, *arguments: Any, seconds: float = LONGEST_JOB) -> bytes:
-    """Return what `function`, written "module:name", returns in a subprocess. The arguments go as JSON."""
-    mark = keys.toolchain().encode()
-    request = json.dumps([keys.toolchain(), function, arguments]).encode() + b"\n"
+def process_options() -> dict[str, Any]:
     options: dict[str, Any] = {"env": {**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}}
     if sys.platform == "win32":
         options["creationflags"] = subprocess.BELOW_NORMAL_PRIORITY_CLASS | subprocess.CREATE_NO_WINDOW
     else:
         # Ctrl-C then spares it. A new session would do that too, but Linux would give it a full share of the CPU.
         options["process_group"] = 0
+    return options
+
+
+def run(function: str, *arguments: Any, seconds: float = LONGEST_JOB) -> bytes:
+    """Return what `function`, written "module:name", returns in a subprocess. The arguments go as JSON."""
+    mark = keys.toolchain().encode()
+    request = json.dumps([keys.toolchain(), function, arguments]).encode() + b"\n"
     # A fork waits for the lock, so no other child inherits the ends of the pipes that are the subprocess's.
     with unless_exiting():
-        pipe = subprocess.PIPE
+        pipe, options = subprocess.PIPE, process_options()
         process = _state.process = subprocess.Popen(command(), 0, stdin=pipe, stdout=pipe, stderr=pipe, **options)
     with process:
         try:

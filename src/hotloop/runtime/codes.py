@@ -46,10 +46,18 @@ class Code(NamedTuple):
     searched: Sequence[tuple[tuple[Any, ...], tuple[int, ...]]] = ()
     # The decisions, if a search made them.
     schedule: dict[str, int] | None = None
+    # The digest by which the tuning database knows the program, and all that it said of that.
+    program: str = ""
+    advice: str = ""
+    # If a record was followed: its decisions that are not greedy, and how well its hardware matched.
+    tuned: dict[str, int] | None = None
+    match: str = ""
+    # If the schedule was borrowed: places in the source, each with the distance to the nest that lent it.
+    lent: str = ""
 
     @property
     def tag(self) -> str:
-        return keys.checksum(self.guards.encode())[:32]
+        return keys.checksum((self.guards + self.advice).encode())[:32]
 
 
 class Lineage(NamedTuple):
@@ -59,6 +67,11 @@ class Lineage(NamedTuple):
     general: Code
     code: Code
     values: tuple[Any, ...]
+
+    @property
+    def lent(self) -> str:
+        """A specialized variant that has a schedule has taken over that of tuned code."""
+        return self.code.lent or (self.general.lent if self.code.schedule else "")
 
 
 def sizes_in(code: Code, parameters: bytes, *, all_integers: bool = False) -> tuple[int, ...]:
@@ -108,7 +121,8 @@ def _weight(codes: Codes) -> int:
 kernels = Cache[Codes]("kernels", _BYTES_IN_MEMORY, weigh=_weight, codec=(pack, unpack))
 # By those, the general code's tag, and the values that were folded.
 specializations = Cache[Codes]("specializations", _BYTES_IN_MEMORY, weigh=_weight, codec=(pack, unpack))
-# By those, and then the magnitudes of the sizes for a "winner", if any, or all the integers for the "finalists".
+# By those, and then the magnitudes of the sizes for a "winner" or "no winner", or all the integers for the finalists.
+# All but a winner's end with the stamp of the tuning database.
 schedules = Cache[Codes]("schedules", _BYTES_IN_MEMORY, weigh=lambda x: _weight(x) + 1000, codec=(pack, unpack))
 # An image holds no address and no captured value, so kernels that are alike share one copy.
 libraries: Cache[Library] = Cache("libraries", 64)

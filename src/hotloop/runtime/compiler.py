@@ -14,7 +14,7 @@ from hotloop.ir.expr import Expr, Var, constant, keeping_elementary_functions
 from hotloop.ir.interface import Interface
 from hotloop.ir.printer import format_expression
 from hotloop.ir.program import Program
-from hotloop.ir.schedule import Machine, Schedule
+from hotloop.ir.schedule import Machine, Schedule, loops_of, sizes_of
 from hotloop.ir.serialize import Table
 from hotloop.lower.lowering import lower
 from hotloop.lower.outline import outline
@@ -29,10 +29,11 @@ from hotloop.runtime.dispatcher import Variant
 from hotloop.runtime.dumps import Dump
 from hotloop.runtime.entry import emit_entry
 from hotloop.runtime.locks import compiling
-from hotloop.runtime.parameters import layout_of, sizes_of
+from hotloop.runtime.parameters import layout_of
 from hotloop.runtime.traced import Traced, trace_call
+from hotloop.schedule.advice import Advised
 from hotloop.schedule.arrange import arrange
-from hotloop.schedule.choices import Choices, Decision
+from hotloop.schedule.choices import Choices, Decision, wanting
 from hotloop.schedule.frozen import NoVariant, pin, specialize
 from hotloop.schedule.greedy import fix_orders, greedy_schedule
 
@@ -52,6 +53,8 @@ class Translation(NamedTuple):
     decisions: tuple[Decision, ...]
     function: Any
     traced: Traced
+    # By which the tuning database knows the program.
+    digest: str
 
 
 def _keep(program: Program, schedule: Schedule) -> Schedule:
@@ -158,11 +161,14 @@ def translate(
     machine, traced = machine or host_machine(), trace_call(function, arguments, keywords, options)
     with compiling():
         program, interface = serialize.load(traced.text, traced.table)
-        choices = choices or Choices(dict(options.schedule or ()))
+        choices = choices or Advised(None if options.schedule is None else dict(options.schedule), lambda _: "")
         steps = _optimize_all(program, interface, caution, machine, observe, choices, reschedule)
         text, constants = _emit(steps.lowered, interface, machine)
         decisions = tuple(choices.made.values())
-        return Translation(steps.arranged, steps.schedule, machine, text, constants, decisions, function, traced)
+        digest = choices.program if isinstance(choices, Advised) else ""
+        return Translation(
+            steps.arranged, steps.schedule, machine, text, constants, decisions, function, traced, digest
+        )
 
 
 def lowered_for(
@@ -189,7 +195,7 @@ def build(
 ) -> Code:
     """Return the general code of a call. It depends only on the traced text, on what its guards say, and on `choices`.
 
-    Code with `choices` is never specialized or searched, since either would give it another schedule.
+    Unless its `choices` are open, it is never specialized or searched, since either would give it another schedule.
     """
     table = Table.of_stand_ins(traced.table.descriptions, traced.table.examples)
     # Locations shape no code, and a dump is of more use with the real ones.
@@ -200,16 +206,27 @@ def build(
         if plan:
             plan.interface = interface
         # The most cautious code runs only to raise an error.
-        is_watched, choices = caution < 2 and not (choices or program.assumptions.device), choices or Choices()
+        is_watched, choices = choices is None or choices.is_open, choices or Choices()
+        is_watched &= caution < 2 and not program.assumptions.device
         program, _, _, lowered = _optimize_all(program, interface, caution, machine, dump.program, choices, plan=plan)
         candidates = find_candidates(program) if is_watched else {}
-        layout = layout_of(program, interface) if is_watched and not caution and choices.made else None
+        advised = _advised(choices, table) if isinstance(choices, Advised) else {}
+        is_searched = is_watched and not caution and choices.made and "tuned" not in advised
+        layout = layout_of(program, interface) if is_searched else None
         if not (candidates or layout):
-            return _finish(lowered, interface, machine, None, table, dump, plan)
+            return _finish(lowered, interface, machine, None, table, dump, plan)._replace(**advised)
         code = _finish(lowered, interface, machine, list(candidates), table, dump, plan)
         watched = [(format_expression(each), use, _struct_code(each)) for each, use in candidates.items()]
         frozen = serialize.dump((program, interface, tuple(candidates)), table)
-        return code._replace(watched=watched, frozen=frozen, layout=layout)
+        return code._replace(watched=watched, frozen=frozen, layout=layout, **advised)
+
+
+def _advised(choices: Advised, table: Table) -> dict[str, Any]:
+    fields: dict[str, Any] = {"program": choices.program, "advice": choices.advice}
+    if choices.tuned:
+        lent = serialize.dump(choices.lent, table) if choices.lent else ""
+        fields.update(schedule=choices.schedule, tuned=choices.tuned, match=choices.match, lent=lent)
+    return fields
 
 
 def _finish(
@@ -232,11 +249,14 @@ def _struct_code(value: Expr) -> str:
     return {"i8": "q", "u8": "Q", "i4": "i", "u4": "I"}.get(value.type.dtype.str[1:], value.type.dtype.char)
 
 
-def build_variant(*job: Any) -> bytes:
+def build_variant(tuned: dict[str, int] | None, *job: Any) -> bytes:
     """The background compiler's job: return the packed code, if any. `job` is as for `thawed`."""
     try:
         with thawed(*job) as variant:
-            return codes.pack((variant.build(Choices()),))
+            if not (tuned and variant.keeps_labels):
+                return codes.pack((variant.build(Choices()),))
+            choices = Choices(otherwise=wanting(tuned))
+            return codes.pack((variant.build(choices)._replace(schedule=choices.schedule),))
     except NoVariant:
         return codes.pack(())
 
@@ -248,6 +268,9 @@ class Thawed(NamedTuple):
     machine: Machine
     sizes: list[Var]
     build: Callable[[Choices], Code]
+    table: Table
+    # Whether folding left every loop, so that the general code's decisions still name the same ones.
+    keeps_labels: bool
 
 
 @contextmanager
@@ -262,7 +285,7 @@ def thawed(
     with compiling(), keeping_elementary_functions() if folds else nullcontext():
         program, interface, watched = serialize.load(frozen, table)
         dump, data, sizes = Dump(program.name), bytes.fromhex(words), sizes_of(program)
-        show = _showing(dump.program)
+        show, loops = _showing(dump.program), len(loops_of(program.body))
         if plan:
             plan.interface = interface
         for position, each in enumerate(program.parameters):
@@ -277,7 +300,7 @@ def thawed(
             lowered = _schedule(program, machine, show, choices, plan=plan).lowered
             return _finish(lowered, interface, machine, watched, table, dump, plan)
 
-        yield Thawed(program, machine, sizes, build)
+        yield Thawed(program, machine, sizes, build, table, len(loops_of(program.body)) == loops)
 
 
 @contextmanager

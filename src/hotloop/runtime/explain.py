@@ -2,9 +2,11 @@
 
 import functools
 from pathlib import Path
+from typing import Any
 
 from hotloop.backends.llvm.target import assembly_of
 from hotloop.errors import Location
+from hotloop.ir import serialize
 from hotloop.ir.printer import format_program
 from hotloop.ir.program import (
     STACK_USED,
@@ -21,12 +23,15 @@ from hotloop.ir.program import (
 )
 from hotloop.ir.schedule import LoopPlan, loops_of
 from hotloop.ir.summary import level
+from hotloop.lower.provenance import line_of
 from hotloop.optimize.promote import escaping_memory
+from hotloop.runtime.advice import advice_for
 from hotloop.runtime.compiler import Translation
 from hotloop.runtime.formulas import graphviz_of, latex_of
-from hotloop.runtime.locks import compiler_lock
+from hotloop.runtime.locks import compiler_lock, compiling
 from hotloop.runtime.parameters import follows_from_sizes
 from hotloop.runtime.sketch import Sketch, format_seconds
+from hotloop.runtime.variants import Variants
 from hotloop.schedule.features import Extractor
 from hotloop.schedule.memo import Memo
 from hotloop.schedule.model import Prediction
@@ -37,13 +42,15 @@ class Explanation:
 
     `schedule` is a dict of the decisions, which can be edited and given to `Kernel.with_schedule`. `seconds` is its
     predicted time. `searched` has the decisions that serve this call instead, if a search or `tune` found better ones.
+    If those were borrowed, `distances` has for each file and line the distance to the loop nest that lent them.
     """
 
     def __init__(self, translation: Translation) -> None:
         self._translation = translation
         self.seconds: float | None = None
         self.searched: dict[str, int] | None = None
-        self._sketch: list[str] = []
+        self.distances: dict[tuple[str, int], float] = {}
+        self._sketch, self._origin = list[str](), ""
         self.ir = format_program(translation.program)
         self.source = translation.text
         self.plans = translation.schedule
@@ -59,6 +66,21 @@ class Explanation:
         heading = f"Predicted time: {format_seconds(self.seconds)} on {threads} thread{'s' * (threads > 1)}"
         doubt = "" if follows_from_sizes(program) else ", apart from calls, and guessing what depends on the data"
         self._sketch = [f"{heading}{doubt}.", *Sketch(program.body, plans, prediction).lines(), ""]
+
+    def include_serving(self, kernel: Variants, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        """Add what serves the call in place of the greedy schedule. Tuned code is loaded for that, if need be."""
+        traced = self._translation.traced
+        with compiling():
+            is_loaded = any(each.accepts(arguments, keywords) for each in kernel._variants)
+            if not is_loaded and advice_for(kernel._options.target, self._translation.digest):
+                kernel._prepare(arguments, keywords)
+            variant = next((each for each in kernel._variants if each.accepts(arguments, keywords)), None)
+            if variant is None or variant.schedule is None or variant.lineage is None:
+                return
+            self.searched, lineage = dict(variant.schedule), variant.lineage
+            self._origin = lineage.general.match
+            if lineage.lent and tuple(lineage.key) == kernel._key_of(traced):
+                self.distances = {line_of(at): far for at, far in serialize.load(lineage.lent, traced.table)}
 
     @functools.cached_property
     def assembly(self) -> str:
@@ -97,7 +119,13 @@ class Explanation:
 
     def _searched(self) -> list[str]:
         changes = {name: x for name, x in (self.searched or {}).items() if self.schedule.get(name) != x}
-        return ["", f"A searched schedule serves this call. It differs in {changes}."] if changes else []
+        what = f"A schedule that was tuned on this {self._origin}" if self._origin else "A searched schedule"
+        what = what.replace("this vendor", "this vendor's hardware")
+        borrowed = [
+            f"{Path(file).name}:{line} borrowed it from a loop nest at a distance of {far:.3g}."
+            for (file, line), far in sorted(self.distances.items())
+        ]
+        return ["", f"{what} serves this call. It differs in {changes}.", *borrowed] if changes else []
 
     def _decisions(self) -> list[str]:
         lines = [

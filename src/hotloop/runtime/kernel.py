@@ -18,6 +18,7 @@ from hotloop.runtime.variants import Variants
 
 if TYPE_CHECKING:
     from hotloop.runtime.explain import Explanation
+    from hotloop.tuning.search import Outcome
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -65,8 +66,7 @@ class Kernel(Variants, Generic[P, R]):
         with compiling():
             report = explain.Explanation(compiler.translate(self.__wrapped__, arguments, keywords, self._options))
             report.predict(native.thread_count())
-            schedule = next((each.schedule for each in self._variants if each.accepts(arguments, keywords)), None)
-        report.searched = schedule and dict(schedule)
+            report.include_serving(self, arguments, keywords)
         return report
 
     def precompile(self, /, *arguments: P.args, **keywords: P.kwargs) -> None:
@@ -88,13 +88,17 @@ class Kernel(Variants, Generic[P, R]):
         return type(self)(function, options._replace(schedule=tuple(sorted(decisions.items()))), *rest)
 
     def tune(self, /, *arguments: Any, seconds: float = 5.0, **keywords: Any) -> dict[str, int]:
-        """Time schedules for about `seconds`, leaving the arguments alone. Keep the best, and return it."""
+        """Time schedules for about `seconds`, leaving the arguments alone. Store the best, and return it."""
+        return {} if self._disabled else self._tune(arguments, keywords, seconds, False).schedule
+
+    def borrow(self, /, *arguments: Any, seconds: float = 5.0, **keywords: Any) -> dict[str, int]:
+        """Like `tune`, but time only the two schedules that the nearest loop nests in the database lend."""
+        return {} if self._disabled else self._tune(arguments, keywords, seconds, True).schedule
+
+    def _tune(self, arguments: tuple[Any, ...], keywords: dict[str, Any], seconds: float, borrows: bool) -> Outcome:
         from hotloop.tuning.search import tune
 
-        if not isinstance(seconds, int | float) or not seconds >= 0:
-            raise ValueError(f"seconds must be a number that is not negative, not {seconds!r}")
-        self.precompile(*arguments, **keywords)
-        return {} if self._disabled else tune(self, arguments, keywords, seconds)
+        return tune(self, arguments, keywords, seconds, borrows=borrows)
 
     def stats(self) -> Stats:
         return self._record.stats()

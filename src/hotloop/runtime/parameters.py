@@ -1,9 +1,9 @@
 """Which programs are searched in the background, and where a call's parameters hold their sizes and arrays."""
 
-from hotloop.ir.expr import Expr, Var
+from hotloop.ir.expr import Expr
 from hotloop.ir.interface import ArrayInput, Interface, ObjectInput
 from hotloop.ir.program import Branch, Call, Load, Loop, Program, Store, walk
-from hotloop.ir.schedule import loops_of
+from hotloop.ir.schedule import sizes_of
 from hotloop.ir.types import MEMORY
 from hotloop.runtime.codes import Layout
 
@@ -33,11 +33,6 @@ def follows_from_sizes(program: Program) -> bool:
         if any(x.type is not MEMORY for each in steering for x in each.variables - known):
             return False
     return True
-
-
-def sizes_of(program: Program) -> list[Var]:
-    counted = {variable for loop in loops_of(program.body) for variable in loop.count.variables}
-    return [each for each in program.parameters if each in counted and each.type.is_integer]
 
 
 def layout_of(program: Program, interface: Interface) -> Layout | None:

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from hotloop.cache.database import Database
 from hotloop.diagnostics import dump_folder, note
 from hotloop.ir import serialize
 from hotloop.ir.serialize import Table
@@ -86,13 +87,17 @@ class Searcher:
         if self.owner() is None:
             return
         winner = None if dump_folder() else codes.schedules.get(self.key_of(values, magnitudes, "winner"))
+        # That nothing was faster holds only until the database has more to lend.
+        stamp = Database().stamp()
+        if winner is None and not dump_folder():
+            winner = codes.schedules.get(self.key_of(values, magnitudes, f"no winner {stamp}"))
         if winner is not None:
             with background.unless_exiting():
                 for code in winner:
                     self.install(self.link(code, values), meter)
             return
         # A finalist may assume anything of the integers, and a rehearsal tests no guards.
-        key = self.key_of(values, codes.sizes_in(self.general, like[-1].parameters, all_integers=True), "finalists")
+        key = self.key_of(values, codes.sizes_in(self.general, like[-1].parameters, all_integers=True), stamp)
         finalists = build(None) if dump_folder() else codes.schedules.obtain(key, build)[0]
         with background.unless_exiting():
             _Race(self, (base, *finalists), values, meter, like, key).advance()
@@ -101,9 +106,11 @@ class Searcher:
         def change(code: Code) -> Code:
             others = (each for each in code.searched if tuple(map(tuple, each)) != (values, magnitudes))
             searched = [(values, magnitudes), *others][: 2 * MOST_SEARCHES]
-            return code._replace(searched=searched) if code.guards == self.general.guards and code.frozen else code
+            return code._replace(searched=searched) if code.tag == self.general.tag and code.frozen else code
 
-        codes.schedules.store(self.key_of(values, magnitudes, "winner"), winner)
+        codes.schedules.store(
+            self.key_of(values, magnitudes, "winner" if winner else f"no winner {finalists[-1]}"), winner
+        )
         codes.schedules.remove(finalists)
         if winner:
             codes.kernels.update(self.key, lambda known: tuple(map(change, known)))

@@ -89,7 +89,9 @@ class Specializer:
         def build(_: Codes | None) -> Codes:
             words = samples[-1].parameters.hex()
             arguments = self.general.frozen, self.table.descriptions, words, values, host_machine()
-            return codes.unpack(background.run("hotloop.runtime.compiler:build_variant", *arguments))
+            return codes.unpack(
+                background.run("hotloop.runtime.compiler:build_variant", self.general.tuned, *arguments)
+            )
 
         record = getattr(self.owner(), "_record", None)
         if record is None:
@@ -108,6 +110,9 @@ class Specializer:
             self.search_general(meter, samples)
 
         with background.unless_exiting():
+            # `tune` may have replaced the general code meanwhile.
+            if not ((owner := self.owner()) and owner._with_meter(meter)):
+                return
             record.count(origin)
             watcher = self.watcher(found[0], values)
             variant = self.link(found[0], Trial(self.general.watched, samples, reject, watcher), values)
@@ -131,10 +136,6 @@ class Specializer:
     def remember(self, values: Values, *, is_good: bool) -> None:
         def change(code: Code) -> Code:
             best = [values] * is_good + [each for each in code.best if tuple(each) != values]
-            return (
-                code._replace(best=best[:MOST_AUTOMATIC])
-                if code.guards == self.general.guards and code.frozen
-                else code
-            )
+            return code._replace(best=best[:MOST_AUTOMATIC]) if code.tag == self.general.tag and code.frozen else code
 
         codes.kernels.update(self.key, lambda known: tuple(map(change, known)))

@@ -17,7 +17,7 @@ from hotloop.cache import keys
 from hotloop.diagnostics import dump_folder, note, switch, tracing
 from hotloop.errors import CompileError
 from hotloop.options import Options
-from hotloop.runtime import codes
+from hotloop.runtime import advice, codes
 from hotloop.runtime.codes import Code, Codes
 from hotloop.runtime.dispatcher import Dispatcher, Variant, enable_native_calls
 from hotloop.runtime.locks import compiling
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from hotloop.profiling.twins import Twin
     from hotloop.runtime.specializer import Specializer
     from hotloop.runtime.traced import Traced
+    from hotloop.schedule.advice import Advised
 
 MOST_VARIANTS = 64
 MOST_CODES = 16
@@ -49,6 +50,8 @@ class Variants(Dispatcher):
 
     # While a profile is open, this takes the calls of all those that have code, in place of their variants.
     _recorder: ClassVar[Recorder | None] = None
+    # Under `hotloop tune` this does, while no profile is open.
+    _tuner: ClassVar[Callable[..., Any] | None] = None
     _compiled: ClassVar[weakref.WeakSet[Variants]] = weakref.WeakSet()
 
     def __init__(self, function: Callable[..., Any], options: Options, record: Record, caution: int = 0) -> None:
@@ -122,7 +125,7 @@ class Variants(Dispatcher):
         found: list[_Found] = []
 
         def serves(recipe: recall.Recipe, table: Table, known: Codes) -> bool:
-            named = (each for each in known if each.tag == recipe.tag)
+            named = (each for each in known if each.tag == recipe.tag and advice.is_current(each, self._options.target))
             found[:] = (self._linked(tuple(recipe.key), each, "", table, signature) for each in named)
             return bool(found) and found[0].variant.accepts(arguments, keywords)
 
@@ -153,16 +156,13 @@ class Variants(Dispatcher):
         found: list[Code] = []
 
         def suffices(known: Codes) -> bool:
-            found[:] = (each for each in known if traced.satisfies(each.guards))
+            found[:] = (x for x in known if traced.satisfies(x.guards) and advice.is_current(x, self._options.target))
             return bool(found)
 
         def extend(known: Codes | None) -> Codes:
             from hotloop.runtime import compiler
-            from hotloop.schedule.choices import Choices
 
-            # More cautious code has other loops than those that a schedule names.
-            pinned = None if self._caution else self._options.schedule
-            choices = None if pinned is None else Choices(dict(pinned))
+            choices = self._choices(functools.partial(advice.advice_for, self._options.target))
             found[:] = [compiler.build(traced, self._caution, host_machine(), choices)]
             return (found[0], *(known or ())[: MOST_CODES - 1])
 
@@ -170,6 +170,13 @@ class Variants(Dispatcher):
             return extend(None)[0], "built"
         origin = codes.kernels.obtain(key, extend, suffices)[1]
         return found[0], origin
+
+    def _choices(self, consult: Callable[[str], str]) -> Advised | None:
+        from hotloop.schedule.advice import Advised
+
+        # More cautious code has other loops than those that a schedule names.
+        pinned = self._options.schedule
+        return None if self._caution else Advised(None if pinned is None else dict(pinned), consult)
 
     def _reason(self, traced: Traced) -> str:
         from hotloop.runtime.reasons import failed_guard
@@ -211,8 +218,9 @@ class Variants(Dispatcher):
                 if each.lineage:
                     name_code(self._record.name, each.lineage.code.image, each.entry)
         self._compiled.add(self)
-        if self._recorder and any(each.lineage for each in variants):
-            self._install(runtime().dispatch, (), functools.partial(self._recorder.call, self), self._compile)
+        taker = self._recorder.call if self._recorder else Variants._tuner
+        if taker and any(each.lineage for each in variants):
+            self._install(runtime().dispatch, (), functools.partial(taker, self), self._compile)
         else:
             self._install(runtime().dispatch, variants, self._compile, self._careful or self._compile)
         self._variants = variants

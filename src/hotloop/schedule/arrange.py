@@ -33,16 +33,22 @@ from hotloop.schedule.totals import split_totals
 
 def arrange(program: Program, machine: Machine, choices: Choices) -> Program:
     """The order of each float sum must be fixed already."""
+    choices.begin(program)
     arranger = Arranger(program, machine)
     return arranger.for_registers(arranger.for_caches(choices), choices)
+
+
+def labelled(body: Block) -> Block:
+    """Give each loop the number that its decisions go by."""
+    labels = itertools.count(1)
+    return transform(body, lambda x: [replace(x, label=next(labels)) if isinstance(x, Loop) else x])
 
 
 class Arranger:
     """Arranges one program in any number of ways, each in a coarse step and a fine one."""
 
     def __init__(self, program: Program, machine: Machine) -> None:
-        labels = itertools.count(1)
-        body = transform(program.body, lambda x: [replace(x, label=next(labels)) if isinstance(x, Loop) else x])
+        body = labelled(program.body)
         self.program = program._replace(body=body, parameters=(*program.parameters, THREADS))
         self.context = Context(machine, program.assumptions, Aliases(body), escaping_memory(body), Choices())
 

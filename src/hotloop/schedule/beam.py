@@ -10,14 +10,14 @@ neither on them nor on the clock.
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from hotloop.ir.program import Program
 from hotloop.ir.schedule import Machine
 from hotloop.ir.summary import summarize
 from hotloop.schedule.arrange import Arranger
-from hotloop.schedule.choices import Choices, Decision
+from hotloop.schedule.choices import Choices, Decision, wanting
 from hotloop.schedule.features import Extractor
 from hotloop.schedule.greedy import plan_loops
 from hotloop.schedule.memo import Memo
@@ -60,14 +60,8 @@ class State(NamedTuple):
         return self.seconds * (1 + _DOUBT * len(self.changes))
 
 
-def choices_for(wanted: Mapping[str, int], tilings: Memo | None = None) -> Choices:
-    """Unlike a pinned value, one that is wanted gives way where it is not legal."""
-
-    def answer(decision: Decision) -> int:
-        value = wanted.get(decision.name, wanted.get(decision.kind))
-        return value if value in decision.legal else decision.greedy
-
-    return Choices(otherwise=answer, tilings=tilings)
+def choices_for(wanted: Mapping[str, int]) -> Choices:
+    return Choices(otherwise=wanting(wanted))
 
 
 class Search:
@@ -96,8 +90,8 @@ class Search:
         self.greedy = self.state_of(self.pinned)
         self.beam = [self.greedy]
 
-    def state_of(self, wanted: Mapping[str, int]) -> State:
-        choices = choices_for(wanted, self.tilings)
+    def state_of(self, wanted: Mapping[str, int], answer: Callable[[Decision], int] | None = None) -> State:
+        choices = Choices(otherwise=answer or wanting(wanted), tilings=self.tilings)
         tiled = self.arranger.for_caches(choices)
         coarse = frozenset(choices.made)
         body = self.arranger.for_registers(tiled, choices).body

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from hotloop.errors import Location
-from hotloop.ir.program import Loop
+from hotloop.ir.program import Loop, Program
 from hotloop.schedule.memo import Memo
 
 T = TypeVar("T")
@@ -32,6 +32,16 @@ def label_of(loop: Loop) -> str:
     return f"{'rows' if loop.label < 0 else 'loop'}{abs(loop.label)}"
 
 
+def wanting(wanted: Mapping[str, int]) -> Callable[[Decision], int]:
+    """`wanted` has values by name or by kind. Unlike a pinned value, one of these gives way where it is not legal."""
+
+    def answer(decision: Decision) -> int:
+        value = wanted.get(decision.name, wanted.get(decision.kind))
+        return value if value in decision.legal else decision.greedy
+
+    return answer
+
+
 class _Fork(NamedTuple):
     """A question that some work asked. For each answer so far it has the next question, or else the result."""
 
@@ -45,6 +55,9 @@ class Choices:
     `tilings` is shared by all the schedules that a search tries for one program.
     """
 
+    # Whether code with these choices may still be specialized and searched.
+    is_open = False
+
     def __init__(
         self,
         pinned: Mapping[str, int] | None = None,
@@ -55,6 +68,13 @@ class Choices:
         self.tilings = tilings or Memo(enabled=False)
         self.made: dict[str, Decision] = {}
         self._asked: list[tuple[Decision, int]] = []
+
+    def begin(self, program: Program) -> None:
+        """It is shown the program before any question about it. For a device, the host's part follows."""
+
+    @property
+    def schedule(self) -> dict[str, int]:
+        return {name: each.value for name, each in self.made.items()}
 
     def pick(self, loop: Loop, what: str, legal: Sequence[int], greedy: int) -> int:
         return self._answer(

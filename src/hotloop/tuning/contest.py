@@ -16,10 +16,11 @@ _TURN_SECONDS, _TURN_CALLS = 0.002, 25
 class Contest:
     """The contestants take turns, so that a slow spell hits them all. Number 0 is the incumbent.
 
-    Call contestant `current`, and `record` its time, until there is a `winner`.
+    Call contestant `current`, and `record` its time, until there is a `winner`. Fewer `rounds` allow one loss.
     """
 
-    def __init__(self, rivals: int) -> None:
+    def __init__(self, rivals: int, rounds: int | None = None) -> None:
+        self.rounds, self.turns = rounds or ROUNDS, 0
         self.ratios: dict[int, list[float]] = {number: [] for number in range(1, rivals + 1)}
         self.winner: int | None = None if rivals else 0
         self._rounds, self._calls, self._times = 0, list[float](), dict[int, float]()
@@ -39,6 +40,7 @@ class Contest:
         self._calls.append(seconds)
         if sum(self._calls) >= _TURN_SECONDS or len(self._calls) == _TURN_CALLS:
             self._times[self.current], self._calls = statistics.median(self._calls), []
+            self.turns += 1
             if len(self._times) > len(self.ratios):
                 self._end_round()
 
@@ -46,15 +48,16 @@ class Contest:
         for number, ratios in self.ratios.items():
             ratios.append(self._times[number] / max(self._times[0], 1e-9))
         self._rounds, self._times = self._rounds + 1, {}
-        medians = {number: statistics.median(ratios) for number, ratios in self.ratios.items() if _has_hope(ratios)}
+        most_losses = _MOST_LOSSES if self.rounds >= ROUNDS else 1
+        medians = {number: statistics.median(x) for number, x in self.ratios.items() if _has_hope(x, most_losses)}
         ranked = sorted(medians, key=medians.__getitem__)
         self.ratios = {
             x: self.ratios[x] for x in sorted(ranked[: _MOST_KEPT if self._rounds >= _CULLING_ROUND else None])
         }
-        if not ranked or self._rounds == ROUNDS:
+        if not ranked or self._rounds == self.rounds:
             self.winner = ranked[0] if ranked and medians[ranked[0]] < _CLEARLY else 0
 
 
-def _has_hope(ratios: list[float]) -> bool:
+def _has_hope(ratios: list[float], most_losses: int) -> bool:
     # The first round alone says little, since the code and its scratch memory are cold.
-    return sum(each > _WINS for each in ratios) <= _MOST_LOSSES and (len(ratios) < 2 or min(ratios) < _HOPELESS)
+    return sum(each > _WINS for each in ratios) <= most_losses and (len(ratios) < 2 or min(ratios) < _HOPELESS)

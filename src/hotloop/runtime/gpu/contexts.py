@@ -8,7 +8,8 @@ import struct
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from hotloop.errors import DeviceError
@@ -90,6 +91,29 @@ class Block:
             self.context.pool.returned.append((self.size, self.buffer))
 
 
+class _Stopwatch(threading.local):
+    # While `tune` times this thread's launches: the context of each, and the function that gives its seconds.
+    launches: "list[tuple[Context, Callable[[], float]]] | None" = None
+
+
+_stopwatch = _Stopwatch()
+
+
+@contextmanager
+def timing_launches() -> Iterator[list[float]]:
+    """Give a list that has, afterwards, the seconds of each launch by the device's own events."""
+    seconds: list[float] = []
+    launches = _stopwatch.launches = []
+    try:
+        yield seconds
+        seconds += (measure() for _, measure in launches)
+    finally:
+        _stopwatch.launches = None
+        for context in {each for each, _ in launches}:
+            with context.lock:
+                context.driver.stop_timing()
+
+
 class Context:
     def __init__(self, dialect: str, index: int) -> None:
         self.name, self.index, self.number = f"{dialect}:{index}", index, next(_numbers)
@@ -103,7 +127,9 @@ class Context:
         return Block(self, _rounded(size), self.pool.take(_rounded(size)))
 
     def _run(self, kind: str, size: int, command: Callable[..., None], *arguments: Any) -> None:
-        if recorder := Variants._recorder:
+        if _stopwatch.launches is not None and kind == "launch":
+            _stopwatch.launches.append((self, self.driver.timed(functools.partial(command, *arguments))))
+        elif recorder := Variants._recorder:
             recorder.command(self, kind, size, functools.partial(command, *arguments))
         else:
             command(*arguments)
@@ -127,7 +153,9 @@ class Context:
         source, threads, integers = kernel
         program, packed = self.program(source), struct.pack(f"{len(words) or 1}q", *words or [0])
         with self.lock:
-            loaded, buffers = program.kernel_for(words, integers), [x.buffer for x in blocks]
+            # A variant would favour the schedule that has been timed longest.
+            loaded = program.kernel_for(words, integers) if _stopwatch.launches is None else program.general
+            buffers = [each.buffer for each in blocks]
             self._run("launch", 0, self.driver.launch, loaded, groups, threads, buffers, packed)
             self.launches, self._ahead = self.launches + 1, self._ahead + 1
             if self._ahead >= self._allowed:

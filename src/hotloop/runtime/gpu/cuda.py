@@ -111,6 +111,7 @@ class Driver:
         self.compiler = f"{__name__}:compile_for", self._capability
         self.memory_bytes: int = _result(driver.cuDeviceTotalMem(device))
         self.device = Device("cuda", _name(device), "gpu", attribute("MULTIPROCESSOR_COUNT"))
+        self.device = self.device._replace(vendor="NVIDIA", architecture=f"sm_{self._capability}")
         self._context = _Context(device)
 
     @staticmethod

@@ -43,9 +43,8 @@ class DeviceExplanation(Explanation):
         others = f" and {device.ways - 1} more like it" * (device.ways > 1)
         title = f"{self._placed.name}, compiled for {self._context} ({device.name}{others}) as a {device.style.upper()}"
         note = "No array is copied to where it is up to date already."
-        return "\n".join(
-            [title, "", *_Report(self._placed, self._host, self._resides).lines, *self._decisions(), "", note]
-        )
+        lines = _Report(self._placed, self._host, self._resides).lines
+        return "\n".join([title, "", *lines, *self._decisions(), *self._searched(), "", note])
 
 
 def _function_of(statement: object) -> Any:

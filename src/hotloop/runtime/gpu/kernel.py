@@ -20,6 +20,7 @@ from hotloop.runtime.records import Stats
 
 if TYPE_CHECKING:
     from hotloop.runtime.explain import Explanation
+    from hotloop.tuning.search import Outcome
 
 _FAMILIAR = frozenset((np.ndarray, DeviceArray, int, float, bool, complex, np.float32, np.float64, str, type(None)))
 
@@ -59,7 +60,9 @@ class DeviceKernel(Kernel[..., Any]):
         contexts, host = self._open()
         arguments, keywords = _as_ours(arguments, keywords, contexts[0])
         with Session(contexts):
-            return DeviceExplanation(self.__wrapped__, arguments, keywords, host._options, contexts[0])
+            report = DeviceExplanation(self.__wrapped__, arguments, keywords, host._options, contexts[0])
+            report.include_serving(host, arguments, keywords)
+        return report
 
     def precompile(self, /, *arguments: Any, **keywords: Any) -> None:
         if self._disabled:
@@ -72,10 +75,9 @@ class DeviceKernel(Kernel[..., Any]):
         for source in _sources(variant):
             contexts[0].program(source)
 
-    def tune(self, /, *arguments: Any, seconds: float = 5.0, **keywords: Any) -> dict[str, int]:
-        """Schedules are not timed on a device, so this compiles the greedy one and returns it."""
-        self.precompile(*arguments, **keywords)
-        return {} if self._disabled else self.explain(*arguments, **keywords).schedule
+    def _tune(self, arguments: tuple[Any, ...], keywords: dict[str, Any], seconds: float, borrows: bool) -> Outcome:
+        contexts, host = self._open()
+        return host._tune(*_as_ours(arguments, keywords, contexts[0]), seconds, borrows)
 
     def stats(self) -> Stats:
         return self._opened[1].stats() if self._opened else super().stats()

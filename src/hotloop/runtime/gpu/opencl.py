@@ -89,6 +89,11 @@ class Driver:
             has_wide_atomics={"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"} <= set(extensions),
             has_subnormals=bool(floats & cl.device_fp_config.DENORM),
             rounds_correctly=rounds,
+            vendor=device.vendor,
+            # Only NVIDIA tells it apart. The name that AMD gives, such as gfx1030, is that of the architecture.
+            architecture=f"sm_{device.compute_capability_major_nv}{device.compute_capability_minor_nv}"
+            if "cl_nv_device_attribute_query" in extensions
+            else device.name,
         )
 
     @staticmethod

@@ -47,6 +47,7 @@ _FAMILIES = {64: "avx512", 32: "avx2"}
 
 
 def place(program: Program, device: Device, choices: Choices) -> Program:
+    choices.begin(program)
     placer = _Placer(program, Target(device, Aliases(program.body), program.assumptions, choices))
     return program._replace(body=placer.block(program.body, repeats=False))
 

@@ -1,0 +1,53 @@
+"""Tuning the kernels of a running script, each just before the first call of some kind."""
+
+import threading
+import weakref
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from hotloop.runtime import codes
+from hotloop.runtime.dispatcher import Dispatcher
+from hotloop.runtime.kernel import Kernel
+from hotloop.runtime.locks import is_compiling
+from hotloop.runtime.native import runtime
+from hotloop.runtime.variants import Variants
+from hotloop.tuning.search import Outcome, tune
+
+# For each kernel. Calls are of one kind if their arrays have like types, and extents between the same powers of two.
+MOST_KINDS = 4
+
+
+def _arrays_in(thing: Any, depth: int = 3) -> list[Any]:
+    if isinstance(thing, tuple | list) and depth:
+        return [array for each in thing[:64] for array in _arrays_in(each, depth - 1)]
+    return [thing] if hasattr(type(thing), "shape") and hasattr(type(thing), "dtype") and thing.shape else []
+
+
+@contextmanager
+def tuning_calls(
+    seconds: float, borrows: bool, names: Collection[str], report: Callable[[str, str, Outcome], None]
+) -> Iterator[None]:
+    """Tune the kernels that have one of these names, or all. `report` gets the name, the arrays and the outcome."""
+    kinds, lock = weakref.WeakKeyDictionary[Variants, set[object]](), threading.RLock()
+
+    def call(kernel: Variants, /, *arguments: Any, **keywords: Any) -> Any:
+        name = kernel._record.name
+        if isinstance(kernel, Kernel) and not is_compiling() and (not names or name.rpartition(".")[2] in names):
+            arrays = _arrays_in((*arguments, *keywords.values()))
+            kind = tuple((each.dtype, *map(codes.magnitude, each.shape)) for each in arrays)
+            # The calls of other threads wait, as they would spoil the times.
+            with lock:
+                if kind not in (seen := kinds.setdefault(kernel, set())) and len(seen) < MOST_KINDS:
+                    seen.add(kind)
+                    shapes = ", ".join(dict.fromkeys(f"{each.dtype}{list(each.shape)}" for each in arrays))
+                    report(name, shapes, tune(kernel, arguments, keywords, seconds, borrows=borrows))
+        plain = Dispatcher()
+        plain._install(runtime().dispatch, kernel._variants, kernel._compile, kernel._careful or kernel._compile)
+        return plain(*arguments, **keywords)
+
+    Variants._tuner = call
+    try:
+        yield
+    finally:
+        Variants._tuner = None
