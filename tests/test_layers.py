@@ -19,7 +19,7 @@ LAYERS = [
     "lower",
     "backends",
     "cache",
-    "runtime tuning.contest tuning.rehearsal",
+    "runtime",
     "tuning",
     "runtime.kernel runtime.gpu.kernel",
     "derivatives random tables ufuncs",

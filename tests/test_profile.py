@@ -22,9 +22,9 @@ from hotloop.lower.provenance import Provenance
 from hotloop.lower.regions import Plan
 from hotloop.profiling import accounts, recorder, twins
 from hotloop.runtime import searcher, watcher
+from hotloop.runtime.contest import Contest
 from hotloop.runtime.locks import compiling
 from hotloop.runtime.traced import trace_call
-from hotloop.tuning.contest import Contest
 
 RANDOM = np.random.default_rng(0)
 X, GRID = RANDOM.random(50_000), RANDOM.random((150, 200))

@@ -17,14 +17,14 @@ import hotloop
 from hotloop.backends.llvm.target import host_machine
 from hotloop.ir.schedule import loops_of
 from hotloop.options import DEFAULTS
-from hotloop.runtime import background, compiler, searcher, watcher
+from hotloop.runtime import background, compiler, contest, rehearsal, searcher, watcher
 from hotloop.runtime.traced import trace_call
 from hotloop.schedule import portfolio
 from hotloop.schedule.beam import Search, choices_for
 from hotloop.schedule.features import FEATURES, Extractor
 from hotloop.schedule.memo import Memo
 from hotloop.schedule.model import Prediction
-from hotloop.tuning import contest, finalists, rehearsal
+from hotloop.tuning import finalists
 
 
 def predict(function, *arguments, threads=1, **wanted):

@@ -18,8 +18,8 @@ from test_tuning import command, double, fastest  # noqa: F401
 import hotloop
 from hotloop.cache import tunings
 from hotloop.cache.database import Database, Row
-from hotloop.tuning import client
-from hotloop.tuning.client import ROUTE, Client
+from hotloop.runtime import client
+from hotloop.runtime.client import ROUTE, Client
 
 TOKEN = "a-token-for-these-tests"
 

@@ -10,7 +10,7 @@ import typer
 from hotloop.cache import tunings
 from hotloop.cache.database import Database, Row
 from hotloop.cli.output import Json, print_json, print_table, reporting_bad_settings
-from hotloop.tuning.client import Client, named_server
+from hotloop.runtime.client import Client, named_server
 
 app = typer.Typer(help="List, export, import, merge or share tuned schedules.", no_args_is_help=True)
 DatabasePath = Annotated[

@@ -9,7 +9,7 @@ import typer
 from hotloop.cache.database import Database
 from hotloop.cli.db import DatabasePath
 from hotloop.cli.output import reporting_bad_settings
-from hotloop.tuning.client import checked_token
+from hotloop.runtime.client import checked_token
 
 
 def serve(

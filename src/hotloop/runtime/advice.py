@@ -54,7 +54,7 @@ def carried_over(decisions: dict[str, int], source: Hardware, target: Hardware) 
 def _advice(program: str, device: Device | None) -> str | None:
     """Return None if the database cannot be read just now."""
     if os.environ.get("HOTLOOP_SERVER"):
-        from hotloop.tuning.client import exchange_soon
+        from hotloop.runtime.client import exchange_soon
 
         exchange_soon()
     database = Database(patience=_PATIENCE)

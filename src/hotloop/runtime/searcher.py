@@ -23,8 +23,8 @@ from hotloop.runtime.locks import compiler_lock
 from hotloop.runtime.watcher import Sample, Sampler, Values
 
 if TYPE_CHECKING:
+    from hotloop.runtime.contest import Contest
     from hotloop.runtime.variants import Variants
-    from hotloop.tuning.contest import Contest
 
 MOST_SEARCHES = 4
 # A low priority on a busy machine stretches the few seconds of a search.
@@ -132,7 +132,7 @@ class _Race:
         key: tuple[str, ...],
     ) -> None:
         from hotloop.runtime import background
-        from hotloop.tuning.contest import Contest
+        from hotloop.runtime.contest import Contest
 
         self.searcher, self.entrants, self.values, self.meter, self.samples = searcher, entrants, values, meter, samples
         self.key, self.sizes = key, codes.sizes_in(searcher.general, samples[-1].parameters)
@@ -176,7 +176,7 @@ class _Race:
     def rehearse(self) -> None:
         """The user is waiting, and so makes no calls. If this fails, the calls after it decide."""
         from hotloop.runtime import background
-        from hotloop.tuning.rehearsal import rehearse
+        from hotloop.runtime.rehearsal import rehearse
 
         layout, images = self.searcher.general.layout, [each.image for each in self.entrants]
         if not layout or self.is_over or self.searcher.owner() is None:

@@ -4,7 +4,8 @@ import functools
 from dataclasses import replace
 
 from hotloop.ir.expr import Var
-from hotloop.ir.program import Block, Loop, Statement
+from hotloop.ir.lanes import lane_stride
+from hotloop.ir.program import Block, Load, Loop, Statement, Store
 from hotloop.ir.rewriter import with_blocks
 from hotloop.ir.schedule import LoopPlan, Machine, Schedule, loops_of
 from hotloop.ir.stages import is_free, nest_of, order_shows
@@ -44,8 +45,18 @@ def _settled(loop: Loop, plan: LoopPlan, choices: Choices | None) -> LoopPlan:
     if loop.pinned:
         return LoopPlan(loop.work is not None, loop.lanes, loop.vectors, loop.masked)
     if choices and plan.lanes > 1 and loop.lanes == 1 and not order_shows(loop):
-        return plan._replace(vectors=choices.pick(loop, "vectors", (1, 2, 4), plan.vectors))
+        if plan.lanes >= 8 and _has_strides(loop) and choices.pick(loop, "narrow", (0, 1), 0):
+            plan = plan._replace(lanes=plan.lanes // 2)
+        legal = (1, 2, 4, 8) if plan.vectors == 4 else (1, 2, 4)
+        return plan._replace(vectors=choices.pick(loop, "vectors", legal, plan.vectors))
     return plan
+
+
+def _has_strides(loop: Loop) -> bool:
+    """Whether the lanes of some access lie in different rows. Fewer of them then touch fewer cache lines at once."""
+    accesses = (each for each in level(loop.body) if isinstance(each, Load | Store))
+    strides = (lane_stride(each, loop.counter, {loop.counter}) for each in accesses)
+    return any(each is not None and not each.is_constant for each in strides)
 
 
 def _place_threads(loop: Loop, plans: dict[Loop, LoopPlan], choices: Choices | None) -> None:

@@ -5,12 +5,12 @@ floats play no part. A *digest* tells whether two programs are the same in that 
 are. Stored records hold features by name, so a feature that changes its meaning must get a new name.
 """
 
+import hashlib
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from hotloop.cache.keys import checksum
 from hotloop.errors import Location
 from hotloop.ir.aliases import role
 from hotloop.ir.contractions import contraction_of
@@ -73,7 +73,7 @@ def digest_of(program: Program, *context: object) -> str:
         defined = [numbers.setdefault(each, len(numbers)) for each in (*own, *statement.defines)]
         shape = [len(each.statements) for each in statement.blocks], getattr(statement, "independent", None)
         lines.append((type(statement).__name__, [numbers[each] for each in roots], defined, shape))
-    return checksum(repr(lines).encode())[:32]
+    return hashlib.sha256(repr(lines).encode()).hexdigest()[:32]
 
 
 def distance(ours: Mapping[str, float], theirs: Mapping[str, float]) -> float:

@@ -1,1 +1,1 @@
-"""Measuring schedules on a call's own inputs."""
+"""Measuring schedules on a call's own inputs, lending them to similar loops, and sharing them."""

@@ -8,7 +8,6 @@ from typing import Any
 
 from hotloop.runtime import codes
 from hotloop.runtime.dispatcher import Dispatcher
-from hotloop.runtime.kernel import Kernel
 from hotloop.runtime.locks import is_compiling
 from hotloop.runtime.native import runtime
 from hotloop.runtime.variants import Variants
@@ -33,7 +32,7 @@ def tuning_calls(
 
     def call(kernel: Variants, /, *arguments: Any, **keywords: Any) -> Any:
         name = kernel._record.name
-        if isinstance(kernel, Kernel) and not is_compiling() and (not names or name.rpartition(".")[2] in names):
+        if not kernel._caution and not is_compiling() and (not names or name.rpartition(".")[2] in names):
             arrays = _arrays_in((*arguments, *keywords.values()))
             kind = tuple((each.dtype, *map(codes.magnitude, each.shape)) for each in arrays)
             # The calls of other threads wait, as they would spoil the times.

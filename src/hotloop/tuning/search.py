@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 from hotloop.backends.llvm.target import host_machine
 from hotloop.cache.database import Database, Row, Unavailable
 from hotloop.cache.tunings import LAST_TIME, MOST_ITEMS, Tuning
-from hotloop.runtime import advice, compiler
+from hotloop.runtime import advice, client, compiler
+from hotloop.runtime.contest import Contest
 from hotloop.runtime.locks import compiler_lock, compiling
 from hotloop.runtime.variants import Variants
 from hotloop.schedule.beam import Search
 from hotloop.schedule.choices import Decision, wanting
 from hotloop.schedule.portfolio import finalists
-from hotloop.tuning import client
-from hotloop.tuning.contest import Contest
 from hotloop.tuning.progress import Budget
 from hotloop.tuning.transfer import LOANS, loans_for
 from hotloop.tuning.trials import Candidate, Trial

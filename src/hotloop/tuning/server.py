@@ -12,7 +12,7 @@ from werkzeug.exceptions import HTTPException
 from hotloop.cache.database import Database, Row
 from hotloop.cache.tunings import LARGEST_MESSAGE, Tuning, decode, encode
 from hotloop.errors import DatabaseError
-from hotloop.tuning.client import ROUTE, messages
+from hotloop.runtime.client import ROUTE, messages
 
 _PAGE = 500
 _IDLE_SECONDS = 20
@@ -69,6 +69,6 @@ def application(database: Database, token: str) -> flask.Flask:
 def listening(database: Database, token: str, host: str, port: int) -> Any:
     """Return a server that has its socket, and is yet to `run`. It refuses a long request by its heading alone."""
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    limits = {"max_request_body_size": LARGEST_MESSAGE + 1, "max_request_header_size": 1 << 14}
+    limits: dict[str, Any] = {"max_request_body_size": LARGEST_MESSAGE + 1, "max_request_header_size": 1 << 14}
     app = application(database, token)
     return create_server(app, host=host, port=port, channel_timeout=_IDLE_SECONDS, ident="hotloop", **limits)

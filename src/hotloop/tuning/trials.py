@@ -16,12 +16,12 @@ from hotloop.ir.aliases import Aliases
 from hotloop.ir.interface import ArrayInput, Source
 from hotloop.ir.program import Call, Program, Store, memory_of, walk
 from hotloop.runtime import advice, codes, compiler
+from hotloop.runtime.contest import Contest
 from hotloop.runtime.locks import compiling
 from hotloop.runtime.records import Record
 from hotloop.runtime.traced import trace_call
 from hotloop.runtime.variants import Variants
 from hotloop.schedule.choices import Choices, Decision, wanting
-from hotloop.tuning.contest import Contest
 from hotloop.tuning.transfer import Subject
 
 Answer = Callable[[Decision], int]

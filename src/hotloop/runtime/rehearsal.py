@@ -10,8 +10,8 @@ from hotloop.backends.llvm.abi import CONTEXT_WORDS, FUEL, Context, Memory
 from hotloop.backends.llvm.target import Library
 from hotloop.runtime import background
 from hotloop.runtime.codes import Layout
+from hotloop.runtime.contest import Contest
 from hotloop.runtime.native import runtime
-from hotloop.tuning.contest import Contest
 
 # A contest takes some fifty calls.
 MOST_BYTES, LONGEST_CALL = 1 << 30, 0.5

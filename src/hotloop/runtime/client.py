@@ -27,7 +27,7 @@ SHORTEST_TOKEN = 16
 _SECONDS_BETWEEN, _PATIENCE, _LONGEST_EXCHANGE = 600.0, 10.0, 60.0
 # A server cannot fill the disk: a database that holds so many bytes takes no more from it.
 _FULL = 1 << 30
-_START = "import sys; sys.path[:] = sys.argv[1:]; from hotloop.tuning.client import exchange_alone; exchange_alone()"
+_START = "import sys; sys.path[:] = sys.argv[1:]; from hotloop.runtime.client import exchange_alone; exchange_alone()"
 
 
 def named_server() -> str:
