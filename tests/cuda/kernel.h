@@ -13,10 +13,12 @@ typedef unsigned long size_t;
 extern "C" {
 extern struct Index { unsigned x; } blockIdx, threadIdx;
 void __syncthreads();
+#ifndef HAS_MATH
 OF_ONE(sqrt) OF_ONE(floor) OF_ONE(ceil) OF_ONE(trunc) OF_ONE(rint) OF_ONE(fabs) OF_ONE(sin) OF_ONE(cos) OF_ONE(tan)
 OF_TWO(copysign) OF_TWO(fmod)
 double fma(double, double, double);
 float fmaf(float, float, float);
+#endif
 }
 
 #define ATOMIC(name, result) template <class T> void atomic##name(T* a, T b) { *a = result; }

@@ -8,7 +8,7 @@ import typer
 import hotloop
 from hotloop.cache import disk
 from hotloop.cache.database import default_path
-from hotloop.cli import cache, db, profile, scripts, serve, tune
+from hotloop.cli import cache, db, export, profile, scripts, serve, tune
 from hotloop.cli.output import Json, describe_size, print_json, print_table, reporting_bad_settings
 from hotloop.options import chosen_device
 
@@ -18,6 +18,7 @@ app.add_typer(db.app, name="db")
 app.command(context_settings=scripts.SETTINGS)(profile.profile)
 app.command(context_settings=scripts.SETTINGS)(tune.tune)
 app.command()(serve.serve)
+app.command(context_settings=export.SETTINGS)(export.export)
 
 
 @app.command()
@@ -30,8 +31,8 @@ def info(as_json: Json = False) -> None:
     from hotloop.cli.devices import survey
     from hotloop.runtime.threads import default_count
 
-    machine, shared = host_machine(), disk.shared_folder()
     with reporting_bad_settings():
+        machine, shared = host_machine(), disk.shared_folder()
         threads, limit, device = default_count(), disk.limit(), chosen_device(None)
     facts = {
         "hotloop": hotloop.__version__,

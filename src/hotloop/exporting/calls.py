@@ -7,6 +7,7 @@ tried. Then `reason` may have been given a message, and the words that it shows.
 """
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -117,14 +118,15 @@ class Bound:
 
 
 class Call:
-    """The hooks `lend`, `move`, `keep` and `close` are for arrays that may be somewhere else than in this memory."""
+    """A device's call replaces `lend`, `close`, `move` and `differs`, since its arrays may be elsewhere."""
 
     def __init__(self, module: Module, name: str, bound: Bound, machine: Machine) -> None:
         self.code, self.bound = Routine(module, name, 2), bound
         self.values, (self.given, self.reason) = Values(self.code, machine), self.code.parameters
         self.status = Variable(self.code, Outcome.OK.value)
-        # For each memory that the caller or the object brings: its record, its bytes and whether it is written.
-        self.lent: list[tuple[Word, Word, bool]] = []
+        # For each memory that the caller or the object brings: its record, the bytes before its first element, all
+        # its bytes, and whether it is a result.
+        self.lent: list[tuple[Word, int, Word | int, int]] = []
         self.targets: dict[Parameter, Word] = {}
 
     def emit(self, body: str, links: Links) -> None:
@@ -133,16 +135,16 @@ class Call:
         for parameter in self.bound.signature.outputs:
             if parameter.role == "out" and parameter.ndim is not None:
                 self.targets[parameter] = self.record(self.given[parameter.position])
-                self.lent.append((self.targets[parameter], size_of(parameter, self.given), True))
+                self.lent.append((self.targets[parameter], 0, size_of(parameter, self.given), 1))
         for memory, parameter in self.bound.offered.items():
             self.values.bind(memory, self.targets[parameter].pointer())
-        self.lend()
+        self.lend(links)
         self.deliver(self.run(body, links))
         self.code.start("done")
         self.close()
         self.code.end(self.status.get())
 
-    def lend(self) -> None:
+    def lend(self, links: Links) -> None:
         pass
 
     def close(self) -> None:
@@ -153,8 +155,8 @@ class Call:
         with self.code.given(start.differs(target[Memory.DATA])):
             self.code.run("memmove", target[Memory.DATA], start, size)
 
-    def keep(self, record: Word) -> None:
-        """The caller gets this memory, which the body has allocated."""
+    def differs(self, address: Word, content: bytes) -> Word:
+        return self.code.run("memcmp", address, data(self.code, content), len(content), bits=32)
 
     def word(self, expr: Expr) -> Word:
         return Word(self.code, self.values.scalar(cast(substitute(expr, self.bound.known), INDEX)))
@@ -176,16 +178,13 @@ class Call:
                 address, size = self.given[parameter.position], size_of(parameter, self.given)
                 for position, extent in enumerate(step.shape, parameter.position + 1):
                     bind(extent, str(self.given[position]))
-                self.lent.append((record := self.record(address), size, step.memory in variant.written))
+                self.lent.append((record := self.record(address), 0, size, 0))
             else:
                 content, start = _contents(variant.example.find(step.source))
                 record = self.record(address := data(code, content) + start)
-                self.lend_constant(record, start, len(content))
+                self.lent.append((record, start, len(content), 0))
             bind(step.address, str(address))
             bind(step.memory, record.pointer())
-
-    def lend_constant(self, record: Word, start: int, size: int) -> None:
-        """The first element is `start` bytes into the `size` that the object holds."""
 
     def receive_number(self, step: NumberInput, parameter: Parameter) -> None:
         for position, part in enumerate(step.parts):
@@ -220,9 +219,9 @@ class Call:
                 self.check_shape(parameter, list(map(self.word, output.values[2:])))
         code.give_if(self.status.get(), self.status.get())
 
-    def check_elements(self, parameter: Parameter, elements: Any) -> None:
-        code, content = self.code, b"".join(element for _, element in sorted(elements))
-        with code.given(code.run("memcmp", self.given[parameter.position], data(code, content), len(content), bits=32)):
+    def check_elements(self, parameter: Parameter, elements: Sequence[tuple[int, bytes]]) -> None:
+        content = b"".join(element for _, element in sorted(elements))
+        with self.code.given(self.differs(self.given[parameter.position], content)):
             self.decline(f"{parameter.name} has the example's elements", [])
 
     def check_shape(self, parameter: Parameter, shape: list[Word]) -> None:
@@ -300,7 +299,8 @@ class Call:
                 self.move(record.get(), memory, offset, size)
 
         code.either(is_free.truth, lambda: code.run("@retain", memory), copy)
-        code.either(record.get().truth, lambda: self.keep(record.get()), lambda: self.fail(OUT_OF_MEMORY))
+        with code.given(record.get().equals(0)):
+            self.fail(OUT_OF_MEMORY)
         with code.given(record.get()):
             self.given[parameter.position][0] = record.get()[Memory.DATA]
 

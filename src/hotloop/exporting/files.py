@@ -12,10 +12,13 @@ from pathlib import Path
 from types import MethodType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from hotloop import __version__
 from hotloop.backends.llvm.target import compile_object, host_machine, machine_for
 from hotloop.errors import CompileError, Location
 from hotloop.exporting.calls import Bound
+from hotloop.exporting.cuda import NVCC, DeviceLinker, device_for
 from hotloop.exporting.fortran import module_of
 from hotloop.exporting.header import MARK, Facts, header_of
 from hotloop.exporting.linkage import Linker
@@ -66,7 +69,7 @@ def export(
     others = list(also) if isinstance(also, Iterable) else [also]
     if any(not isinstance(each, tuple | list) or len(each) != len(arguments) for each in others):
         raise TypeError(f"also takes a list of examples, each a tuple of {len(arguments)} arguments")
-    examples = [_learned(own, kernel, Example(tuple(each), keywords)) for each in (arguments, *others)]
+    examples = [_learned(own, kernel, machine, Example(tuple(map(_on_host, each)), keywords)) for each in (arguments, *others)]
     with compiling():
         try:
             texts, image = _translate(name, stem.name, function, examples, own._options, machine)
@@ -94,10 +97,18 @@ def _unwrapped(kernel: Any) -> tuple[Kernel[..., Any], Any]:
     return own, own.__wrapped__
 
 
-def _learned(own: Kernel[..., Any], kernel: Any, example: Example) -> Example:
+def _on_host(argument: Any) -> Any:
+    return np.asarray(argument) if hasattr(argument, "_is_hotloop_array") else argument
+
+
+def _learned(own: Kernel[..., Any], kernel: Any, machine: Machine, example: Example) -> Example:
+    """The kernel's own variant has what tuning and its calls so far have found."""
     if own._options.schedule is not None:
         return example._replace(schedule=dict(own._options.schedule))
     arguments = (kernel.__self__, *example.arguments) if isinstance(kernel, MethodType) else example.arguments
+    if own._options.device != "cpu" or machine != host_machine():
+        return example
+    own.precompile(*arguments, **example.keywords)
     serving = next((each for each in own._variants if each.accepts(arguments, example.keywords)), None)
     if not (serving and serving.lineage):
         return example
@@ -114,7 +125,9 @@ def _translate(
     name: str, stem: str, function: Any, examples: list[Example], options: Options, machine: Machine
 ) -> tuple[dict[str, str], bytes]:
     """Return the texts by their files' endings, and the object."""
-    if options.device != "cpu":
+    if options.device.startswith("cuda"):
+        options = options._replace(target=device_for(options.device))
+    elif options.device != "cpu":
         raise ValueError(f'only kernels for "cpu" and "cuda" can be exported, not those for {options.device!r}')
 
     def variants_in(layout: str) -> list[Variant]:
@@ -130,9 +143,11 @@ def _translate(
     label = getattr(function, "__name__", type(function).__name__)
     origin = f"version {__version__}, from `{label}`.\nIt is for {machine.cpu} ({machine.family}) on {machine.triple}"
     docstring = inspect.getdoc(function) if inspect.isroutine(function) else None
-    facts = Facts(signature, origin, docstring or "", _commands(stem, machine), *bound)
+    facts = Facts(signature, origin, docstring or "", _commands(stem, machine, bool(options.target)), *bound)
     texts = {".h": header_of(facts), ".f90": module_of(facts)}
-    return texts, compile_object(Linker(signature, machine).text(*bound), machine)
+    linker = (DeviceLinker if options.target else Linker)(signature, machine)
+    image = compile_object(linker.text(*bound), machine)
+    return texts | ({".cu": linker.source(facts.heading)} if isinstance(linker, DeviceLinker) else {}), image
 
 
 def _bound(variants: list[Variant], signature: Signature) -> list[Bound]:
@@ -146,35 +161,38 @@ def _flags(machine: Machine) -> list[str]:
     return [] if machine.system == "win32" else ["-lm", "-pthread"]
 
 
-def _commands(stem: str, machine: Machine) -> tuple[str, str]:
+def _commands(stem: str, machine: Machine, is_cuda: bool) -> tuple[str, str]:
+    """Return how to build a program in C, and one in Fortran."""
     rest = [f"{stem}.o", *_flags(machine)]
-    fortran = shlex.join(["gfortran", f"{stem}.f90", "main.f90", *rest])
+    c = [*NVCC, "main.c", f"{stem}.cu", f"{stem}.o"] if is_cuda else ["cc", "main.c", *rest]
+    fortran = ["gfortran", f"{stem}.f90", "main.f90", *(["-L.", f"-l{stem}"] if is_cuda else rest)]
     warning = f"To compile this file by itself, name the output: by default it would replace {stem}.o."
-    return f"    {shlex.join(['cc', 'main.c', *rest])}", f"    {fortran}\n\n{warning}"
+    return f"    {shlex.join(c)}", f"    {shlex.join(fortran)}\n\n{warning}"
 
 
-def _linker(machine: Machine) -> list[str] | None:
+def _linker(machine: Machine, is_cuda: bool) -> list[str] | None:
     """A compiler's driver knows where the C library is. One for another system has that system in its name."""
     host, architecture = host_machine(), machine.triple.partition("-")[0]
     if (machine.system, machine.family == "neon") == (host.system, host.family == "neon"):
         commands = [shlex.split(os.environ.get("CC", "")), ["cc"], ["gcc"], ["clang"]]
+        commands = [[*NVCC, "-w", "-Xcompiler", "-fPIC", "text.cu"]] if is_cuda else commands
     else:
         system = {"linux": "linux-gnu", "win32": "w64-mingw32ucrt"}.get(machine.system)
-        commands = [[f"{architecture}-{system}-gcc"]] if system else []
+        commands = [[f"{architecture}-{system}-gcc"]] if system and not is_cuda else []
     return next((each for each in commands if each and shutil.which(each[0])), None)
 
 
 def _link(folder: Path, library: str, machine: Machine) -> bool:
-    command = _linker(machine)
+    command = _linker(machine, is_cuda := (folder / "text.cu").exists())
     if command is None:
         return False
     # The pool's threads run the library's code until the process ends, so it is never unloaded.
     naming = {
-        "linux": ["-Wl,-z,nodelete", "-Xlinker", "-soname", "-Xlinker", library],
+        "linux": [x for each in ("-z", "nodelete", "-soname", library) for x in ("-Xlinker", each)],
         "darwin": ["-install_name", f"@rpath/{library}"],
         "win32": [],
     }[machine.system]
-    command += ["-shared", "-o", "library", "object.o", *naming, *_flags(machine)]
+    command += ["-shared", "-o", "library", "object.o", *naming, *([] if is_cuda else _flags(machine))]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     if done.returncode:
         warnings.warn(f"there is no shared library, as `{shlex.join(command)}` failed:\n{done.stderr}", stacklevel=4)
@@ -194,7 +212,7 @@ def _write(name: str, stem: Path, texts: dict[str, str], image: bytes, machine: 
         (folder / "object.o").write_bytes(image)
         for ending, text in texts.items():
             (folder / f"text{ending}").write_text(text, encoding="utf-8")
-        is_linked = ".cu" not in texts and _link(folder, library.name, machine)
+        is_linked = _link(folder, library.name, machine)
         if is_linked:
             next(folder.glob("library*")).replace(library)
         elif paths[".h"].exists():

@@ -42,6 +42,10 @@ class Facts(NamedTuple):
     by_rows: Sequence[Bound]
     by_columns: Sequence[Bound]
 
+    @property
+    def heading(self) -> str:
+        return comment(f"{MARK}, {self.origin}.\n\n{self.build[0]}")
+
 
 def describe(facts: Facts, variants: Sequence[Bound]) -> str:
     signature, first = facts.signature, variants[0]
@@ -68,7 +72,7 @@ def describe(facts: Facts, variants: Sequence[Bound]) -> str:
     return "\n".join(lines)
 
 
-def _comment(text: str) -> str:
+def comment(text: str) -> str:
     lines = comment_lines(text)
     return f"/* {lines[0]} */" if len(lines) == 1 else "\n".join(["/*", *(f" * {x}".rstrip() for x in lines), " */"])
 
@@ -90,8 +94,9 @@ def header_of(facts: Facts) -> str:
     signature, name = facts.signature, facts.signature.name
     parameters = ",".join(f"\n    {_declare(each)}" for each in signature.parameters) or "void"
     order = " They are row-major, as in C." * bool(facts.by_columns)
+    order += " Each may be in the host's memory or the device's." * bool(facts.by_rows[0].program.assumptions.device)
     parts = [
-        _comment(f"{MARK}, {facts.origin}.\n\n{facts.build[0]}"),
+        facts.heading,
         f"#ifndef HOTLOOP_{name}_H\n#define HOTLOOP_{name}_H\n",
         "#include <stdbool.h>\n#include <stdint.h>\n",
         *[_COMPLEX] * any(each.dtype.kind == "c" for each in signature.parameters),
@@ -99,7 +104,7 @@ def header_of(facts: Facts) -> str:
         f"enum {name}_status {{",
         ",\n".join(f"    /* {text} */\n    {name.upper()}_{x.name} = {x.value}" for x, text in MEANINGS.items()),
         "};\n",
-        _comment(
+        comment(
             f"{describe(facts, facts.by_rows)}\n\nArrays have no gaps, and each is followed by its extents.{order} "
             f"It returns {name.upper()}_OK or another status, and then leaves the results unspecified. "
             "Several threads may call it at once."
@@ -108,13 +113,13 @@ def header_of(facts: Facts) -> str:
     ]
     if facts.by_columns:
         text = "The same for column-major arrays: element [i, j] is at i + j * extent0."
-        parts += [_comment(text), f"int {name}{COLUMN_MAJOR}({parameters});\n"]
+        parts += [comment(text), f"int {name}{COLUMN_MAJOR}({parameters});\n"]
     if any(each.role == "new" for each in signature.outputs):
-        parts += [_comment("Free a result that a call has allocated."), f"void {name}_free(void *result);\n"]
+        parts += [comment("Free a result that a call has allocated."), f"void {name}_free(void *result);\n"]
     parts += [
-        _comment("The message of this thread's last call that failed."),
+        comment("The message of this thread's last call that failed."),
         f"const char *{name}_error(void);\n",
-        _comment(
+        comment(
             f"Let each call use up to `count` threads, from 1 to {MOST_THREADS}, and return a status. The default is "
             "HOTLOOP_THREADS, or else the processors that the process may use, within OMP_NUM_THREADS."
         ),

@@ -55,7 +55,7 @@ class Linker:
                 names[each] = name + each.removeprefix(_PUBLIC)
                 parts[each] = text.replace("define", "define dllexport", self.machine.system == "win32")
             else:
-                parts[each] = re.sub(r"\A(define|@\w+ =) +(?!internal| )", r"\1 internal ", text)
+                parts[each] = re.sub(r"\A(define|@\w+ =) +(?!internal|weak_odr| )", r"\1 internal ", text)
         return _renamed(self.module.text(), names)
 
     def define_variant(self, bound: Bound) -> str:

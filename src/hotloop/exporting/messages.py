@@ -60,13 +60,15 @@ def literally(text: str) -> str:
 
 
 def message(outcome: Outcome, template: str, types: Sequence[Type] = ()) -> bytes:
-    """`template` is one for `str.format`, with a field for each of the `types`."""
+    """`template` is one for `str.format`, with a field for each of the `types`. That of a `char*` is "{:s}"."""
     pieces, waiting, remaining = [bytes([outcome])], b"", iter(types)
     for text, field, layout, _ in string.Formatter().parse(template):
         waiting += text.replace("%", "%%").replace("\0", " ").encode(errors="replace")
         if field is not None:
             type = next(remaining)
-            if type.is_float:
+            if layout == "s":
+                kind, form = 64, "s"
+            elif type.is_float:
                 kind = _DOUBLE if type.bits == 64 else _FLOAT
                 form = layout if re.fullmatch(r"\.\d\d?[efg]", layout or "") else ".15g" if kind == _DOUBLE else ".7g"
             else:
@@ -81,7 +83,8 @@ def message_of(check: Check) -> bytes:
     assert failure
     outcome = next((each for kind, each in _OUTCOMES.items() if issubclass(failure.kind, kind)), Outcome.OTHER_ERROR)
     if check.values:
-        text = failure.arguments[0]
+        # In Python, a number in such a field is an error.
+        text = failure.arguments[0].replace(":s}", "}")
     else:
         text = literally(failure.arguments[0] if failure.kind is CompileError else str(failure.build(())))
     place = literally(f" ({os.path.basename(at.file)}, line {at.line})")
