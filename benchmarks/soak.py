@@ -1,7 +1,7 @@
 """Threads, forks, interrupts, cache eviction and background compiles, all at once in one process, on Linux.
 
 Every result is compared with plain Python's. A second process watches for crashes, hangs and growth of memory. It
-counts only the time in which it runs itself, so the two may be suspended together.
+counts only the time in which it runs itself, so the two may be suspended together. SIGTERM ends it early.
 """
 
 import argparse
@@ -108,7 +108,7 @@ def interrupt(number, frame):
 
 class Soak:
     def __init__(self, seed):
-        self.seeds, self.chooser = itertools.count(seed << 32), random.Random(seed)
+        self.seeds, self.chooser = itertools.count((seed << 32) + 100), random.Random(seed)
         self.shared = [Hot(next(self.seeds)) for _ in range(3)]
 
     def hot(self):
@@ -245,6 +245,7 @@ def main():
     options = parser.parse_args()
     if options.worker:
         return work(options)
+    signal.signal(signal.SIGTERM, lambda *_: setattr(options, "minutes", 0))
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         environment = {**os.environ, "HOTLOOP_CACHE_DIR": folder, "HOTLOOP_CACHE_SIZE": "400K"}
