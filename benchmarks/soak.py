@@ -72,10 +72,13 @@ class Fresh(Case):
 class Hot(Case):
     """Large enough for the pool's threads, and called often enough to be specialized and searched."""
 
-    def __init__(self, seed):
-        super().__init__(pipelines.source_of(seed))
-        self.seed, self.arguments = seed, [oracle.random(301, 269, dtype="i4", seed=k) for k in (0, 1)]
-        self.expected = self.run(self.function)
+    def __init__(self, seeds):
+        self.arguments, self.expected = [oracle.random(301, 269, dtype="i4", seed=k) for k in (0, 1)], None
+        # Some of the programs only raise an error.
+        while self.expected is None:
+            self.seed = next(seeds)
+            super().__init__(pipelines.source_of(self.seed))
+            self.expected, _ = oracle.outcome(self.run, [self.function], {})
 
     def run(self, function):
         arguments = [each.copy() for each in self.arguments]
@@ -109,7 +112,7 @@ def interrupt(number, frame):
 class Soak:
     def __init__(self, seed):
         self.seeds, self.chooser = itertools.count((seed << 32) + 100), random.Random(seed)
-        self.shared = [Hot(next(self.seeds)) for _ in range(3)]
+        self.shared = [Hot(self.seeds) for _ in range(3)]
 
     def hot(self):
         self.chooser.choice(self.shared).check(40)
@@ -156,7 +159,7 @@ class Soak:
             old.check()
             tell("background variants", sum(bool(each.folded) for each in old.kernel.stats().specializations))
             tell("searched schedules", int(old.kernel.explain(*old.arguments, 7).searched is not None))
-            self.shared[place] = Hot(next(self.seeds))
+            self.shared[place] = Hot(self.seeds)
         if self.chooser.random() < 0.03:
             hotloop.cache.clear()
             tell("clears of the cache")

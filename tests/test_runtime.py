@@ -185,6 +185,44 @@ def test_forked_child_has_a_working_pool(tmp_path):
     assert run_script(tmp_path, source, HOTLOOP_THREADS="2") == "4000000 4000000 4000000"
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_fork_waits_for_a_thread_that_is_inside_llvm(tmp_path):
+    source = """
+        import os, signal, threading, time, llvmlite.binding.ffi, hotloop
+
+        def unload():
+            with llvmlite.binding.ffi.lib._lock:
+                inside.set()
+                time.sleep(0.3)
+
+        inside = threading.Event()
+        threading.Thread(target=unload).start()
+        inside.wait()
+        if os.fork() == 0:
+            signal.alarm(60)
+            os._exit(hotloop.jit(lambda x: x * 3)(2))
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert run_script(tmp_path, source) == "6"
+
+
+@pytest.mark.parametrize(("caller", "callee"), [("ffi.py", "acquire"), ("locks.py", "disable")])
+def test_ctrl_c_at_a_delicate_point_of_a_compile_leaves_nothing_behind(caller, callee):
+    def strike(frame, event, function):
+        if event == "c_return" and function.__name__ == callee and frame.f_code.co_filename.endswith(caller):
+            raise KeyboardInterrupt
+
+    triple, results = hotloop.jit(lambda x: x * 3), []
+    gc.collect()
+    with pytest.raises(KeyboardInterrupt):
+        sys.setprofile(strike)
+        triple(2)
+    other = threading.Thread(target=lambda: results.append(triple(2)), daemon=True)
+    other.start()
+    other.join(60)
+    assert results == [6] and gc.isenabled()
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_workers_start_only_for_large_calls_and_then_sleep(tmp_path):
     source = """

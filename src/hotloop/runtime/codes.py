@@ -88,7 +88,9 @@ def magnitude(size: int) -> int:
 
 def background() -> ModuleType:
     """Return the module. A child that was forked in the middle of an import could never finish it."""
-    with nullcontext() if "hotloop.runtime.background" in sys.modules else compiler_lock:
+    with nullcontext() if "hotloop.runtime.rehearsal" in sys.modules else compiler_lock:
+        # So what its jobs need is imported here too, rather than by its thread.
+        importlib.import_module("hotloop.runtime.rehearsal")
         return importlib.import_module("hotloop.runtime.background")
 
 

@@ -61,9 +61,9 @@ class Kernel(Variants, Generic[P, R]):
 
     def explain(self, /, *arguments: P.args, **keywords: P.kwargs) -> Explanation:
         """Report how a call with these arguments is compiled, by source line. Nothing is run."""
-        from hotloop.runtime import compiler, explain, native
-
         with compiling():
+            from hotloop.runtime import compiler, explain, native
+
             report = explain.Explanation(compiler.translate(self.__wrapped__, arguments, keywords, self._options))
             report.predict(native.thread_count())
             report.include_serving(self, arguments, keywords)
