@@ -89,6 +89,9 @@ class Plan:
             self.seats[statement] = Seat(owner, count)
             # Lanes cannot be timed apart, and a stage's function returns too often to hand in readings.
             goes_on = bool(row) and self.plans[statement].lanes == 1 and statement.role != "call"
+            # Ragged rows are often too short to time, and all else in the loop around them is a few instructions.
+            inside = [each for each in walk(statement.body) if takes_time(each)]
+            goes_on &= not (len(inside) == 1 and inside[0] in self._from_data and statement.independent)
             new = with_blocks(statement, lambda inner: self._block(inner, owner, can_time=goes_on))
         if row or count != NO_ROW:
             new = replace(new, at=self.marked(statement.at, timer, count))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -50,6 +51,11 @@ class Entry(NamedTuple):
     sample: bytes
     # A call that is rerun in more cautious code is not new there.
     is_new: bool
+
+
+def seconds_in(sample: bytes) -> float:
+    """The entry's own clock leaves out the way through Python."""
+    return int.from_bytes(sample[:8], sys.byteorder, signed=True) / 1e9
 
 
 class Called(NamedTuple):
@@ -177,7 +183,7 @@ class Books:
     def add(self, entry: Entry) -> Account:
         layout, start, seconds, nested, thread, threads, counted, sample, is_new = entry
         words = sample[len(sample) - len(layout.words) :] if sample else None
-        seconds, readings = max(seconds - nested, 0), readings_in(counted)
+        seconds, readings = max((seconds_in(sample) if sample else seconds) - nested, 0), readings_in(counted)
         sizes = None if words is None else tuple([words[8 * k : 8 * k + 8] for k in layout.sizes])
         key: tuple[Any, ...] = layout, threads, sizes
         if sizes and key not in self.accounts and self.sizes[layout] >= MOST_SIZES:

@@ -12,11 +12,10 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from hotloop.backends.llvm.abi import Service
 from hotloop.ir.probes import Reading
 from hotloop.lower.provenance import Regions
 from hotloop.lower.regions import NO_ROW
-from hotloop.profiling.accounts import Account, Apart, Entry, Launch
+from hotloop.profiling.accounts import Account, Apart, Entry, Launch, seconds_in
 from hotloop.profiling.running import FAILED, MISSED, Running, local, readings_in, seconds_per_tick
 from hotloop.profiling.twins import Layout, Twin, make_twin
 from hotloop.runtime.codes import Lineage
@@ -34,6 +33,8 @@ _NO_PLAN = "none", False
 _MOST_PENDING = 4096
 # Calls are entered in the books in batches, which find the caches warm.
 _MOST_WAITING = 256
+# Looking up a member of an enumeration runs Python code, which a long kernel has pushed out of the caches.
+_LAUNCHES, _NEXT_SAMPLE = int(Meter.LAUNCHES), int(Meter.NEXT_SAMPLE)
 
 
 class Recorder:
@@ -116,27 +117,29 @@ class Recorder:
             if result is not MISSED:
                 if outer:
                     outer.nested += seconds
-                # The entry's own clock leaves out the way through Python.
-                seconds = int.from_bytes(sample[:8], sys.byteorder, signed=True) / 1e9 if sample else seconds
-                seconds += _apply_repeats(call) if call.repeats else 0
+                if sample and call.repeats:
+                    nanoseconds = max(round((seconds_in(sample) + _apply_repeats(call)) * 1e9), 0)
+                    sample = nanoseconds.to_bytes(8, sys.byteorder) + sample[8:]
+                elif call.repeats:
+                    seconds += _apply_repeats(call)
                 self._record(call, profiles, start, seconds, sample, not kernel._caution)
                 if is_instrumented:
-                    if call.meter.obj is not variant.meter:
-                        call.meter = memoryview(variant.meter)
-                    call.meter[Meter.LAUNCHES] += 1
-            is_due = sample and call.meter[Meter.LAUNCHES] > call.meter[Meter.NEXT_SAMPLE]
+                    if call.stands_for is not variant:
+                        call.stands_for, call.meter = variant, memoryview(variant.meter)
+                    call.meter[_LAUNCHES] += 1
+            is_due = sample and call.meter[_LAUNCHES] > call.meter[_NEXT_SAMPLE]
             call.words[:], call.nested, call.profile = call.blank, 0.0, None
             twin.idle.append(call)
         # The variant is still watched, so it is specialized and searched as it would be otherwise.
         if is_due:
-            variant.constants[1](round(seconds * 1e9).to_bytes(8, sys.byteorder, signed=True) + sample[8:])
+            variant.constants[1](sample)
         return result
 
     def _record(
         self, call: Running, profiles: tuple[Profile, ...], start: float, seconds: float, sample: bytes, is_new: bool
     ) -> None:
-        thread, threads = threading.get_native_id(), call.services[Service.THREADS]
-        entry = call.layout, start, seconds, call.nested, thread, threads, bytes(call.words), sample, is_new
+        threads = call.threads[0]
+        entry = call.layout, start, seconds, call.nested, local.thread, threads, bytes(call.words), sample, is_new
         if not (call.repeats or call.launches):
             self.waiting.append((profiles, entry))
             if len(self.waiting) > _MOST_WAITING:
@@ -216,6 +219,7 @@ class Recorder:
     def after_fork(self) -> None:
         """A child has nobody to report to."""
         self.lock, self.pending, self.contexts = threading.RLock(), deque(), weakref.WeakSet()
+        local.thread = threading.get_native_id()
         self.set_profiles(lambda _: ())
 
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hotloop.backends.llvm.abi import Service
 from hotloop.backends.llvm.target import Library, compile_object, host_machine
 from hotloop.backends.llvm.text import Code, Module
 from hotloop.backends.llvm.timers import read_ticks
@@ -97,11 +98,13 @@ class Running(Dispatcher):
         self.words = bytearray(8 * (len(Meter) + 1 + len(layout.rows) * len(Reading)))
         meter = np.frombuffer(self.words, np.int64)
         meter[len(Meter)] = _SECONDS_BETWEEN_TIMINGS / seconds_per_tick()
-        self.blank, self.services = bytes(self.words), runtime().services
+        self.blank = bytes(self.words)
+        self.threads = memoryview(runtime().services).cast("B").cast("q")[Service.THREADS :]
         if is_instrumented:
             variant = variant._replace(constants=(meter, self.samples.append, *variant.constants[2:]))
         self._install(runtime().dispatch, [variant], lambda *_, **__: MISSED, lambda *_, **__: FAILED)
-        # The meter of the variant that it stands in for.
+        # The variant that it stands in for, and that one's meter.
+        self.stands_for: Variant | None = None
         self.meter: Any = memoryview(b"")
         self.profile: Profile | None = None
         # The time of other kernels that the call reached through Python, and of compiling those.
@@ -120,6 +123,9 @@ class _Local(threading.local):
     call: Running | None = None
     # While the profiler runs kernels of its own.
     is_paused = False
+
+    def __init__(self) -> None:
+        self.thread = threading.get_native_id()
 
 
 local = _Local()
