@@ -10,7 +10,7 @@ import hotloop
 ROOT = Path(hotloop.__file__).parent
 # A module is in the layer that has its longest prefix, and imports only from that layer and earlier ones.
 LAYERS = [
-    "errors diagnostics options ufuncs.__init__ ufuncs.signatures",
+    "errors diagnostics launchers options ufuncs.__init__ ufuncs.signatures",
     "ir",
     "frontend",
     "optimize",
@@ -22,7 +22,7 @@ LAYERS = [
     "runtime",
     "tuning",
     "runtime.kernel runtime.gpu.kernel",
-    "derivatives random tables ufuncs",
+    "derivatives random tables threadpools ufuncs",
     "profiling exporting",
     "__init__",
     "cli",

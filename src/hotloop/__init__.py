@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from hotloop import cache
+from hotloop import cache, threadpools
 from hotloop.derivatives import (
     custom_vjp,
     grad,
@@ -59,6 +59,7 @@ __all__ = [
     "vmap",
 ]
 __version__ = "0.1.0"
+threadpools.show_to_threadpoolctl()
 
 
 def __getattr__(name: str) -> Any:

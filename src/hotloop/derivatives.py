@@ -99,6 +99,7 @@ class custom_vjp(Generic[T]):
     """A function whose derivative is given by `defvjp`."""
 
     def __init__(self, fun: Callable[..., T], nondiff_argnums: Sequence[int] = ()) -> None:
+        functools.update_wrapper(self, fun, updated=())
         self.__wrapped__, self.nondiff_argnums = fun, nondiff_argnums
         self.rules: tuple[Function, Function] | None = None
 
@@ -164,4 +165,5 @@ def _recent_kernel(transform: Function, request: _Request) -> Kernel[..., Any]:
     function = functools.partial(transform, name, plain, settings)
     label = f"{name}({getattr(plain, '__name__', type(plain).__name__)})"
     vars(function).update(__wrapped__=plain, __name__=label, __qualname__=label)
+    vars(function).update(__module__=getattr(plain, "__module__", None), __doc__=plain.__doc__)
     return kernel_with(function, options)

@@ -1,7 +1,15 @@
 """Source locations, and the error that points at them."""
 
 import linecache
+import sys
 from typing import NamedTuple
+
+
+def cell_name(file: str) -> str | None:
+    """Return what IPython calls the cell that has this file's name, such as "Cell In[3]"."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    label = shell and shell.compile.format_code_name(file)
+    return " ".join(label) if label else None
 
 
 class Location(NamedTuple):
@@ -16,8 +24,11 @@ class Location(NamedTuple):
     def text(self) -> str:
         return linecache.getline(self.file, self.line).rstrip()
 
+    def _place(self, before_file: str = "") -> str:
+        return (cell_name(self.file) or f'{before_file}"{self.file}"') + f", line {self.line}"
+
     def describe(self) -> str:
-        lines = [f'  File "{self.file}", line {self.line}']
+        lines = [f"  {self._place('File ')}"]
         if text := self.text:
             # The parser counts columns in UTF-8 bytes.
             column = len(text.encode()[: self.column].decode(errors="ignore"))
@@ -25,7 +36,7 @@ class Location(NamedTuple):
             lines += [f"    {text.lstrip()}", "    " + " " * max(column - indent, 0) + "^"]
         caller = self.caller
         while caller:
-            lines.append(f'  called from "{caller.file}", line {caller.line}: {caller.text.strip()}')
+            lines.append(f"  called from {caller._place()}: {caller.text.strip()}")
             caller = caller.caller
         return "\n".join(lines)
 

@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from hotloop.launchers import local_rank
+
 T = TypeVar("T")
 MATH_MODES = ("default", "strict", "fast")
 
@@ -40,6 +42,9 @@ def parse_device(device: object) -> tuple[str, str]:
 def chosen_device(device: str | None) -> str:
     device = (os.environ.get("HOTLOOP_DEVICE") or "cpu") if device is None else device
     kind, which = parse_device(device)
+    if device == kind and local_rank() is not None:
+        # Which one is this rank's is known once the devices have been counted.
+        return kind
     return kind if kind == "cpu" else f"{kind}:{which if which == 'all' else int(which)}"
 
 

@@ -12,7 +12,7 @@ import textwrap
 import traceback
 import warnings
 from collections.abc import Iterator
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 Definition = ast.FunctionDef | ast.Lambda
@@ -20,6 +20,9 @@ _FUTURE_FLAGS = __future__.annotations.compiler_flag
 # From the least to the most recently used.
 _trees: dict[tuple[str, CodeType], Definition] = {}
 _MOST_TREES = 256
+# The files and texts that came with pickled kernels, from the oldest to the newest.
+_offered: dict[tuple[str, str], None] = {}
+_MOST_OFFERED = 4096
 
 
 def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition | None:
@@ -34,9 +37,27 @@ def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition | Non
     return found
 
 
+def text_of(function: FunctionType) -> str:
+    """Return a text that a function was compiled from, or an empty one."""
+    code, namespace = function.__code__, function.__globals__
+    return next((text for text in _candidates(code, namespace) if _search(code, text, namespace)), "")
+
+
+def offer(file: str, text: str) -> None:
+    """Take another process's text of a file. Like any other, it serves only the code that it compiles to."""
+    _offered[file, text] = _offered.pop((file, text), None)
+    if len(_offered) > _MOST_OFFERED:
+        _offered.pop(next(iter(_offered)), None)
+    # Errors quote their line from here.
+    if not file.startswith("<") or file.startswith("<ipython"):
+        if not linecache.getlines(file):
+            linecache.cache[file] = (len(text), None, [f"{line}\n" for line in text.split("\n")], file)
+
+
 def _candidates(code: CodeType, namespace: dict[str, Any]) -> Iterator[str]:
     """Yield texts that may hold a function: its file, and where `exec`, `python -c` and the prompt leave theirs."""
     yield "".join(linecache.getlines(code.co_filename, namespace))
+    yield from (text for file, text in reversed(list(_offered)) if file == code.co_filename)
     linecache.checkcache(code.co_filename)
     yield "".join(linecache.getlines(code.co_filename, namespace))
     texts = [*sys.orig_argv, *namespace.values()]
@@ -52,19 +73,19 @@ def _candidates(code: CodeType, namespace: dict[str, Any]) -> Iterator[str]:
 
 def _search(code: CodeType, text: str, namespace: dict[str, Any]) -> Definition | None:
     flags = code.co_flags & _FUTURE_FLAGS
-    for statement in _parse(text):
-        if _first_line(statement) <= code.co_firstlineno <= (statement.end_lineno or 0):
+    for statement in statements_of(text):
+        if first_line(statement) <= code.co_firstlineno <= (statement.end_lineno or 0):
             # A notebook compiles each statement by itself. In a file, the module's imports also shape the code.
-            imports = [each for each in _parse(text) if not isinstance(each, ast.FunctionDef | ast.ClassDef)]
+            imports = [each for each in statements_of(text) if not isinstance(each, ast.FunctionDef | ast.ClassDef)]
             for body in ([*(each for each in imports if each is not statement), statement], [statement]):
-                body.sort(key=_first_line)
+                body.sort(key=first_line)
                 if code in _compiled(body, flags) or code in _compiled(_as_pytest_loads(body, text, namespace), flags):
                     return _node_of(code, statement)
     return None
 
 
 @functools.lru_cache(maxsize=16)
-def _parse(text: str) -> list[ast.stmt]:
+def statements_of(text: str) -> list[ast.stmt]:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(text).body
@@ -97,7 +118,7 @@ def nested_codes(code: CodeType) -> Iterator[CodeType]:
             yield from nested_codes(each)
 
 
-def _first_line(node: ast.stmt | ast.Lambda) -> int:
+def first_line(node: ast.stmt | ast.Lambda) -> int:
     return min(each.lineno for each in [node, *getattr(node, "decorator_list", [])])
 
 
@@ -106,7 +127,7 @@ def _node_of(code: CodeType, statement: ast.stmt) -> Definition | None:
         node
         for node in ast.walk(statement)
         if isinstance(node, Definition)
-        and _first_line(node) == code.co_firstlineno
+        and first_line(node) == code.co_firstlineno
         and getattr(node, "name", "<lambda>") == code.co_name
     ]
     if len(candidates) == 1:

@@ -7,7 +7,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from types import MethodType
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from hotloop.diagnostics import switch
 from hotloop.options import DEFAULTS, MATH_MODES, Options, chosen_device
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from hotloop.tuning.search import Outcome
 
 P = ParamSpec("P")
+Q = ParamSpec("Q")
 R = TypeVar("R")
 # A saved schedule that has no "version" is of this one. A later format must name its own.
 SCHEDULE_VERSION = 1
@@ -30,6 +31,10 @@ class Kernel(Variants, Generic[P, R]):
     """A function that runs as compiled code. Call it as you would the function."""
 
     _is_hotloop_kernel = True
+    # The source that came with it, if it was unpickled.
+    _sources: tuple[tuple[str, str], ...] = ()
+    __name__: str
+    __qualname__: str
 
     def __init__(self, function: Callable[P, R], options: Options = DEFAULTS) -> None:
         functools.update_wrapper(self, function, updated=())
@@ -42,6 +47,10 @@ class Kernel(Variants, Generic[P, R]):
 
         def __call__(self, /, *arguments: P.args, **keywords: P.kwargs) -> R: ...
 
+    @overload
+    def __get__(self, instance: None, owner: type | None = ...) -> Self: ...
+    @overload
+    def __get__(self: Kernel[Concatenate[Any, Q], R], instance: object, owner: type | None = ...) -> Callable[Q, R]: ...
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
@@ -49,11 +58,21 @@ class Kernel(Variants, Generic[P, R]):
         return f"<hotloop.Kernel {getattr(self, '__qualname__', self.__wrapped__)}>"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        name = getattr(self, "__qualname__", "")
-        found: Any = sys.modules.get(self.__module__)
-        for part in name.split("."):
-            found = getattr(found, part, None)
-        return name if found is self else (type(self), self._parts())
+        from hotloop.runtime import pickling
+
+        return pickling.reduce(self, sys._getframe().f_back)
+
+    def __setstate__(self, state: tuple[Any, Any]) -> None:
+        from hotloop.runtime import pickling
+
+        type(self).__init__(self, *state[0])
+        pickling.receive(self, state[1])
+
+    def __deepcopy__(self, _: object = None) -> Self:
+        """A function is its own copy."""
+        return self
+
+    __copy__ = __deepcopy__
 
     def _parts(self) -> tuple[Any, ...]:
         """Return the arguments that make another like this one."""

@@ -6,6 +6,8 @@ finds this process's own objects for the code to refer to.
 
 from typing import Any, NamedTuple
 
+from hotloop.diagnostics import tracing
+from hotloop.errors import CompileError
 from hotloop.frontend.trace import trace
 from hotloop.ir import serialize
 from hotloop.ir.expr import evaluate
@@ -32,6 +34,10 @@ class Traced(NamedTuple):
 
 def trace_call(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], options: Options) -> Traced:
     with compiling():
-        program, interface = trace(function, arguments, keywords, options, Transformer)
+        try:
+            program, interface = trace(function, arguments, keywords, options, Transformer)
+        except CompileError as error:
+            # The compiler's own frames would bury the user's line.
+            raise CompileError(error.problem, error.remedy, error.at) from (error if tracing() else None)
         table = Table()
         return Traced(program.name, serialize.dump((program, interface), table, extend=True), table, interface)

@@ -64,9 +64,11 @@ class Variants(Dispatcher):
         self._careful = Variants(function, options, record, caution + 1) if caution < 2 else None
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        __tracebackhide__ = True
         return self(*arguments, **keywords) if self._variants else self._compile(*arguments, **keywords)
 
     def _compile(self, /, *arguments: Any, **keywords: Any) -> Any:
+        __tracebackhide__ = True
         seen = self._variants
         with compiling():
             # If another thread has compiled meanwhile, its variant is tried first.
@@ -84,6 +86,7 @@ class Variants(Dispatcher):
 
     def _prepare(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         """Add a variant that takes this call. Call this while `compiling`."""
+        __tracebackhide__ = True
         start = time.perf_counter()
         from hotloop.backends.llvm.target import host_machine
         from hotloop.runtime import recall

@@ -31,8 +31,6 @@ def _named_like(function: Any, call: functools.partial[Any], suffix: str = "") -
 class _Entrance(Kernel[..., Any]):
     """A ufunc, or one of its methods."""
 
-    __name__: str
-
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         super().__init__(function, options)
         vars(self).pop("_compile", None)

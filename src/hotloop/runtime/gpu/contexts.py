@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from hotloop.errors import DeviceError
+from hotloop.launchers import local_rank
 from hotloop.options import parse_device
 from hotloop.runtime.gpu.driver import Driver, driver_of
 from hotloop.runtime.gpu.programs import Program, programs
@@ -189,12 +190,22 @@ def require_own_process() -> None:
         raise DeviceError('a device cannot be used after a fork from a process that had one open; use "spawn"')
 
 
+@functools.cache
+def _own_index(dialect: str, rank: int) -> int:
+    """The ranks on a node take the devices that are like the first in turn."""
+    names = driver_of(dialect).names()
+    alike = [k for k, name in enumerate(names) if name == names[0]] or [0]
+    return alike[rank % len(alike)]
+
+
 def open_contexts(device: str) -> list[Context]:
     """Return the context of a name such as "cuda:1", or those of "opencl:all": all that are like the first."""
     global _has_opened
     require_own_process()
     dialect, wanted = parse_device(device)
     with _opening:
+        if device == dialect and (rank := local_rank()):
+            wanted = str(_own_index(dialect, rank))
         if wanted != "all" and (context := _contexts.get((dialect, int(wanted)))):
             return [context]
         names = driver_of(dialect).names()
