@@ -62,7 +62,7 @@ __version__ = "0.1.0"
 threadpools.show_to_threadpoolctl()
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     """These load on first use, to keep the import quick."""
     if name == "random":
         return importlib.import_module("hotloop.random")
@@ -77,3 +77,8 @@ def __getattr__(name: str) -> Any:
     if name in ("Ufunc", "vectorize"):
         return globals().setdefault(name, getattr(importlib.import_module("hotloop.ufuncs.ufunc"), name))
     raise AttributeError(f"module 'hotloop' has no attribute {name!r}")
+
+
+# A type checker would take any misspelt name for one of those.
+if not TYPE_CHECKING:
+    __getattr__ = _load

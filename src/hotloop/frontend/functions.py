@@ -14,7 +14,7 @@ from hotloop.errors import CompileError, Location
 from hotloop.frontend.builder import Region, current, refuse
 from hotloop.frontend.joins import Variables
 from hotloop.frontend.liveness import liveness_of
-from hotloop.frontend.source import Definition
+from hotloop.frontend.source import Definition, file_of
 from hotloop.frontend.values import UNBOUND, Cell, Staged, Value, new_container
 from hotloop.ir.expr import Expr
 from hotloop.ir.interface import Source
@@ -173,7 +173,7 @@ class Frame:
         self.consume: Callable[[Value], Expr] | None = None
 
     def locate(self, node: ast.expr | ast.stmt) -> Location:
-        return Location(self.function.home.code.co_filename, node.lineno, node.col_offset, self.caller)
+        return Location(file_of(self.function.home.code), node.lineno, node.col_offset, self.caller)
 
 
 def unsupported(node: ast.AST) -> Any:

@@ -23,6 +23,7 @@ _MOST_TREES = 256
 # The files and texts that came with pickled kernels, from the oldest to the newest.
 _offered: dict[tuple[str, str], None] = {}
 _MOST_OFFERED = 4096
+_UNPICKLED = "<dynamic-code>"
 
 
 def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition | None:
@@ -45,19 +46,36 @@ def text_of(function: FunctionType) -> str:
 
 def offer(file: str, text: str) -> None:
     """Take another process's text of a file. Like any other, it serves only the code that it compiles to."""
+    if (file, text) not in _offered:
+        _origin_of.cache_clear()
     _offered[file, text] = _offered.pop((file, text), None)
     if len(_offered) > _MOST_OFFERED:
         _offered.pop(next(iter(_offered)), None)
     # Errors quote their line from here.
-    if not file.startswith("<") or file.startswith("<ipython"):
-        if not linecache.getlines(file):
-            linecache.cache[file] = (len(text), None, [f"{line}\n" for line in text.split("\n")], file)
+    if file not in ("<string>", "<stdin>") and not linecache.getlines(file):
+        linecache.cache[file] = (len(text), None, [f"{line}\n" for line in text.split("\n")], file)
+
+
+def file_of(code: CodeType) -> str:
+    """cloudpickle gives all code one made-up file."""
+    return _origin_of(code) if code.co_filename == _UNPICKLED else code.co_filename
+
+
+@functools.lru_cache(_MOST_TREES)
+def _origin_of(code: CodeType) -> str:
+    texts = (each for each in reversed(list(_offered)) if _opening(code) in each[1])
+    return next((file for file, text in texts if _search(code, text, {})), _UNPICKLED)
+
+
+def _opening(code: CodeType) -> str:
+    return "lambda" if code.co_name == "<lambda>" else f"def {code.co_name}"
 
 
 def _candidates(code: CodeType, namespace: dict[str, Any]) -> Iterator[str]:
     """Yield texts that may hold a function: its file, and where `exec`, `python -c` and the prompt leave theirs."""
     yield "".join(linecache.getlines(code.co_filename, namespace))
-    yield from (text for file, text in reversed(list(_offered)) if file == code.co_filename)
+    origin = file_of(code)
+    yield from (text for file, text in reversed(list(_offered)) if file == origin)
     linecache.checkcache(code.co_filename)
     yield "".join(linecache.getlines(code.co_filename, namespace))
     texts = [*sys.orig_argv, *namespace.values()]
@@ -66,8 +84,7 @@ def _candidates(code: CodeType, namespace: dict[str, Any]) -> Iterator[str]:
     if readline := sys.modules.get("readline"):
         lines = map(readline.get_history_item, range(1, readline.get_current_history_length() + 1))
         texts += re.findall(r"(?m)^(?:@.*\n)*\S.*\n(?:[ \t)\]}].*\n)*", "".join(f"{line}\n" for line in lines))[::-1]
-    opening = "lambda" if code.co_name == "<lambda>" else f"def {code.co_name}"
-    for text in dict.fromkeys(each for each in texts if type(each) is str and opening in each):
+    for text in dict.fromkeys(each for each in texts if type(each) is str and _opening(code) in each):
         yield from dict.fromkeys((text, textwrap.dedent(text)))
 
 

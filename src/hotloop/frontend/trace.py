@@ -13,6 +13,7 @@ from hotloop.frontend.inputs import Inputs
 from hotloop.frontend.lessons import Lessons, Restart
 from hotloop.frontend.recursion import close_routines
 from hotloop.frontend.results import describe
+from hotloop.frontend.source import file_of
 from hotloop.ir.aliases import Aliases, role
 from hotloop.ir.expr import Expr, Var
 from hotloop.ir.interface import ArrayInput, Interface, NumberInput, ObjectInput, Result, Source
@@ -53,7 +54,7 @@ def _trace(
 ) -> tuple[Program, Interface]:
     equalities: dict[Var, Expr] = {}
     code, lessons = getattr(inspect.unwrap(function), "__code__", None), Lessons()
-    at = Location(code.co_filename, code.co_firstlineno) if code else Location("<unknown>", 0)
+    at = Location(file_of(code), code.co_firstlineno) if code else Location("<unknown>", 0)
     names = [*(code.co_varnames[: code.co_argcount] if code else ()), *["argument"] * len(arguments)][: len(arguments)]
     sources = [Source("argument", position) for position in range(len(arguments) + len(keywords))]
     inputs.specialized = named_sources(function, inputs.constant(function), options.specialize, sources, list(keywords))

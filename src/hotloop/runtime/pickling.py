@@ -49,7 +49,7 @@ def reduce(kernel: Any, caller: FrameType | None) -> str | tuple[Any, ...]:
         if type(thing) is functools.partial:
             arguments, attributes = tuple(map(portable, thing.args)), {k: portable(x) for k, x in vars(thing).items()}
             return _Call(functools.partial, (thing.func,), (thing.func, arguments, thing.keywords, attributes))
-        owner = _named(thing.__module__, thing.__qualname__) if type(thing) is FunctionType else None
+        owner: Any = _named(thing.__module__, thing.__qualname__) if type(thing) is FunctionType else None
         if hasattr(owner, "_is_hotloop_kernel") and by_name(owner):
             path = owner
             while owner is not thing and hasattr(owner, "__wrapped__"):
@@ -88,7 +88,9 @@ def _sources(kernel: Any, is_importable: bool) -> Iterator[tuple[str, str]]:
         functions += [each for each in found if type(each) is FunctionType and each.__globals__ is space]
     files = {each.__code__.co_filename for each in functions} | set(filter(cell_name, list(linecache.cache)))
     texts = {file: "".join(linecache.getlines(file)) for file in (*files, spaces[0].get("__file__") or "")}
-    typed = [(x.__code__.co_filename, source.text_of(x)) for x in functions if not texts[x.__code__.co_filename]]
+    # Those of a prompt or of `exec`. An unpickled kernel has brought its own.
+    lost = [x for x in functions if not texts[x.__code__.co_filename] and not kernel._sources]
+    typed = [(source.file_of(x.__code__), source.text_of(x)) for x in lost]
     return ((file, kept) for file, text in (*texts.items(), *typed) if (kept := _definitions(text)))
 
 

@@ -10,6 +10,7 @@ import os
 from enum import IntEnum
 from pathlib import Path
 
+from hotloop import launchers
 from hotloop.backends.llvm.abi import CONTEXT_WORDS, FUEL, Context, Service
 from hotloop.backends.llvm.text import Module
 from hotloop.runtime.words import Routine, Word, state
@@ -26,6 +27,8 @@ class Team(IntEnum):
     BUSY = 0
     JOBS = 1
     WORKERS = 2
+    # Those that are inside a parallel loop, with the pool or without.
+    CALLERS = 3
     SEATS = _LINE
 
 
@@ -132,13 +135,18 @@ def _worker(module: Module, x86: bool) -> None:
 def _parallel(module: Module, x86: bool) -> None:
     code = Routine(module, "parallel", 4)
     (context, function, frame, count), team = code.parameters, _team(code)
+    # Each other caller keeps a core busy, as the threads of a Dask worker do.
+    free = context[Context.SERVICES][Service.THREADS] - team.atomic(Team.CALLERS, "add", 1)
     with code.given(team.atomic(Team.BUSY, "xchg", 1)):
         # Another call has the pool. The tasks are the same, so the result is too.
         with code.each(0, count) as task:
             status = code.run(function, context, frame, task)
-            code.give_if(status, status)
+            with code.given(status):
+                team.atomic(Team.CALLERS, "sub", 1)
+                code.give(status)
+        team.atomic(Team.CALLERS, "sub", 1)
         code.give(0)
-    size = count.at_most(context[Context.SERVICES][Service.THREADS])
+    size = count.at_most((free - 1) * (free > 0) + 1)
     with code.each(team[Team.WORKERS] + 1, size) as number:
         bell = _seat(team, number)[Seat.BELL] = code.run("@new_bell")
         with code.given(bell):
@@ -172,17 +180,19 @@ def _parallel(module: Module, x86: bool) -> None:
             code.run("@check_in", context)
             code.yield_processor()
     team.publish(Team.BUSY, 0)
+    team.atomic(Team.CALLERS, "sub", 1)
     status = context.watch(Context.STOP)
     context[Context.STOP] = 0
     code.end(status)
 
 
 def default_count() -> int:
-    """Return the threads that this process may use: as set, or as its affinity and CPU quota allow."""
+    """Return the threads that this process may use: as set, or as its affinity, quota and neighbours allow."""
     setting = os.environ.get("HOTLOOP_THREADS", "").strip()
     if setting and not (setting.isdecimal() and int(setting) > 0):
         raise ValueError(f"HOTLOOP_THREADS must be a whole number above zero, not {setting!r}")
-    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, *_quotas()]
+    own, quotas = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, _quotas()
+    limits = [own, *quotas, *launchers.shares(quotas)]
     # OpenMP's variable may list a count for each level of nesting. It is not ours to reject.
     shared = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     limits += [int(shared)] if shared.isdecimal() and int(shared) else []

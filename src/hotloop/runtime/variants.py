@@ -70,10 +70,13 @@ class Variants(Dispatcher):
     def _compile(self, /, *arguments: Any, **keywords: Any) -> Any:
         __tracebackhide__ = True
         seen = self._variants
-        with compiling():
-            # If another thread has compiled meanwhile, its variant is tried first.
-            if self._variants is seen:
-                self._prepare(arguments, keywords)
+        try:
+            with compiling():
+                # If another thread has compiled meanwhile, its variant is tried first.
+                if self._variants is seen:
+                    self._prepare(arguments, keywords)
+        except CompileError as error:
+            raise error.with_traceback(None) from error.__cause__
         call = self, tuple(map(id, (*arguments, *keywords.values())))
         if _missed.get().count(call) > _MOST_MISSES:
             problem = "something that this function reads is another object each time that it is read"
@@ -86,7 +89,6 @@ class Variants(Dispatcher):
 
     def _prepare(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         """Add a variant that takes this call. Call this while `compiling`."""
-        __tracebackhide__ = True
         start = time.perf_counter()
         from hotloop.backends.llvm.target import host_machine
         from hotloop.runtime import recall

@@ -41,11 +41,15 @@ def override(found: list[Any], ufunc: Any, method: str, inputs: Sequence[Any], k
         result = type(thing).__array_ufunc__(thing, ufunc, method, *inputs, **keywords)
         if result is not NotImplemented:
             return result
-    if method == "__call__" and ufunc.nout > 1 and ufunc.signature is None:
-        # Dask takes several results only from NumPy's own ufuncs, and from generalized ones.
-        general = StandIn(ufunc, ufunc.nin, ufunc.nout)
-        general.signature = signatures.signature_text(((),) * ufunc.nin, ((),) * ufunc.nout)
-        return override(found, general, method, inputs, keywords)
+    # Dask does these two only for NumPy's own ufuncs.
+    is_dask = all(type(each).__module__.startswith("dask.array") for each in found)
+    if is_dask and method == "__call__" and ufunc.nout > 1 and ufunc.signature is None:
+        signature = signatures.signature_text(((),) * ufunc.nin, ((),) * ufunc.nout)
+        general = StandIn(ufunc, ufunc.nin, ufunc.nout, signature=signature)
+        return override(found, general, method, inputs, {**keywords, "allow_rechunk": True})
+    if is_dask and method == "outer" and "out" not in keywords:
+        a, b = (each if hasattr(each, "ndim") else np.asarray(each) for each in inputs)
+        return ufunc(a[(..., *[None] * b.ndim)], b, **keywords)
     kinds = ", ".join(repr(type(each).__name__) for each in found)
     raise TypeError(f"{kinds} returned NotImplemented from __array_ufunc__ for `{method}` of {ufunc.__name__}")
 

@@ -71,6 +71,8 @@ class Ufunc(_Entrance):
     """A function that broadcasts over its arguments as NumPy's own ufuncs do."""
 
     _is_hotloop_ufunc = True
+    # The types of the last plain call that went to another library, and the positions of the operands that were asked.
+    _handed_over: tuple[tuple[type, ...] | None, Sequence[int]] = None, ()
 
     def __init__(self, function: Callable[..., Any], options: Options, identity: Any = None) -> None:
         """`function` is a partial of `plain.apply`."""
@@ -107,6 +109,9 @@ class Ufunc(_Entrance):
         return len(results) if isinstance(results, tuple) else 1
 
     def _divert(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        kinds = tuple(map(type, arguments))
+        if not keywords and kinds == self._handed_over[0]:
+            return overrides.override([arguments[k] for k in self._handed_over[1]], self, "__call__", arguments, {})
         call = signatures.parse_call(self._form, arguments, keywords)
         things = [*call.inputs.values(), *_others(call.options)]
         if not _needs_python(things):
@@ -117,7 +122,10 @@ class Ufunc(_Entrance):
         call = call._replace(shared={name: x for name, x in call.shared.items() if name not in options}, options={})
         if found := overrides.overriders(things):
             operands = {k: x for k, x in call.inputs.items() if signatures.is_operand(type(x))}
-            return overrides.override(found, self._face(call, operands), "__call__", list(operands.values()), options)
+            face = self._face(call, operands)
+            if face is self and not options:
+                self._handed_over = kinds, [kinds.index(type(each)) for each in found]
+            return overrides.override(found, face, "__call__", list(operands.values()), options)
 
         def run(inputs: Sequence[Any], options: dict[str, Any]) -> Any:
             positional, named = call.arguments(dict(zip(call.inputs, map(overrides.as_plain, inputs), strict=True)))

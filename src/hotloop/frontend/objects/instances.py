@@ -265,7 +265,7 @@ def construct(kind: type, arguments: list[Value], keywords: dict[str, Value]) ->
 
 def dataclass_of(function: FunctionType, owner: Value) -> Any:
     """Return the dataclass that `function` was generated for as its `__init__`, if there is one."""
-    if function.__name__ != "__init__" or function.__code__.co_filename != "<string>":
+    if function.__name__ != "__init__" or not function.__code__.co_qualname.startswith("__create_fn__."):
         return None
     classes = python_type(owner).__mro__
     return next((x for x in classes if "__dataclass_fields__" in vars(x) and vars(x).get("__init__") is function), None)

@@ -1,0 +1,83 @@
+"""What users expect of any function: its name, its help, its errors in a notebook, and limits on its threads."""
+
+import inspect
+import pydoc
+import re
+import subprocess
+import sys
+import traceback
+from pathlib import Path
+
+import nbformat
+import numpy as np
+import pytest
+import threadpoolctl
+from nbclient import NotebookClient
+
+import hotloop
+from hotloop.runtime import native
+
+
+def area(radius: float, *, scale: float = 1.0) -> float:
+    """Of a circle."""
+    return scale * np.pi * radius**2
+
+
+@pytest.mark.parametrize("decorator", [hotloop.jit, hotloop.vectorize, hotloop.custom_vjp, hotloop.grad, hotloop.vmap])
+def test_the_name_the_docstring_and_the_signature_are_kept(decorator):
+    made = decorator(area)
+    assert made.__name__ in ("area", f"{decorator.__name__}(area)")
+    assert (made.__doc__, made.__module__, inspect.unwrap(made)) == ("Of a circle.", __name__, area)
+    assert inspect.signature(made) == inspect.signature(area)
+    assert inspect.getsource(made) == inspect.getsource(area)
+    assert "Of a circle." in pydoc.render_doc(made)
+
+
+def test_a_compile_error_is_not_buried():
+    with pytest.raises(hotloop.CompileError) as caught:
+        hotloop.jit(lambda x: np.exp(x) + float(input()))(1.0)
+    assert type(caught.value) is hotloop.CompileError
+    assert "".join(traceback.format_exception(caught.value)).count("  File ") <= 4
+
+
+def test_threadpoolctl_sees_and_limits_the_pool():
+    (pool,) = threadpoolctl.ThreadpoolController().select(user_api="hotloop").info()
+    assert (pool["num_threads"], pool["version"]) == (3, hotloop.__version__)
+    with threadpoolctl.threadpool_limits(1):
+        assert native.thread_count() == 1
+        with threadpoolctl.threadpool_limits(2, user_api="hotloop"):
+            assert native.thread_count() == 2
+    assert native.thread_count() == 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="threads are counted in /proc")
+@pytest.mark.parametrize("imports", ["hotloop, threadpoolctl", "threadpoolctl, hotloop"])
+def test_a_limit_holds_from_the_first_call(imports, monkeypatch):
+    monkeypatch.setenv("HOTLOOP_THREADS", "3")
+    script = f"""
+import os, numpy as np, {imports}
+x, before = np.ones(10**6), len(os.listdir("/proc/self/task"))
+with threadpoolctl.threadpool_limits(1, user_api="hotloop"):
+    hotloop.jit(np.exp)(x)
+assert len(os.listdir("/proc/self/task")) == before
+hotloop.jit(np.exp)(x)
+assert len(os.listdir("/proc/self/task")) == before + 2
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_notebook(tmp_path, monkeypatch):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    notebook = nbformat.read(Path(__file__).parents[1] / "examples" / "tour.ipynb", 4)
+    NotebookClient(notebook, timeout=120, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [each for cell in notebook.cells for each in cell.get("outputs", [])]
+    errors = [re.sub(r"\x1b\[[\d;]*m", "", "\n".join(each.traceback)) for each in outputs if "traceback" in each]
+    refused, failed = errors
+    assert re.search(r"CompileError: `open`.*\n  Cell In\[6\], line 3\n    return x \* float.*\n +\^\nWay out", refused)
+    assert re.search(r"IndexError: .*\n  Cell In\[7\], line 3\n    return x\[len\(x\)\]", failed)
+    assert all(each.count("\nFile ") <= 1 for each in errors)
+    shown = "".join(each.get("text") or each.get("data", {}).get("text/plain", "") for each in outputs)
+    assert "period, compiled for" in shown
+    earth, moon, spring = map(float, re.findall(r": ([\d.]+) s", shown))
+    assert moon / earth == pytest.approx((9.81 / 1.62) ** 0.5, 1e-3)
+    assert spring == pytest.approx(2 * np.pi / 1.62**0.5, 1e-3)
