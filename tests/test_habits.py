@@ -77,7 +77,7 @@ def test_the_notebook(tmp_path, monkeypatch):
     assert re.search(r"IndexError: .*\n  Cell In\[7\], line 3\n    return x\[len\(x\)\]", failed)
     assert all(each.count("\nFile ") <= 1 for each in errors)
     shown = "".join(each.get("text") or each.get("data", {}).get("text/plain", "") for each in outputs)
-    assert "period, compiled for" in shown
+    assert "In[3]:5: while angle > 0" in shown
     earth, moon, spring = map(float, re.findall(r": ([\d.]+) s", shown))
     assert moon / earth == pytest.approx((9.81 / 1.62) ** 0.5, 1e-3)
     assert spring == pytest.approx(2 * np.pi / 1.62**0.5, 1e-3)

@@ -1,6 +1,7 @@
 """Source locations, and the error that points at them."""
 
 import linecache
+import os
 import sys
 from typing import NamedTuple
 
@@ -10,6 +11,16 @@ def cell_name(file: str) -> str | None:
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     label = shell and shell.compile.format_code_name(file)
     return " ".join(label) if label else None
+
+
+def short_name(file: str) -> str:
+    return (cell_name(file) or os.path.basename(file)).removeprefix("Cell ")
+
+
+def _is_plumbing(file: str) -> bool:
+    """Whether a file is hotloop's, or that of IPython, which has its own `open`."""
+    folders = (getattr(sys.modules.get(name), "__path__", ()) for name in ("hotloop", "IPython"))
+    return any(file.startswith(each + os.sep) for paths in folders for each in paths)
 
 
 class Location(NamedTuple):
@@ -28,6 +39,8 @@ class Location(NamedTuple):
         return (cell_name(self.file) or f'{before_file}"{self.file}"') + f", line {self.line}"
 
     def describe(self) -> str:
+        if self.caller and _is_plumbing(self.file):
+            return self.caller.describe()
         lines = [f"  {self._place('File ')}"]
         if text := self.text:
             # The parser counts columns in UTF-8 bytes.

@@ -3,10 +3,9 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import NamedTuple
 
-from hotloop.errors import Location
+from hotloop.errors import Location, short_name
 from hotloop.ir import ops
 from hotloop.ir.expr import TRUE, UNBOUNDED, Expr, Var, postorder
 from hotloop.ir.interface import Interface, Result
@@ -43,7 +42,7 @@ def _quoted(*lines: str) -> str:
 
 
 def _source(at: Location) -> str:
-    return f"{Path(at.file).name}:{at.line}  {at.text.strip()}".strip()
+    return f"{short_name(at.file)}:{at.line}  {at.text.strip()}".strip()
 
 
 class _Cluster(NamedTuple):

@@ -1,7 +1,6 @@
 """A profile as rows of text, for a terminal and for a page."""
 
-from pathlib import PurePath
-
+from hotloop.errors import short_name
 from hotloop.profiling.profile import Profile
 from hotloop.profiling.regions import Region
 
@@ -20,7 +19,7 @@ def scaled(amount: float, unit: str) -> str:
 
 
 def place_of(region: Region) -> str:
-    return f"{PurePath(region.file).name}:{region.line}"
+    return f"{short_name(region.file)}:{region.line}"
 
 
 def printable(text: str) -> str:
@@ -58,9 +57,7 @@ def remarks(profile: Profile) -> list[str]:
     lines += ["No kernel was called."] * (not kernels)
     for region in regions:
         if region.fused:
-            others = (
-                str(x.line) if x.file == region.file else f"{PurePath(x.file).name}:{x.line}" for x in region.fused
-            )
+            others = (str(x.line) if x.file == region.file else f"{short_name(x.file)}:{x.line}" for x in region.fused)
             lines.append(f"{place_of(region)} is fused with {', '.join(others)}")
         if region.distance is not None:
             lines.append(f"{place_of(region)} borrowed its schedule, from a distance of {region.distance:.3g}")

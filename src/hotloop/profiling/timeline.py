@@ -4,9 +4,9 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterable
-from pathlib import PurePath
 from typing import Any
 
+from hotloop.errors import short_name
 from hotloop.profiling.accounts import Part
 from hotloop.profiling.profile import Profile
 
@@ -39,9 +39,7 @@ class _Timeline:
         for region, length in seconds.items():
             if region:
                 stop = min(start + length, end)
-                self.add(
-                    f"{PurePath(region.file).name}:{region.line}", "region", thread, start, stop, **region._asdict()
-                )
+                self.add(f"{short_name(region.file)}:{region.line}", "region", thread, start, stop, **region._asdict())
                 start = stop
 
     def on_device(self, device: str, moment: float, seconds: float) -> tuple[int, float, float]:

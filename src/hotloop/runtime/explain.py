@@ -1,11 +1,10 @@
 """The report of `Kernel.explain`."""
 
 import functools
-from pathlib import Path
 from typing import Any
 
 from hotloop.backends.llvm.target import assembly_of
-from hotloop.errors import Location
+from hotloop.errors import Location, short_name
 from hotloop.ir import serialize
 from hotloop.ir.printer import format_program
 from hotloop.ir.program import (
@@ -122,7 +121,7 @@ class Explanation:
         what = f"A schedule that was tuned on this {self._origin}" if self._origin else "A searched schedule"
         what = what.replace("this vendor", "this vendor's hardware")
         borrowed = [
-            f"{Path(file).name}:{line} borrowed it from a loop nest at a distance of {far:.3g}."
+            f"{short_name(file)}:{line} borrowed it from a loop nest at a distance of {far:.3g}."
             for (file, line), far in sorted(self.distances.items())
         ]
         return ["", f"{what} serves this call. It differs in {changes}.", *borrowed] if changes else []
@@ -138,7 +137,7 @@ class Explanation:
 def _lines(places: set[Location]) -> str:
     files: dict[str, set[int]] = {}
     for place in places:
-        files.setdefault(Path(place.file).name, set()).add(place.line)
+        files.setdefault(short_name(place.file), set()).add(place.line)
     return "; ".join(f"{name}:{', '.join(map(str, sorted(numbers)))}" for name, numbers in sorted(files.items()))
 
 

@@ -2,11 +2,10 @@
 
 import ast
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
-from hotloop.errors import Location
+from hotloop.errors import Location, short_name
 from hotloop.ir.aliases import Aliases
 from hotloop.ir.expr import TRUE, Expr
 from hotloop.ir.program import Allocate, Block, Load, Loop, Store, memory_of, walk
@@ -115,4 +114,4 @@ def _values(place: Place, size: Expr) -> str:
 
 
 def _place(at: Location) -> str:
-    return f"{Path(at.file).name}:{at.line}"
+    return f"{short_name(at.file)}:{at.line}"

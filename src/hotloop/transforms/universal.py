@@ -211,8 +211,9 @@ class _Application:
                 signatures.given_outputs(self.call, len(self.form[3]))
         views = {place: self.cores_last(x, place) for place, x in enumerate(outs, first) if x is not None}
         looped = {place: self.looped(x, place) for place, x in (*self.operands.items(), *views.items())}
-        shape = stages.broadcast_shapes(*map(stages.shape_of, (*looped.values(), self.mask)))
-        order = memory_order([x for x in (*looped.values(), self.mask) if isinstance(x, Array)], len(shape))
+        arrays = [x for x in (*looped.values(), self.mask) if isinstance(x, Array)]
+        shape = stages.broadcast_shapes(*(x.shape for x in arrays))
+        order = memory_order(arrays, len(shape))
         results = self.rehearse(shape)
         dtype = None if options["dtype"] is None else stages.as_dtype(options["dtype"])
         if dtype is not None:

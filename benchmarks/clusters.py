@@ -1,0 +1,88 @@
+"""Time a compute-bound ensemble on one and on two single-threaded Dask workers, and on one and two MPI ranks.
+
+python benchmarks/clusters.py [dask] [mpi]
+
+The time runs from asking for the ensemble to holding all of its results in one process.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import sysconfig
+import time
+import zlib
+
+import numpy as np
+
+import hotloop
+
+MEMBERS, STEPS, ROUNDS = 2**16, 40_000, 3
+
+
+@hotloop.jit
+def ensemble(numbers, steps):
+    """Driven, damped pendulums. They are chaotic, so a difference in any bit would grow."""
+    angle, speed = hotloop.random.normal(0, numbers, 0), hotloop.random.normal(0, numbers, 1)
+    for step in range(steps):
+        speed = speed + 0.01 * (1.2 * np.cos(0.01 * step * 2 / 3) - 0.5 * speed - np.sin(angle))
+        angle = angle + 0.01 * speed
+    return angle
+
+
+def timed(run):
+    start = time.perf_counter()
+    result = run()
+    return time.perf_counter() - start, zlib.crc32(result)
+
+
+def on_dask():
+    import dask.array as da
+    from dask.distributed import Client
+
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None, "set_as_default": False}
+    with Client(n_workers=1, **options) as one, Client(n_workers=2, **options) as two:
+
+        def run(client, members=MEMBERS):
+            numbers = da.arange(members, chunks=members // 8)
+            return client.compute(numbers.map_blocks(ensemble, STEPS, meta=np.empty(0)), sync=True)
+
+        for client in (one, two):
+            run(client, MEMBERS // 8)
+            client.run(hotloop.settle)
+        return zip(*[[timed(lambda: run(client)) for client in (one, two)] for _ in range(ROUNDS)], strict=True)  # noqa: B023
+
+
+def as_rank():
+    from mpi4py import MPI
+
+    world = MPI.COMM_WORLD
+    numbers = np.array_split(np.arange(MEMBERS), world.size)[world.rank]
+    ensemble(numbers[:1024], STEPS)
+    world.barrier()
+    seconds, checksum = timed(lambda: np.concatenate(world.gather(ensemble(numbers, STEPS)) or [[]]))
+    if world.rank == 0:
+        print(seconds, checksum)
+
+
+def on_mpi():
+    def run(ranks):
+        mpiexec = os.path.join(sysconfig.get_path("scripts"), "mpiexec")
+        command = [mpiexec, "-hosts", "127.0.0.1", "-bind-to", "core", "-n", str(ranks), sys.executable, __file__]
+        seconds, checksum = subprocess.run([*command, "rank"], check=True, stdout=subprocess.PIPE).stdout.split()
+        return float(seconds), int(checksum)
+
+    return zip(*[[run(ranks) for ranks in (1, 2)] for _ in range(ROUNDS)], strict=True)
+
+
+if __name__ == "__main__" and sys.argv[1:] == ["rank"]:
+    as_rank()
+elif __name__ == "__main__":
+    os.environ["HOTLOOP_THREADS"] = "1"
+    checksums = set()
+    for name in sys.argv[1:] or ("dask", "mpi"):
+        runs = list({"dask": on_dask, "mpi": on_mpi}[name]())
+        one, two = (statistics.median(seconds for seconds, _ in each) for each in runs)
+        checksums.update(checksum for each in runs for _, checksum in each)
+        print(f"{name:5} one {one:.3f} s, two {two:.3f} s, {one / two:.2f}x", flush=True)
+    print("all results have the same bits" if len(checksums) == 1 else "THE RESULTS DIFFER")
