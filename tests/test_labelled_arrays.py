@@ -53,6 +53,11 @@ def test_pandas_aligns_and_keeps_labels(ours):
     pd.testing.assert_series_equal(ours(gaps, 1), gaps - 1)
 
 
+def test_the_rows_of_a_table_are_its_rows():
+    frame, centred = pd.DataFrame(GRID, list("abc")), vectorize(lambda row: row - row.mean(), "(n)->(n)")
+    pd.testing.assert_frame_equal(centred(frame), frame.sub(frame.mean(axis=1), axis=0))
+
+
 def test_xarray_aligns_and_keeps_labels():
     other = xr.DataArray([1.0, 3.0], coords={"x": [8, 4]})
     xr.testing.assert_identical(minus(LABELLED, other), np.subtract(LABELLED, other))

@@ -67,6 +67,8 @@ CALLS = {
     "out is an input": (lambda f, a, b: f(a, b, out=(a,)), A, ROW),
     "out overlaps": (lambda f, a: f(a[:-1], a[0], out=a[1:]), A),
     "where": (lambda f, a, c, m: f(a, 1.0, out=c, where=m), A, -A, MASK),
+    "listed where": (lambda f, a: f(a, 1.0, out=a, where=[1, 0, 0, 1, 0, 0, 0]), ROW),
+    "huge int": (lambda f, a: f(a, 2**70), ROW),
     "where overlaps": (lambda f, a, m: f(a[::-1], 1.0, out=a, where=m[0]), A, MASK),
     "dtype": (lambda f, a, b: (f(a * 14, b * 14, dtype=np.int64), f(a, 0.5 * b, dtype="f4")), INTS, -INTS),
     "unsafe": (lambda f, a, c: f(a, 0.25, out=c, casting="unsafe"), A, INTS),
@@ -95,6 +97,7 @@ METHODS = {
     "reduce into": (lambda f, a, c: f.reduce(a * 14, 0, np.int64, c), INTS, np.zeros(7, np.int64)),
     "reduce nothing": (lambda f, a: f.reduce(a[:0]), A),
     "accumulate": (lambda f, a: (f.accumulate(a), f.accumulate(a, axis=1), f.accumulate(a[:0])), A),
+    "accumulate along nothing": (lambda f, a: f.accumulate(a, axis=None), A),
     "reduceat": (lambda f, a: f.reduceat(a, [0, 4, 1, 6], axis=1), A),
     "reduceat past the end": (lambda f, a: f.reduceat(a, [0, 7], axis=1), A),
     "outer": (lambda f, a, b: f.outer(a, b), A, ROW),
@@ -259,6 +262,10 @@ def test_wrong_definitions(arguments, kind, message):
 
 
 def test_wrong_results():
+    with pytest.raises(ValueError, match="single result"):
+        vectorize(quotient_and_rest).reduce(ROW)
+    with pytest.raises(hotloop.CompileError, match="call `vectorize` outside"):
+        hotloop.jit(lambda x: vectorize(minus)(x, x))(ROW)
     with pytest.raises(TypeError, match="must return numbers, not this NoneType"):
         vectorize(lambda x: None)(ROW)
     with pytest.raises(ValueError, match="`signature` says 0"):

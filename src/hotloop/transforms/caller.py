@@ -1,12 +1,14 @@
 """Finding the transforms' definitions. Most programs use none, so they are imported only once one is met."""
 
+import sys
 from typing import Any
 
-from hotloop.frontend.builder import current
+from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.entering import Stepper
-from hotloop.frontend.values import Value
+from hotloop.frontend.values import Outside, Value
 from hotloop.ir.program import Program
 
+_MAKER = "hotloop.ufuncs.ufunc"
 _HOME = "hotloop.derivatives"
 # The rest of that module is stepped into.
 _PRIMITIVES = ("transformed", "vjp", "stop_gradient", "_custom", "_partial")
@@ -40,6 +42,8 @@ class Transformer(Stepper):
         return is_primitive(function) or _is_ufunc(function) or super().knows(function)
 
     def call(self, function: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+        if isinstance(function, Outside) and function.example is getattr(sys.modules.get(_MAKER), "vectorize", None):
+            refuse("a ufunc cannot be made inside a compiled function", "call `vectorize` outside, or use `vmap`")
         if _is_ufunc(function):
             from hotloop.transforms import universal
 

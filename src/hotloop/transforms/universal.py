@@ -130,7 +130,7 @@ class _Application:
         inputs: dict[int, Value] = {}
         for place, x in self.operands.items():
             if isinstance(x, Scalar):
-                inputs[place] = number(x.kind, *x.parts)
+                inputs[place] = self.call.inputs[place] if x.wide is not None else number(x.kind, *x.parts)
                 continue
             core = x.shape[x.ndim - len(signatures.core_of(self.form, place)) :]
             row = _part(stages.broadcast_to(x, (*shape, *core)), index)

@@ -65,6 +65,13 @@ def apply(function: Function, form: Form, /, *arguments: Any, **keywords: Any) -
     return finished[0] if len(finished) == 1 else tuple(finished)
 
 
+def _single(function: Function, form: Form, *arguments: Any) -> Any:
+    result = apply(function, form, *arguments)
+    if isinstance(result, tuple):
+        raise ValueError("this method needs a function with a single result")
+    return result
+
+
 def _fold(block: Any, mask: Any, *, function: Function, form: Form, start: Any) -> Any:
     values, counted = block.reshape(block.size), mask.reshape(block.size)
     if start is None and not len(values):
@@ -72,7 +79,7 @@ def _fold(block: Any, mask: Any, *, function: Function, form: Form, start: Any) 
     total = values[0] if start is None else values.dtype.type(start)
     for k in range(1 if start is None else 0, len(values)):
         if counted[k]:
-            total = apply(function, form, total, values[k])
+            total = _single(function, form, total, values[k])
     return total
 
 
@@ -110,7 +117,7 @@ def reduce(
 
 
 def _totals_for(row: Any, count: int, function: Function, form: Form) -> Any:
-    return np.empty(count, np.result_type(row.dtype, apply(function, form, row[:0], row[:0]).dtype))
+    return np.empty(count, np.result_type(row.dtype, _single(function, form, row[:0], row[:0]).dtype))
 
 
 def _scan(row: Any, *, function: Function, form: Form) -> Any:
@@ -118,16 +125,18 @@ def _scan(row: Any, *, function: Function, form: Form) -> Any:
     if len(row):
         total = totals[0] = totals.dtype.type(row[0])
         for k in range(1, len(row)):
-            total = totals[k] = totals.dtype.type(apply(function, form, total, row[k]))
+            total = totals[k] = totals.dtype.type(_single(function, form, total, row[k]))
     return totals
 
 
 def accumulate(
-    function: Function, form: Form, _: Any, array: Any, /, axis: int = 0, dtype: Any = None, out: Any = None
+    function: Function, form: Form, _: Any, array: Any, /, axis: Any = 0, dtype: Any = None, out: Any = None
 ) -> Any:
     """Return the running results along `axis`."""
     rows = (("row",), ("function", "form"), ("n",), ("n",))
     array = np.asarray(array, dtype)
+    if axis is None and array.ndim > 1:
+        raise ValueError("accumulate does not allow multiple axes")
     return apply(_scan, rows, array, axis=axis, out=out, dtype=dtype, casting="unsafe", function=function, form=form)
 
 
@@ -173,4 +182,4 @@ def at(function: Function, form: Form, _: Any, a: Any, indices: Any, /, *others:
     # Copies, since they may overlap `a`.
     columns = [np.broadcast_to(each, places.shape).flatten() for each in others]
     for k, place in enumerate(places.ravel()):
-        a.flat[place] = apply(function, form, a.flat[place], *[column[k] for column in columns]).astype(a.dtype)
+        a.flat[place] = _single(function, form, a.flat[place], *[column[k] for column in columns]).astype(a.dtype)

@@ -55,7 +55,9 @@ def _others(options: dict[str, Any]) -> list[Any]:
 
 
 def _plain_options(options: dict[str, Any]) -> dict[str, Any]:
-    changed = {"where": overrides.as_plain(options["where"])} if "where" in options else {}
+    changed: dict[str, Any] = {}
+    if overrides.is_foreign(where := options.get("where")):
+        changed["where"] = np.asarray(where, None if hasattr(where, "dtype") else bool)
     if isinstance(options.get("out"), tuple):
         if not all(each is None or isinstance(each, np.ndarray) for each in options["out"]):
             raise TypeError("return arrays must be of ArrayType")
@@ -123,6 +125,9 @@ class Ufunc(_Entrance):
         if found := overrides.overriders(things):
             operands = {k: x for k, x in call.inputs.items() if signatures.is_operand(type(x))}
             face = self._face(call, operands)
+            if self.signature and hasattr(found[0], "columns"):
+                # With no options, pandas would apply it to each block of a table, which is transposed.
+                options.setdefault("order", "K")
             if face is self and not options:
                 self._handed_over = kinds, [kinds.index(type(each)) for each in found]
             return overrides.override(found, face, "__call__", list(operands.values()), options)
