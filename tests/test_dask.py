@@ -87,6 +87,7 @@ SCRIPT = """
     from dataclasses import dataclass
     import dask.array as da
     import numpy as np
+    from dask.base import tokenize
     from dask.distributed import Client
     import hotloop
 
@@ -98,9 +99,10 @@ SCRIPT = """
     @dataclass
     class Gain:
         factor: float
+        least: float = 0.0
 
         def of(self, x):
-            return self.factor * x if x > 0 else 0.0
+            return self.factor * x if x > Gain(1.0).least else 0.0
 
     GAIN = Gain(10.0)
 
@@ -111,6 +113,10 @@ SCRIPT = """
     @hotloop.jit
     def beyond(x):
         return x[len(x)]
+
+    # Dask's names for tasks come from pickling an object and loading it again.
+    tokenize(GAIN)
+    assert hotloop.jit(lambda x: GAIN.of(x))(2.0) == 20
 
     # The workers might be on another node.
     linecache.getlines(__file__)

@@ -15,6 +15,8 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
+from hotloop.errors import cell_name
+
 Definition = ast.FunctionDef | ast.Lambda
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 # From the least to the most recently used.
@@ -63,8 +65,15 @@ def file_of(code: CodeType) -> str:
 
 @functools.lru_cache(_MOST_TREES)
 def _origin_of(code: CodeType) -> str:
-    texts = (each for each in reversed(list(_offered)) if _opening(code) in each[1])
-    return next((file for file, text in texts if _search(code, text, {})), _UNPICKLED)
+    # Loading a class in the process that it came from replaces its methods there too.
+    texts = [*reversed(list(_offered)), *((file, "".join(linecache.getlines(file))) for file in main_files())]
+    return next((file for file, text in texts if _opening(code) in text and _search(code, text, {})), _UNPICKLED)
+
+
+def main_files() -> list[str]:
+    """Return the script's file, or the notebook's cells."""
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    return [*filter(None, [script]), *filter(cell_name, list(linecache.cache))]
 
 
 def _opening(code: CodeType) -> str:
@@ -76,6 +85,7 @@ def _candidates(code: CodeType, namespace: dict[str, Any]) -> Iterator[str]:
     yield "".join(linecache.getlines(code.co_filename, namespace))
     origin = file_of(code)
     yield from (text for file, text in reversed(list(_offered)) if file == origin)
+    yield "".join(linecache.getlines(origin))
     linecache.checkcache(code.co_filename)
     yield "".join(linecache.getlines(code.co_filename, namespace))
     texts = [*sys.orig_argv, *namespace.values()]

@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from types import FrameType, FunctionType
 from typing import Any
 
-from hotloop.errors import cell_name
 from hotloop.frontend import source
 
 # Pairs of a file's name and its text.
@@ -86,8 +85,8 @@ def _sources(kernel: Any, is_importable: bool) -> Iterator[tuple[str, str]]:
     for space in spaces:
         found = (vars(x).get("__wrapped__") if _is_kernel(x) else x for x in list(space.values()))
         functions += [each for each in found if type(each) is FunctionType and each.__globals__ is space]
-    files = {each.__code__.co_filename for each in functions} | set(filter(cell_name, list(linecache.cache)))
-    texts = {file: "".join(linecache.getlines(file)) for file in (*files, spaces[0].get("__file__") or "")}
+    files = {each.__code__.co_filename for each in functions}.union(source.main_files())
+    texts = {file: "".join(linecache.getlines(file)) for file in files}
     # Those of a prompt or of `exec`. An unpickled kernel has brought its own.
     lost = [x for x in functions if not texts[x.__code__.co_filename] and not kernel._sources]
     typed = [(source.file_of(x.__code__), source.text_of(x)) for x in lost]

@@ -50,6 +50,8 @@ from hotloop.frontend.values import (
 )
 
 MISSING: Any = object()
+# A class that cloudpickle has sent has its own instance of this.
+_NO_DEFAULT = type(dataclasses.MISSING)
 
 
 class Instance(Object, Mutable):
@@ -279,9 +281,9 @@ def initialize(kind: Any, owner: Value, arguments: list[Value], keywords: dict[s
     for name, field in kind.__dataclass_fields__.items():
         if name in given:
             value = given[name]
-        elif field.default_factory is not dataclasses.MISSING:
+        elif not isinstance(field.default_factory, _NO_DEFAULT):
             value = caller.call(inputs.read_attribute(field, inputs.constant(field), "default_factory"), [], {})
-        elif field.default is not dataclasses.MISSING and (field.init or "__slots__" in vars(kind)):
+        elif not isinstance(field.default, _NO_DEFAULT) and (field.init or "__slots__" in vars(kind)):
             value = inputs.read_attribute(field, inputs.constant(field), "default")
         else:
             continue
