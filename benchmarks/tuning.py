@@ -8,15 +8,17 @@ copy of the lenders'. Last, the three schedules take turns, so that no figure is
 """
 
 import argparse
+import itertools
 import json
 import os
 import shutil
 import statistics
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
-import timing
+import timing  # noqa: F401
 from tuning_kernels import LENDERS, UNSEEN, inputs
 
 import hotloop
@@ -33,8 +35,18 @@ def transfer(folder, entry, full):
     kernels = {name: hotloop.jit(entry[0]).with_schedule(each) for name, each in schedules.items()}
     first, *others = (each(*arguments) for each in kernels.values())
     assert all(np.array_equal(each, first) for each in others)
-    runs = {name: lambda kernel=kernel: kernel(*arguments) for name, kernel in kernels.items()}
-    return borrowed | timing.medians(runs, 0.9, rounds=8)
+    del first, others
+    # The turns are a few calls long, as a slow spell lasts longer. Each time is taken over the greedy one beside it.
+    rounds, orders, end = [], itertools.cycle(itertools.permutations(kernels)), time.monotonic() + 1.5
+    while time.monotonic() < end:
+        rounds.append(
+            {
+                name: min(timeit.repeat(lambda x=kernels[name]: x(*arguments), number=1, repeat=3))
+                for name in next(orders)
+            }
+        )
+    greedy = statistics.median(each["greedy"] for each in rounds)
+    return borrowed | {name: greedy * statistics.median(x[name] / x["greedy"] for x in rounds) for name in kernels}
 
 
 def steps(folder, options, results):
@@ -66,8 +78,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--within", type=float, default=float("inf"), help="seconds for this run")
-    parser.add_argument("--lend", type=float, default=13, help="seconds to tune each lender")
-    parser.add_argument("--full", type=float, default=33, help="seconds to tune each unseen kernel in full")
+    parser.add_argument("--lend", type=float, default=11, help="seconds to tune each lender")
+    parser.add_argument("--full", type=float, default=22, help="seconds to tune each unseen kernel in full")
     options = parser.parse_args()
     options.folder.mkdir(exist_ok=True)
     path, end = options.folder / "results.json", time.monotonic() + options.within

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import closing
 
+import devices
 import numpy as np
 import pytest
 from oracle import assert_same, random
@@ -89,6 +90,15 @@ def test_neighbours_reach_every_legal_value(monkeypatch):
     decisions = trials.Trial(hotloop.jit(mix), (random(50, 50), random(50, 50)), {}).greedy.decisions
     tiles = [each["loop2.tile"] for each in search._neighbours(decisions, {("tile", 64)}) if "loop2.tile" in each]
     assert list(dict.fromkeys(tiles)) == [16, 32, 128, 256]
+    assert {"loop2.order": 1, "loop2.tile": 128} in search._neighbours(decisions, set())
+
+
+def test_a_change_that_only_came_along_with_a_good_one_is_taken_back(fastest, monkeypatch):
+    fastest.update(vectors=-1, tile=32)
+    monkeypatch.setattr(search, "_neighbours", lambda *_: [{"loop2.tile": 32, "loop2.order": 1}])
+    hotloop.jit(mix).tune(random(90, 90), random(90, 90), seconds=60)
+    [(tuning, *_)] = Database().rows()
+    assert (tuning.schedule, tuning.nests[0].changes, tuning.gain) == ({"loop2.tile": 32}, {"tile": 32}, 2)
 
 
 def test_a_real_search_keeps_the_bits_and_shows_its_progress(monkeypatch):
@@ -117,6 +127,21 @@ def test_tuning_does_not_repeat_an_effect(capsys):
     for kernel in map(hotloop.jit, (accumulate, talks)):
         assert kernel.tune(u := random(22, 32), seconds=60) == kernel.explain(u).schedule
     assert (total.any(), capsys.readouterr().out, Database().rows()) == (False, "", [])
+
+
+def test_arrays_inside_arguments_are_copied_unless_a_copy_would_share_them():
+    class State:
+        common = np.zeros(5000)
+
+    def bump(state, fields):
+        state.common += 1
+        fields["u"] += 1
+
+    state, fields = State(), {"u": np.zeros(5000)}
+    hotloop.jit(lambda fields: np.add(fields["u"], 1, out=fields["u"])).tune(fields, seconds=60)
+    assert len(Database().rows()) == 1
+    hotloop.jit(bump).tune(state, fields, seconds=60)
+    assert (len(Database().rows()), State.common.any(), fields["u"].any()) == (1, False, False)
 
 
 def test_no_time_changes_nothing_and_a_bad_budget_is_refused():
@@ -300,6 +325,17 @@ def test_tuning_on_a_device(gpu, fastest, resides):
     assert hotloop.jit(double, device="cpu").explain(y).searched is None
 
 
+def test_a_device_that_is_a_cpu_tunes_its_vectors_and_keeps_the_bits(fastest, monkeypatch):
+    def row_sums(x):
+        return np.exp(x).sum(axis=0)[::-1] + x[0]
+
+    devices.use("opencl as a cpu", monkeypatch)
+    fastest["vectors"], kernel, x = 4, hotloop.jit(row_sums), random(9, 5003)
+    expected = kernel(x)
+    assert 4 in kernel.tune(x, seconds=60).values()
+    assert_same(kernel(x), expected, 0)
+
+
 def test_a_damaged_database_stops_tuning_but_no_call():
     Database().path.write_text(text := "my notes\n" * 20)
     with pytest.warns(RuntimeWarning, match="goes on without its tuning database.*damaged"):
@@ -338,9 +374,12 @@ def test_the_command_tunes_each_size_of_a_script_whose_calls_run_once(tmp_path, 
         "import hotloop, numpy as np, sys\n@hotloop.jit\ndef bump(x):\n    x += 1\n"
         "@hotloop.jit\ndef add(a, b):\n    return a + b\n"
         "for x in np.zeros(100), np.zeros(9000):\n    bump(x), bump(x), print(add(x.max(), 1), sys.argv[1])\n"
+        "@hotloop.jit\ndef fails(x):\n    x += 1\n    x[10_000] = 0\n"
+        "try:\n    fails(x)\nexcept IndexError:\n    print('then', x.max())\n"
     )
     output = " ".join(command("tune", "--seconds", 60, script, "--mine").split())
     assert "3.0 --mine 3.0 --mine" in output and "not tuned: it has no decisions" in output
+    assert "then 3.0" in output and "not tuned: IndexError" in output
     assert "bump float64[9000] 1 2.00x the greedy schedule" in output
     assert [each["sizes"] for each in json.loads(command("db", "list", "--json"))] == [[9000], [100]]
     assert "No kernel of that name" in command("tune", "--kernel", "other", script, "x")

@@ -40,7 +40,7 @@ def _existing(path: Path | None) -> list[Row]:
 def _cells(row: Row) -> tuple[object, ...]:
     tuning, hardware = row.tuning, row.tuning.hardware
     origin = "(server)" if row.is_remote else row.name or "(imported)"
-    device = f"{hardware.architecture}, {hardware.threads} threads" if hardware.backend == "cpu" else hardware.device
+    device = f"{hardware.architecture} x{hardware.threads}" if hardware.backend == "cpu" else hardware.device
     sizes, when = " ".join(map(str, tuning.sizes)), datetime.datetime.fromtimestamp(tuning.time)
     return tuning.identity[:_SHORT], origin, sizes, device, f"{tuning.gain:.2f}x", f"{when:%Y-%m-%d}"
 

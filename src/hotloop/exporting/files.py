@@ -69,7 +69,9 @@ def export(
     others = list(also) if isinstance(also, Iterable) else [also]
     if any(not isinstance(each, tuple | list) or len(each) != len(arguments) for each in others):
         raise TypeError(f"also takes a list of examples, each a tuple of {len(arguments)} arguments")
-    examples = [_learned(own, kernel, machine, Example(tuple(map(_on_host, each)), keywords)) for each in (arguments, *others)]
+    examples = [
+        _learned(own, kernel, machine, Example(tuple(map(_on_host, each)), keywords)) for each in (arguments, *others)
+    ]
     with compiling():
         try:
             texts, image = _translate(name, stem.name, function, examples, own._options, machine)

@@ -19,8 +19,8 @@ class Contest:
     Call contestant `current`, and `record` its time, until there is a `winner`. Fewer `rounds` allow one loss.
     """
 
-    def __init__(self, rivals: int, rounds: int | None = None) -> None:
-        self.rounds, self.turns = rounds or ROUNDS, 0
+    def __init__(self, rivals: int, rounds: int | None = None, *, keeps_all: bool = False) -> None:
+        self.rounds, self.keeps_all, self.turns = rounds or ROUNDS, keeps_all, 0
         self.ratios: dict[int, list[float]] = {number: [] for number in range(1, rivals + 1)}
         self.winner: int | None = None if rivals else 0
         self._rounds, self._calls, self._times = 0, list[float](), dict[int, float]()
@@ -49,7 +49,8 @@ class Contest:
             ratios.append(self._times[number] / max(self._times[0], 1e-9))
         self._rounds, self._times = self._rounds + 1, {}
         most_losses = _MOST_LOSSES if self.rounds >= ROUNDS else 1
-        medians = {number: statistics.median(x) for number, x in self.ratios.items() if _has_hope(x, most_losses)}
+        hopeful = (number for number, x in self.ratios.items() if self.keeps_all or _has_hope(x, most_losses))
+        medians = {number: statistics.median(self.ratios[number]) for number in hopeful}
         ranked = sorted(medians, key=medians.__getitem__)
         self.ratios = {
             x: self.ratios[x] for x in sorted(ranked[: _MOST_KEPT if self._rounds >= _CULLING_ROUND else None])

@@ -111,7 +111,7 @@ class Kernel(Variants, Generic[P, R]):
         return {} if self._disabled else self._tune(arguments, keywords, seconds, False).schedule
 
     def borrow(self, /, *arguments: Any, seconds: float = 5.0, **keywords: Any) -> dict[str, int]:
-        """Like `tune`, but time only the two schedules that the nearest loop nests in the database lend."""
+        """Like `tune`, but time only the three schedules that the nearest loop nests in the database lend."""
         return {} if self._disabled else self._tune(arguments, keywords, seconds, True).schedule
 
     def _tune(self, arguments: tuple[Any, ...], keywords: dict[str, Any], seconds: float, borrows: bool) -> Outcome:

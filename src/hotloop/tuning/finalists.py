@@ -15,10 +15,10 @@ from hotloop.schedule.beam import Search
 from hotloop.schedule.choices import Choices
 from hotloop.schedule.nests import lent_places
 from hotloop.schedule.portfolio import finalists
-from hotloop.tuning.transfer import LOANS, Subject, loans_for
+from hotloop.tuning.transfer import Subject, loans_for
 
-# The finalists are at most so many, and have together about so many statements.
-_MOST, _STATEMENTS = 6, 3000
+# The finalists are at most so many, and have together about so many statements. So many may be borrowed.
+_MOST, _STATEMENTS, _MOST_LOANS = 6, 3000, 2
 # The user's calls wait for each finalist, and a record may be anybody's. So none may be predicted slower than this.
 _SLOWEST_LOAN = 1.5
 
@@ -30,7 +30,7 @@ def build_finalists(threads: int, *job: Any) -> bytes:
         search.run()
         count = min(max(_STATEMENTS // (search.greedy.size + 1), 2), _MOST)
         modelled = [(each.schedule, "") for each in finalists(search.greedy, search.states.values(), count)]
-        borrowed = list(itertools.islice(_borrowed(general, search, threads), LOANS))
+        borrowed = list(itertools.islice(_borrowed(general, search, threads), _MOST_LOANS))
     found = []
     for schedule, lent in [*borrowed, *(x for x in modelled if x[0] not in [y for y, _ in borrowed])][:count]:
         # What one schedule assumed must not narrow the guards of the next.

@@ -6,6 +6,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 _SECONDS_BETWEEN_FRAMES = 0.2
+# No more seconds than these are kept back, however long the budget is.
+_MOST_KEPT = 600.0
 
 
 class Budget:
@@ -37,6 +39,9 @@ class Budget:
 
     def left(self) -> float:
         return max(self.start + self.seconds - time.monotonic(), 0)
+
+    def has_left(self, share: float) -> bool:
+        return self.goes_on() and self.left() >= min(self.seconds * share, _MOST_KEPT)
 
     def goes_on(self) -> bool:
         spent = time.monotonic() - self.start

@@ -1,10 +1,13 @@
 """Tuning the kernels of a running script, each just before the first call of some kind."""
 
+import itertools
 import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
+
+import numpy as np
 
 from hotloop.runtime import codes
 from hotloop.runtime.dispatcher import Dispatcher
@@ -18,9 +21,11 @@ MOST_KINDS = 4
 
 
 def _arrays_in(thing: Any, depth: int = 3) -> list[Any]:
-    if isinstance(thing, tuple | list) and depth:
-        return [array for each in thing[:64] for array in _arrays_in(each, depth - 1)]
-    return [thing] if hasattr(type(thing), "shape") and hasattr(type(thing), "dtype") and thing.shape else []
+    if isinstance(thing, np.ndarray) or hasattr(type(thing), "_is_hotloop_array"):
+        return [thing] if thing.shape else []
+    members = thing if isinstance(thing, dict) else {} if callable(thing) else getattr(thing, "__dict__", {})
+    inside = itertools.islice(thing if isinstance(thing, tuple | list) else members.values(), 64 * bool(depth))
+    return [array for each in inside for array in _arrays_in(each, depth - 1)]
 
 
 @contextmanager
@@ -29,6 +34,13 @@ def tuning_calls(
 ) -> Iterator[None]:
     """Tune the kernels that have one of these names, or all. `report` gets the name, the arrays and the outcome."""
     kinds, lock = weakref.WeakKeyDictionary[Variants, set[object]](), threading.RLock()
+
+    def tuned(kernel: Variants, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Outcome:
+        try:
+            return tune(kernel, arguments, keywords, seconds, borrows=borrows)
+        except Exception as error:
+            # If it is the call's own, the script gets it from the real call, with all that this writes before.
+            return Outcome({}, remark=f"{type(error).__name__}: {error}")
 
     def call(kernel: Variants, /, *arguments: Any, **keywords: Any) -> Any:
         name = kernel._record.name
@@ -40,7 +52,7 @@ def tuning_calls(
                 if kind not in (seen := kinds.setdefault(kernel, set())) and len(seen) < MOST_KINDS:
                     seen.add(kind)
                     shapes = ", ".join(dict.fromkeys(f"{each.dtype}{list(each.shape)}" for each in arrays))
-                    report(name, shapes, tune(kernel, arguments, keywords, seconds, borrows=borrows))
+                    report(name, shapes, tuned(kernel, arguments, keywords))
         plain = Dispatcher()
         plain._install(runtime().dispatch, kernel._variants, kernel._compile, kernel._careful or kernel._compile)
         return plain(*arguments, **keywords)

@@ -1,10 +1,11 @@
 """`Kernel.tune` and `Kernel.borrow`: which schedules are timed on a real call, and keeping the fastest."""
 
 import itertools
+import math
 import statistics
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -24,9 +25,13 @@ from hotloop.tuning.trials import Candidate, Trial
 
 _FINALISTS = 8
 # A borrowed schedule has won elsewhere, and so gets by with fewer rounds.
-_LOAN_ROUNDS = 4
+_LOAN_ROUNDS = 5
 # A change is not timed if the model finds every schedule that has it this much slower than the greedy one.
 _HOPELESS = 1.5
+# The shares of the budget that are kept to confirm the winner, and for the last step of that.
+_CONFIRMING, _MEASURING = 0.2, 0.05
+# A change must be worth this factor to stay.
+_SLIGHT = 1.015
 
 
 class Outcome(NamedTuple):
@@ -71,7 +76,13 @@ class _Tuner:
         self.first = self.best = trial.candidate(wanting(serving)) if serving else trial.greedy
         self.seen, self.timed = {self.best.identity}, 0
         # How many times as fast as the greedy schedule the best is, as far as that has been measured.
-        self.gain = 1.0
+        self.gain = self._stored_gain() if serving else 1.0
+
+    def _stored_gain(self) -> float:
+        known = list(advice.unsaved)
+        with compiler_lock, suppress(Unavailable):
+            known += Database().tunings_of(self.subject.program, self.subject.hardware)
+        return next((each.gain for each in known if each.schedule == self.first.changes), 1.0)
 
     def _serving(self) -> dict[str, int] | None:
         """Return the changes that the database has for this call, and have the kernel follow it."""
@@ -84,17 +95,31 @@ class _Tuner:
         found = (x.lineage.general.tuned for x in kernel._variants if x.lineage and x.accepts(arguments, keywords))
         return next(found, None)
 
-    def challenge(self, rivals: list[Candidate], contest_rounds: int | None = None) -> None:
+    def challenge(self, rivals: list[Candidate], rounds: int | None = None) -> None:
         rivals = list({each.identity: each for each in rivals if each.identity not in self.seen}.values())
         self.seen.update(each.identity for each in rivals)
-        contest, entrants = Contest(len(rivals), contest_rounds), [self.best, *rivals]
-        if rivals and (ratios := self.trial.race(entrants, contest, self.budget.goes_on)):
-            assert contest.winner is not None
-            if self.trial.greedy in rivals:
-                self.gain = ratios[entrants.index(self.trial.greedy)]
-            self.best, self.gain = entrants[contest.winner], self.gain / ratios[contest.winner]
-            self.timed += len(rivals)
-            self.budget.status = f"{self.timed} timed, {self.gain:.2f}x the greedy schedule"
+        contest, entrants = Contest(len(rivals), rounds), [self.best, *rivals]
+        if rivals and self.trial.race(entrants, contest, self.budget.goes_on):
+            self.best, self.timed = entrants[contest.winner or 0], self.timed + len(rivals)
+            self.gain = self.gain * contest.gain if self.best.changes else 1.0
+            self.budget.status = f"{self.timed} timed, about {self.gain:.2f}x the greedy schedule"
+
+    def lead_over(self, other: Candidate) -> float | None:
+        """Return how many times as fast the best is. A contest that picks a winner overstates that."""
+        contest = Contest(1, keeps_all=True)
+        has_ended = self.trial.race([self.best, other], contest, self.budget.goes_on)
+        return statistics.median(contest.ratios[1]) if has_ended else None
+
+    def confirm(self) -> None:
+        """Take back each kind of change that gains nothing, as it would mislead a borrower. Then measure the rest."""
+        for kind in dict.fromkeys(each.kind for each in self.best.decisions if each.value != each.greedy):
+            kept = {x.name: x.value for x in self.best.decisions if x.value != x.greedy and x.kind != kind}
+            if kept and self.budget.has_left(_MEASURING):
+                simpler = self.trial.candidate(wanting(kept))
+                if (self.lead_over(simpler) or math.inf) < _SLIGHT:
+                    self.best = simpler
+        if self.best.changes and (gain := self.lead_over(self.trial.greedy)):
+            self.best, self.gain = (self.best, gain) if gain >= _SLIGHT else (self.trial.greedy, 1.0)
 
     def borrowed(self) -> list[Candidate]:
         tunings, found = list(advice.unsaved), dict[object, Candidate]()
@@ -120,7 +145,7 @@ class _Tuner:
         self.challenge([self.trial.greedy])
         self.challenge(self.borrowed())
         tried, (promising, hopeless) = {frozenset(self.best.changes.items()), frozenset()}, self.modelled(_FINALISTS)
-        while self.budget.goes_on():
+        while self.budget.has_left(_CONFIRMING if self.best.changes else 0):
             options = itertools.chain(promising, _neighbours(self.best.decisions, hopeless))
             wanted = next((each for each in options if frozenset(each.items()) not in tried), None)
             if wanted is None:
@@ -128,6 +153,7 @@ class _Tuner:
             candidate = self.trial.candidate(wanting(wanted))
             tried.update(frozenset(each.items()) for each in (wanted, candidate.changes))
             self.challenge([candidate])
+        self.confirm()
 
     def modelled(self, count: int) -> tuple[list[dict[str, int]], set[tuple[str, int]]]:
         """Return the beam search's finalists, and the changes that are hopeless. The model knows only the CPU."""
@@ -169,15 +195,24 @@ class _Tuner:
 
 
 def _neighbours(decisions: list[Decision], hopeless: set[tuple[str, int]]) -> Iterator[dict[str, int]]:
-    """Yield changes that move all decisions of one kind, and then only one: to the next choices, then to the others."""
+    """Yield changes that move all decisions of one kind, then only one, and then two kinds: the least moves first."""
     kinds = dict[str, list[Decision]]()
     for each in decisions:
         kinds.setdefault(each.kind, []).append(each)
-    whole, single = list(kinds.values()), [[each] for each in decisions]
-    far = [sign * step for step in range(2, max((len(x.legal) for x in decisions), default=0)) for sign in (1, -1)]
-    for groups, steps in ((whole, [1, -1]), (whole, far), (single, [1, -1]), (single, far)):
-        for step, group in itertools.product(steps, groups):
-            places = {each: each.legal.index(each.value) + step for each in group}
-            moved = {each: each.legal[k] for each, k in places.items() if 0 <= k < len(each.legal)}
-            values = {x: x.value for x in decisions} | {x: k for x, k in moved.items() if (x.kind, k) not in hopeless}
+
+    def moves(groups: Iterable[list[Decision]]) -> Iterator[tuple[int, dict[Decision, int]]]:
+        for group in groups:
+            longest = max(len(each.legal) for each in group)
+            for step in (sign * far for far in range(1, longest) for sign in (1, -1)):
+                places = {each: each.legal.index(each.value) + step for each in group}
+                moved = {x: x.legal[k] for x, k in places.items() if 0 <= k < len(x.legal)}
+                if moved := {x: value for x, value in moved.items() if (x.kind, value) not in hopeless}:
+                    yield abs(step), moved
+
+    whole = list(moves(kinds.values()))
+    # Some changes pay only together, such as another order of two loops and tiles over them.
+    pairs = ((a + b, x | y) for (a, x), (b, y) in itertools.combinations(whole, 2) if x.keys().isdisjoint(y))
+    for options in (whole, moves([each] for each in decisions), pairs):
+        for _, moved in sorted(options, key=lambda each: each[0]):
+            values = {each: each.value for each in decisions} | moved
             yield {each.name: value for each, value in values.items() if value != each.greedy}

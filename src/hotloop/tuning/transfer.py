@@ -15,7 +15,7 @@ from hotloop.schedule.nests import NormalNest, digest_of, distance, nests_of, ow
 # A nest that is further away lends nothing. Within `_CLOSE`, a record of the same program lends its whole schedule.
 FARTHEST, _CLOSE = 4.0, 1.0
 # The nests that are asked, and the schedules that are timed.
-_NEIGHBOURS, LOANS = 6, 2
+_NEIGHBOURS, LOANS = 8, 3
 
 
 class Subject(NamedTuple):
@@ -117,5 +117,8 @@ def _offers(nest: NormalNest, asked: list[Decision], hardware: Hardware, levels:
 
 def _ranked(near: list[_Offer], asked: list[Decision]) -> list[_Offer]:
     """A nearer lender is more likely to be right, and one that gained more has more to give."""
-    useful = [each for each in near if _applies(each.changes, asked)]
-    return sorted(useful, key=lambda each: each.distance - math.log(max(math.log(each.gain), 0.03)) / 2)
+    distinct: dict[tuple[int, ...], _Offer] = {}
+    for offer in sorted(near, key=lambda each: each.distance - math.log(max(math.log(each.gain), 0.03)) / 2):
+        if _applies(offer.changes, asked):
+            distinct.setdefault(tuple(map(wanting(offer.changes), asked)), offer)
+    return list(distinct.values())

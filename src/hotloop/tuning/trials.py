@@ -1,7 +1,6 @@
 """Compiling one call under several schedules, and timing those on copies of its arguments."""
 
 import copy
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -61,11 +60,11 @@ class Trial:
         self.turns = 0
         with self.session(), compiling():
             self.traced = trace_call(kernel.__wrapped__, arguments, keywords, self.options)
-            self.copies, self.obstacle = self._effects()
+            self.written, self.obstacle = self._effects()
             self.greedy, program = self._build(wanting({}))
             pinned = None if self.options.schedule is None else sorted(self.options.schedule)
             self.subject = Subject.of(program, advice.hardware_of(self.options.target), pinned)
-        if self.copies and not self.obstacle and not self._has_like_copies():
+        if self.written and not self._has_like_copies():
             self.obstacle = "it writes to arguments that cannot be copied as they are"
         if not self.obstacle and not any(len(each.legal) > 1 for each in self.greedy.decisions):
             self.obstacle = "it has no decisions to tune"
@@ -78,26 +77,31 @@ class Trial:
 
         return Session(open_contexts(self.options.device))
 
-    def _effects(self) -> tuple[bool, str]:
-        """Return whether the call writes its caller's memory, and why it cannot be repeated unseen."""
+    def _effects(self) -> tuple[list[Source], str]:
+        """Return where the caller's arrays are that the call writes, and why it cannot be repeated unseen."""
         program, interface = serialize.load(self.traced.text, self.traced.table)
         aliases, statements = Aliases(program.body), list(walk(program.body))
+        if any(isinstance(each, Call) for each in statements):
+            return [], "it calls Python or a library, or draws random numbers"
         stored = (memory_of(each.buffer) for each in statements if isinstance(each, Store))
         written = {root for memory in stored for root in aliases.roots(memory) if aliases.visible(root)}
-        given = {x.memory for x in interface.steps if isinstance(x, ArrayInput) and _is_argument(x.source)}
-        if any(isinstance(each, Call) for each in statements):
-            return False, "it calls Python or a library, or draws random numbers"
-        return bool(written), "" if written <= given else "it writes to an array that is not among its arguments"
+        inputs = [each for each in interface.steps if isinstance(each, ArrayInput) and each.memory in written]
+        if written - {each.memory for each in inputs} or not all(each.source.is_given for each in inputs):
+            return [], "it writes to an array that is not among its arguments"
+        return [each.source for each in inputs], ""
 
     def _has_like_copies(self) -> bool:
-        with suppress(TypeError, copy.Error):
-            arguments = self._arguments()
-            with self.session():
-                return trace_call(self.kernel.__wrapped__, *arguments, self.options).text == self.traced.text
+        """A deep copy may fail, and shares what belongs to a class or a function."""
+        with suppress(Exception), self.session():
+            copies = self._arguments()
+            shares = (np.may_share_memory(_reached(x, copies), _reached(x, self.call)) for x in self.written)
+            return (
+                not any(shares) and trace_call(self.kernel.__wrapped__, *copies, self.options).text == self.traced.text
+            )
         return False
 
     def _arguments(self) -> Arguments:
-        if not self.copies:
+        if not self.written:
             return self.call
         made: dict[int, Any] = {}
         # A deep copy would close the gaps in a view, which other code then serves.
@@ -137,8 +141,8 @@ class Trial:
             candidate.runner(*arguments, **keywords)
         return sum(launches)
 
-    def race(self, entrants: Sequence[Candidate], contest: Contest, goes_on: Callable[[], bool]) -> list[float]:
-        """Run a contest while it `goes_on`. Return each entrant's time over the first's, unless it was cut off."""
+    def race(self, entrants: Sequence[Candidate], contest: Contest, goes_on: Callable[[], bool]) -> bool:
+        """Run a contest while it `goes_on`. Return whether it came to a verdict."""
         times: list[list[float]] = [[] for _ in entrants]
         while contest.winner is None and goes_on():
             number = contest.current
@@ -152,16 +156,10 @@ class Trial:
             times[number].append(seconds)
             contest.record(seconds)
         self.turns += contest.turns
-        if contest.winner is None:
-            return []
         for entrant, own in zip(entrants, times, strict=True):
-            entrant.seconds = own
-        ratios = [statistics.median(each) / statistics.median(times[0]) for each in times]
-        ratios[contest.winner] = 1 / contest.gain
-        return ratios
+            entrant.seconds = own or entrant.seconds
+        return contest.winner is not None
 
 
-def _is_argument(source: Source) -> bool:
-    """Whether a deep copy of the arguments has its own copy of the object. It shares their functions."""
-    is_inside = source.step == "element" or (source.step == "attribute" and source.key in ("_shadow", "_filled_shadow"))
-    return source.step == "argument" or (is_inside and bool(source.parent and _is_argument(source.parent)))
+def _reached(source: Source, call: Arguments) -> Any:
+    return source.follow({source.root: (*call[0], *call[1].values())[source.root.key]})

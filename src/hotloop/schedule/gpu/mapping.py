@@ -101,6 +101,8 @@ def _on_cores(work: _Work, target: Target) -> list[Statement]:
     """Few groups of one thread. A GPU gets them only for scatters that can be ordered in no other way."""
     nest, is_cpu = work.nest, target.device.style == "cpu"
     lanes, vectors = lanes_for(nest[-1], target) if is_cpu and not work.scatters else (1, 1)
+    if lanes > 1 and nest[-1].lanes == 1 and not any(each.carries for each in nest):
+        vectors = target.choices.pick(nest[0], "vectors", (1, 2, 4), vectors)
     step = lanes * vectors
     width = step * CHAIN if any(each.pairwise for each in nest[-1].carries) else _CHUNK
     width = step if loops_of(nest[-1].body) else width
