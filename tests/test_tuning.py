@@ -221,12 +221,15 @@ def test_a_pinned_kernel_tunes_only_the_rest(fastest):
     assert hotloop.jit(mix).with_schedule({"loop2.order": 0}).explain(a, b).searched == best
 
 
-def test_tuned_code_is_still_specialized_and_keeps_its_schedule(eager, monkeypatch):  # noqa: F811
+def test_tuned_code_is_still_specialized_and_keeps_its_schedule(request, monkeypatch):
+    def divide(x, k):
+        return x // k
+
+    best = hotloop.jit(divide).tune(x := random(5000, dtype="i4"), 7, seconds=60)
+    jobs, kernel = request.getfixturevalue("eager"), hotloop.jit(divide)
     monkeypatch.setenv("HOTLOOP_AUTO_SPECIALIZE", "1")
-    kernel, x = hotloop.jit(lambda x, k: x // k), random(5000, dtype="i4")
-    best = kernel.tune(x, 7, seconds=60)
     assert_same(heat(kernel, x, 7), x // 7, 0)
-    assert (eager, kernel.stats().specializations[-1].folded) == (["build_variant"], {"k": 7})
+    assert (jobs, kernel.stats().specializations[-1].folded) == (["build_variant"], {"k": 7})
     assert kernel.explain(x, 7).searched == best
     with hotloop.profile() as profile:
         assert_same(kernel(x, 7), x // 7, 0)
