@@ -67,6 +67,10 @@ def test_code_around_a_stage_still_fuses_and_is_explained():
     assert report.count("vectorized: ") == 2
 
 
+def test_a_matrix_of_integers_has_an_inverse():
+    assert agree(lambda a: np.linalg.solve(a, a[0]), np.eye(30, dtype=int) * 2 + 1, ulps=64) is None
+
+
 def test_objects_of_a_library_as_arguments():
     def apply(matrix, spline, x):
         return matrix @ x + spline(x) + matrix.data[0]

@@ -215,6 +215,8 @@ class HostFunction(NamedTuple):
     returns: Result
     # It only computes its result, so it may run again, or not at all.
     is_pure: bool = False
+    # Given a result and the arguments, it copies the arrays that had to be dense and held by nothing else.
+    repair: Any = None
 
 
 class Routine:

@@ -14,7 +14,7 @@ from hotloop.ir.types import MEMORY
 from hotloop.runtime import layouts
 from hotloop.runtime.boxing import Boxing
 from hotloop.runtime.failures import refuse_result
-from hotloop.runtime.words import Routine, Word
+from hotloop.runtime.words import Routine, Variable, Word
 
 
 def emit_host_call(module: Module, name: str, call: Call, objects: list[Any]) -> None:
@@ -32,6 +32,8 @@ def emit_host_call(module: Module, name: str, call: Call, objects: list[Any]) ->
     arguments = boxing.box(target.arguments, inputs)
     code.give_if(arguments.equals(0), Status.INTERRUPTED.value)
     result = code.run("PyObject_Call", boxing.constant(target.function), arguments, 0)
+    if target.repair:
+        result = boxing.repaired(target, result, arguments, results)
     code.run("Py_DecRef", arguments)
     code.give_if(result.equals(0), Status.INTERRUPTED.value)
     for position, variable in enumerate(call.results):
@@ -46,7 +48,38 @@ def emit_host_call(module: Module, name: str, call: Call, objects: list[Any]) ->
     code.end(Status.INTERRUPTED.value)
 
 
+def _is_held_once(thing: Word) -> Word:
+    return thing.field(layouts.REFERENCES, 32).equals(1)
+
+
 class _Unboxing(Boxing):
+    wants_private = False
+
+    def repaired(self, target: HostFunction, result: Word, arguments: Word, words: Word) -> Word:
+        """Return a call's result, after its `repair` unless that would change nothing."""
+        code, final, done = self.code, Variable(self.code, result), self.code.new_label()
+        code.branch(result.equals(0).truth, done, UNLIKELY)
+        outer, self.mismatch, self.wants_private = self.mismatch, code.new_label(), True
+        self.unbox(target.returns, result, words, fill=False)
+        code.lines += [f"br label %{done}", f"{self.mismatch}:"]
+        self.mismatch, self.wants_private = outer, False
+        pair = code.words(2)
+        pair[0], pair[1] = result, arguments
+        final.set(code.run("PyObject_Vectorcall", self.constant(target.repair), pair, 2, 0))
+        code.run("Py_DecRef", result)
+        code.start(done)
+        return final.get()
+
+    def require_private(self, array: Word, layout: str) -> None:
+        flags, base = array.field(layouts.ARRAY_FLAGS, 32), array.field(layouts.ARRAY_BASE)
+        self.require(_is_held_once(array) & (flags & layouts.CONTIGUOUS[layout]).differs(0))
+        owner = Variable(self.code, array)
+        with self.code.given(base):
+            self.require_type(base, np.ndarray)
+            self.require(_is_held_once(base))
+            owner.set(base)
+        self.require(owner.get().field(layouts.ARRAY_FLAGS, 32) & layouts.OWNS_DATA)
+
     def unbox(self, form: Result, thing: Word, words: Word, *, fill: bool) -> None:
         """Without `fill`, only test that `thing` has the form. That comes first, so a mismatch leaks nothing."""
         code, places = self.code, form.positions
@@ -60,7 +93,10 @@ class _Unboxing(Boxing):
                 if form.detail is not object:
                     self.require_type(thing, form.detail)
             case "array" if not fill:
-                self.require_array(thing, np.ndarray, *form.detail)
+                dtype, ndim, layout = form.detail
+                self.require_array(thing, np.ndarray, dtype, ndim)
+                if layout and self.wants_private:
+                    self.require_private(thing, layout)
             case "object" | "array":
                 record = words[places[0]] = code.run(
                     "adopt", thing, thing.field(layouts.ARRAY_DATA) if places[1:] else 0
@@ -72,6 +108,8 @@ class _Unboxing(Boxing):
             case "tuple":
                 self.require_type(thing, form.detail)
                 self.require(thing.field(layouts.LENGTH).equals(len(form.items)))
+                if self.wants_private:
+                    self.require(_is_held_once(thing))
                 for position, item in enumerate(form.items):
                     self.unbox(item, (thing + layouts.TUPLE_ITEMS)[position], words, fill=fill)
             case "choice":

@@ -9,7 +9,8 @@ import numpy as np
 
 # Offsets in bytes.
 _HEADER = object.__basicsize__
-TYPE = _HEADER - 8
+# The low half of the count of references. Without a GIL it is another field, which is never 1.
+REFERENCES, TYPE = 0, _HEADER - 8
 LENGTH = FLOAT_VALUE = CELL_CONTENTS = SCALAR_VALUE = _HEADER
 TUPLE_ITEMS, LIST_ITEMS = tuple.__basicsize__, _HEADER + 8
 BYTES_DATA = bytes.__basicsize__ - 1
@@ -22,6 +23,7 @@ DTYPE_CODES = _HEADER + 8
 TYPE_FLAGS = _HEADER + 8 + 18 * 8
 HAS_VECTORCALL = 1 << 11
 OWNS_DATA, WRITEABLE = 0x4, 0x400
+CONTIGUOUS = {"C": 0x1, "F": 0x2}
 # Positions in NumPy's table of C functions.
 NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
 

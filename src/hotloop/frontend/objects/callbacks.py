@@ -97,17 +97,20 @@ def _called(forms: Forms, at: Location, function: Callable[..., Any], *arguments
     return converted(result, forms[0])
 
 
-def call_watched(name: str, run: Callable[..., Any], arguments: Sequence[Value], forms: Forms | None) -> Value:
+def call_watched(
+    name: str, run: Callable[..., Any], arguments: Sequence[Value], forms: Forms | None, repair: Any = None
+) -> Value:
     """Call Python. A function of the user's must not rebind what the kernel read when it started."""
     builder = current()
     if name != "callback" and not any(map(is_users_function, _inside(tuple(arguments)))):
-        return hosts.call(name, run, arguments, forms)
+        return hosts.call(name, run, arguments, forms, repair=repair)
     if builder.lessons.watched is None:
         builder.lessons.watched = {}
     sources = {source: spread for source, spread in builder.lessons.watched.items() if source.parent or spread}
     roots = list(dict.fromkeys(root for each in sources if (root := each.root).step == "argument"))
     owners = tuple(Live(object, builder.inputs.reference(root), None) for root in roots)
-    return hosts.call(name, functools.partial(_watching, run, sources, roots, builder.at), [owners, *arguments], forms)
+    watching = functools.partial(_watching, run, sources, roots, builder.at)
+    return hosts.call(name, watching, [owners, *arguments], forms, repair=repair)
 
 
 def _state(source: Source, roots: dict[Source, Any], spread: bool) -> tuple[Any, list[int]]:

@@ -32,7 +32,8 @@ from hotloop.ir.types import INDEX
 
 # Long axes are cut to this, so that trying a function costs next to nothing.
 SHORT = 6
-_FILLS = ("distinct", "even", "ones")
+# The last gives matrices of integers an inverse.
+_FILLS = ("distinct", "even", "ones", "identity")
 _DEEPEST = 4
 
 
@@ -43,6 +44,8 @@ def _filled(dtype: DType, shape: list[int], fill: str, order: tuple[int, ...]) -
         values: Any = np.zeros(shape, dtype)
     elif fill == "ones":
         values = np.ones(shape)
+    elif fill == "identity":
+        values = np.broadcast_to(np.eye(shape[-2], shape[-1]), shape) if len(shape) > 1 else np.ones(shape)
     elif fill == "even":
         values = np.full(shape, 1 / max(steps.size, 1) if dtype.kind in "fc" else 0)
     elif dtype.kind not in "fc":
@@ -103,7 +106,7 @@ class Sampler:
 
     def _number(self, kind: type) -> Any:
         whole = np.dtype(kind).kind in "iu"
-        return kind({"distinct": self.unknown if whole else 0.5, "even": 0, "ones": 1}[self.fill])
+        return kind({"distinct": self.unknown if whole else 0.5, "even": 0}.get(self.fill, 1))
 
     def of(self, value: Value) -> Any:
         example = self._of(value)

@@ -60,7 +60,8 @@ def assemble(forms: Forms, variables: list[Var]) -> tuple[Value, Result]:
     (dtype, ndim), writeable = key, Var("writeable", BOOL)
     shape = [Var("extent", INDEX, ZERO, constant(LARGEST_EXTENT)) for _ in range(ndim)]
     strides = [Var("stride", INDEX) for _ in range(ndim)]
-    result = Result(what, key, place(memory, writeable, *shape, *strides))
+    layout = None if detail is None else "F" if detail and detail[0] else "C"
+    result = Result(what, (*key, layout), place(memory, writeable, *shape, *strides))
     known = strides if detail is None else dense_strides(dtype.itemsize, shape, detail)
     buffer = array_buffer(dtype, memory, ZERO, shape, known)
     return Array.of(dtype, buffer, detail or range(ndim), TRUE, writeable), result
@@ -97,7 +98,13 @@ def _catching(function: Callable[..., Any], kinds: list[type[BaseException]], *a
 
 
 def call(
-    name: str, function: Callable[..., Any], arguments: Sequence[Value], forms: Forms | None, *, safe: bool = False
+    name: str,
+    function: Callable[..., Any],
+    arguments: Sequence[Value],
+    forms: Forms | None,
+    *,
+    safe: bool = False,
+    repair: Any = None,
 ) -> Value:
     """Call `function` at run time. With no `forms` its result is dropped. If it is `safe`, it never raises."""
     builder, variables, exprs = current(), list[Var](), list[Expr]()
@@ -109,7 +116,8 @@ def call(
     boxing = describe(tuple(arguments), exprs, passing=True)
     value: Value
     value, returns = (None, Result("ignored")) if forms is None else assemble(forms, variables)
-    builder.emit(Call(builder.at, HostFunction(name, function, boxing, returns), tuple(exprs), tuple(variables)))
+    target = HostFunction(name, function, boxing, returns, repair=repair)
+    builder.emit(Call(builder.at, target, tuple(exprs), tuple(variables)))
     if kinds:
         caught: Value
         raised, caught = (TRUE, value) if isinstance(value, _Caught) else value.alternatives[0]

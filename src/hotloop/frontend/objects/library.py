@@ -10,6 +10,7 @@ import random
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -90,8 +91,10 @@ def call(
     ):
         refuse(f"`{name}` cannot be called from a compiled function", "make the call through `hotloop.callback`")
     callbacks.share_if_called_back((*arguments, *keywords.values()))
-    values = [_prepared(each) for each in (*arguments, *keywords.values())]
-    run = hosts.with_keywords(function, list(keywords))
+    fixed = {key: each for key, each in keywords.items() if type(each) in (int, float, bool, str, NoneType)}
+    names = [key for key in keywords if key not in fixed]
+    values = [_prepared(each) for each in (*arguments, *map(keywords.get, names))]
+    run = hosts.with_keywords(functools.partial(function, **fixed) if fixed else function, names)
     if name in _GIVE_NOTHING or home.startswith("numpy.testing") or (name, home) == ("log", "logging"):
         return hosts.call(name, run, values, NOTHING)
     if name == "shuffle":
@@ -107,7 +110,7 @@ def call(
         forms = merge(*(_retyped(forms, kind) for kind in "fc"))
     if builder.errstate:
         run = functools.partial(_under, builder.errstate, run)
-    result = callbacks.call_watched(name, _privately(name, run, forms), values, forms)
+    result = callbacks.call_watched(name, run, values, forms, _repair_for(name, forms))
     if isinstance(result, Array) and forms[0].detail is not None:
         shape = _known_shape(model, name, arguments, keywords)
         if shape is not None and len(shape) == result.ndim:
@@ -197,8 +200,8 @@ def _if_private(forms: Forms, holder: Sequence[Any], position: int) -> Forms:
     return (forms[0]._replace(detail=order),)
 
 
-def _privately(name: str, run: Callable[..., Any], forms: Forms) -> Callable[..., Any]:
-    """Make sure of what the examples showed: that a result has no gaps, and shares its memory with nothing."""
+def _repair_for(name: str, forms: Forms) -> Callable[[Any, tuple[Any, ...]], Any] | None:
+    """Each call tests what the examples showed: that a result has no gaps, and shares its memory with nothing."""
     orders = {
         (position, each.key): "F" if each.detail and each.detail[0] else "C"
         for form in forms
@@ -208,22 +211,19 @@ def _privately(name: str, run: Callable[..., Any], forms: Forms) -> Callable[...
     }
     at = current().at
 
-    def function(*arguments: Any) -> Any:
-        results = [run(*arguments)]
-        kind = type(results[0])
-        if issubclass(kind, tuple):
-            results = list(results[0])
-        for k in range(len(results)):
-            if type(results[k]) is np.ndarray:
-                order: Any = orders.get((k if issubclass(kind, tuple) else -1, (results[k].dtype, results[k].ndim)))
-                if order and not (results[k].flags[order] and _is_alone(results, k)):
-                    if any(isinstance(x, np.ndarray) and np.may_share_memory(x, results[k]) for x in arguments):
-                        problem = f"`{name}` gave a view of its argument, and the code was compiled for a new array"
-                        raise CompileError(problem, "give it a copy of the argument", at)
-                    results[k] = results[k].copy(order)
-        return tuple.__new__(kind, results) if issubclass(kind, tuple) else results[0]
+    def private(position: int, thing: Any, arguments: tuple[Any, ...]) -> Any:
+        order: Any = type(thing) is np.ndarray and orders.get((position, (thing.dtype, thing.ndim)))
+        if order and any(isinstance(x, np.ndarray) and np.may_share_memory(x, thing) for x in arguments):
+            problem = f"`{name}` gave a view of its argument, and the code was compiled for a new array"
+            raise CompileError(problem, "give it a copy of the argument", at)
+        return thing.copy(order) if order else thing
 
-    return function if orders else run
+    def repair(result: Any, arguments: tuple[Any, ...]) -> Any:
+        if not isinstance(result, tuple):
+            return private(-1, result, arguments)
+        return tuple.__new__(type(result), [private(k, each, arguments) for k, each in enumerate(result)])
+
+    return repair if orders else None
 
 
 def _retyped(forms: Forms, kind: str) -> Forms:
