@@ -9,10 +9,10 @@ from hotloop.frontend.arithmetic import count_bits, trailing_zeros
 from hotloop.frontend.builder import current
 from hotloop.frontend.control import branch, loop
 from hotloop.frontend.halves import is_half
-from hotloop.frontend.numpy import reductions, ufuncs
+from hotloop.frontend.numpy import reductions, stages, ufuncs
 from hotloop.frontend.numpy.joining import stack
 from hotloop.frontend.numpy.reductions import fold
-from hotloop.frontend.numpy.shapes import ravel, transpose
+from hotloop.frontend.numpy.shapes import as_numbers, ravel, reshape, transpose
 from hotloop.frontend.numpy.stages import (
     Index,
     allocate,
@@ -46,11 +46,12 @@ from hotloop.frontend.values import (
     number,
 )
 from hotloop.ir import ops
-from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, all_of, cast, constant, make, maximum, minimum, select
+from hotloop.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, all_of, cast, constant, make, maximum, minimum, select
 from hotloop.ir.types import INDEX, INT64, UNSIGNED
 
 _INTP = np.dtype(np.intp)
 _WORD = UNSIGNED[64]
+_LONG_MASK = 2**15
 _BAD_INDEX = "only integers, slices, `...`, `None` and integer or boolean arrays are valid indices"
 COMBINING: dict[np.ufunc, ops.Op] = {
     np.add: ops.ADD, np.multiply: ops.MULTIPLY, np.minimum: ops.MINIMUM, np.maximum: ops.MAXIMUM,
@@ -260,27 +261,47 @@ class _Chosen:
             return fold(ops.OR, (constant(0, _WORD),), [0], [count], [ZERO], bit)
 
         self.words = tabulate(_WORD.dtype, [*outer, (length + _WORD.bits - 1) // _WORD.bits], word)
-        total = reductions.sum(ufuncs.apply(np.bitwise_count, self.words), dtype=np.intp)
-        self.count = maximum(minimum(as_index(total), mask.size), 0)
+        self.counts = as_array(ufuncs.apply(np.bitwise_count, self.words))
+        self.count = maximum(minimum(as_index(reductions.sum(self.counts, dtype=np.intp)), mask.size), 0)
+        builder = current()
+        is_plain = not (builder.differentiating or builder.assumptions.device)
+        self.has_runs = is_plain and builder.assumes(length >= 4 * _WORD.bits)
+        self.is_long = is_plain and builder.assumes(mask.size >= _LONG_MASK)
 
-    def for_each(self, visit: Callable[[Expr, Index], None]) -> None:
-        """Call `visit(row, index)` in C's order, where `row` counts the elements before."""
+    def for_each(self, visit: Callable[[Expr, Index], None], *, independent: bool = True) -> None:
+        """Call `visit(row, index)`, where `row` counts the elements before in C's order."""
 
-        def scan(index: Index, filled: Value) -> Value:
-            if len(index) < self.words.ndim:
-                return loop(self.words.shape[len(index)], filled, lambda i, filled: (scan([*index, i], filled), TRUE))
+        def in_word(index: Index, filled: Expr) -> Expr:
+            (word,), first = self.words.read(index), index[-1] * _WORD.bits
+            found = cast(count_bits(word), INDEX)
 
             def next_bit(k: Expr, rest: Value) -> tuple[Value, Expr]:
                 bits = as_scalar(rest).expr
-                visit(as_index(filled) + k, [*index[:-1], index[-1] * _WORD.bits + cast(trailing_zeros(bits), INDEX)])
+                visit(filled + k, [*index[:-1], first + cast(trailing_zeros(bits), INDEX)])
                 return Scalar(np.uint64, (bits & (bits - 1),)), TRUE
 
-            word = self.words.read(index)
-            found = cast(count_bits(word[0]), INDEX)
-            loop(found, Scalar(np.uint64, word), next_bit)
-            return number(int, as_index(filled) + found)
+            def some() -> None:
+                loop(found, Scalar(np.uint64, (word,)), next_bit)
 
-        scan([], 0)
+            def whole() -> None:
+                with stages.each(constant(_WORD.bits), independent=independent) as k:
+                    visit(filled + k, [*index[:-1], first + k])
+
+            branch(found.equals(_WORD.bits) if self.has_runs else FALSE, whole, some)
+            return filled + found
+
+        def scan(index: Index, filled: Value) -> Value:
+            if len(index) == self.words.ndim:
+                return number(int, in_word(index, as_index(filled)))
+            return loop(self.words.shape[len(index)], filled, lambda i, filled: (scan([*index, i], filled), TRUE))
+
+        if not (self.is_long and independent):
+            scan([], 0)
+            return
+        # Knowing where each word's elements go lets threads share the words.
+        ends = reshape(reductions.cumsum(self.counts, dtype=np.intp), as_numbers(self.words.shape))
+        with box(self.words.shape) as index:
+            in_word(index, cast(ends.read(index)[0], INDEX) - cast(self.counts.read(index)[0], INDEX))
 
 
 def put(array: Array, key: Value, value: Value) -> None:
@@ -317,7 +338,7 @@ def _put_where(array: Array, mask: Array, values: Array) -> None:
         current().fail(TypeError("NumPy boolean array indexing assignment requires a 0 or 1-dimensional input"))
     chosen = _Chosen(mask)
     read = reader(values, [chosen.count], array.dtype)
-    chosen.for_each(lambda row, index: array.write(index, read([row])))
+    chosen.for_each(lambda row, index: array.write(index, read([row])), independent=not may_overlap_itself(array))
 
 
 def update_at(ufunc: np.ufunc, array: Array, key: Value, value: Value = None) -> None:

@@ -1,18 +1,19 @@
 """Reductions and scans by a ufunc."""
 
 import builtins
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from hotloop.frontend.arithmetic import is_nan
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.complexes import pick
-from hotloop.frontend.control import loop
+from hotloop.frontend.control import branch, loop
 from hotloop.frontend.numpy import shapes, ufuncs
 from hotloop.frontend.numpy.stages import (
     Index,
     adopt,
+    allocate,
     as_array,
     as_dtype,
     as_mask,
@@ -43,9 +44,21 @@ from hotloop.frontend.values import (
     static,
 )
 from hotloop.ir import ops
-from hotloop.ir.expr import ONE, TRUE, UNBOUNDED, ZERO, Expr, Var, all_of, cast, make, maximum, minimum, product, select
+from hotloop.ir.expr import (
+    ONE,
+    TRUE,
+    UNBOUNDED,
+    ZERO,
+    Expr,
+    Var,
+    all_of,
+    constant,
+    make,
+    maximum,
+    minimum,
+    product,
+)
 from hotloop.ir.program import Block, Carry, Loop, counter, identity, memory_of
-from hotloop.ir.types import INT64
 
 # The op that each ufunc reduces with: for numbers, and for Booleans.
 _OPS: dict[np.ufunc, tuple[ops.Op, ops.Op]] = {
@@ -54,8 +67,9 @@ _OPS: dict[np.ufunc, tuple[ops.Op, ops.Op]] = {
     np.logical_xor: (ops.XOR, ops.XOR), np.bitwise_and: (ops.AND, ops.AND), np.bitwise_or: (ops.OR, ops.OR),
     np.bitwise_xor: (ops.XOR, ops.XOR),
 }  # fmt: skip
+_SKIPPING_NAN: dict[np.ufunc, np.ufunc] = {np.fmin: np.minimum, np.fmax: np.maximum}
 _SHORT = 8
-_FIRST_PART = 2**14
+_LONG_SEARCH, _FIRST_PART = 2**14, 2**9
 Reader = Callable[[Index], Element]
 
 
@@ -193,6 +207,11 @@ def reduce(
         current().fail(ValueError("input operand has more dimensions than allowed by the axis remapping"))
     if len(axes) > 1 and ufunc not in _OPS:
         rehearse(ufunc.reduce, source, tuple(axes))
+    extreme = _SKIPPING_NAN.get(ufunc)
+    if extreme and kind.kind == "f" and kind == source.dtype and initial is None and where is True:
+        if not (keeps_order(kind) or current().differentiating):
+            return deliver(_skipping_nan(extreme, source, tuple(axes), keep), out)
+    ufunc = extreme if extreme and kind.kind in "biu" else ufunc
     start = None
     if initial is not None:
         start = adopt(as_scalar(as_number(initial)), kind)
@@ -220,30 +239,46 @@ def reduce(
         return pick(counts(index)[0], read(index), neutral)
 
     # The stage that makes a temporary fuses with a plain loop, which saves more than stopping early.
-    lasting = getattr(memory_of(source.buffer), "role", "") != "fresh"
-    if kind.kind == "b" and op is not ops.XOR and len(axes) == source.ndim and not keep and lasting:
-        if current().assumes(source.size > _FIRST_PART):
-            return deliver(_until_decided(op, (start or neutral)[0], shape, order, term), out)
+    if kind.kind == "b" and op is not ops.XOR and is_lasting(source) and axes:
+        inner = [each for each in order if each in axes]
+        if inner == list(order[-len(axes) :]) and current().assumes(product(shape[k] for k in axes) > _LONG_SEARCH):
+            if len(axes) == source.ndim or not current().assumptions.device:
+                total = _until_decided(op, (start or neutral)[0], inner, shape, term)
+                return deliver(collapse(kind, shape, order, axes, keep, total), out)
     return deliver(reduce_box(op, start or neutral, kind, shape, order, axes, term, keep), out)
 
 
-def _until_decided(op: ops.Op, start: Expr, shape: Index, order: Sequence[int], read: Reader) -> Value:
+def is_lasting(array: Array) -> bool:
+    return getattr(memory_of(array.buffer), "role", "") != "fresh"
+
+
+def _until_decided(op: ops.Op, start: Expr, axes: list[int], shape: Index, read: Reader) -> Reader:
     """Do `any` or `all` over parts that grow, so that an early answer is quick and a late one still gets threads."""
-    outer = order[0]
-    least = ONE * _FIRST_PART // maximum(product(shape[axis] for axis in order[1:]), 1) + 1
+    cut = next((each for each in axes if not shape[each].is_constant), axes[0])
+    first = _LONG_SEARCH if current().assumptions.device else _FIRST_PART
+    least = ONE * first // maximum(product(shape[each] for each in axes if each != cut), 1) + 1
 
-    def step(_: Expr, state: Value) -> tuple[Value, Expr]:
-        done, rest = as_index(state[0]), shape[outer] - as_index(state[0])
-        part = [minimum(maximum(done * 3, least), rest) if k == outer else n for k, n in enumerate(shape)]
+    def total(origin: Index) -> Element:
+        def step(_: Expr, state: Value) -> tuple[Value, Expr]:
+            done, rest = as_index(state[0]), shape[cut] - as_index(state[0])
+            part = [minimum(maximum(done * 7, least), rest) if k == cut else n for k, n in enumerate(shape)]
 
-        def term(index: Index) -> Element:
-            return read([i + done if k == outer else i for k, i in enumerate(index)])
+            def term(index: Index) -> Element:
+                return read([i + done if k == cut else i for k, i in enumerate(index)])
 
-        (answer,) = fold(op, (start,), order, part, [ZERO] * len(shape), term)
-        undecided = ~answer if op is ops.OR else answer
-        return (number(int, done + part[outer]), number(np.bool_, answer)), undecided & (part[outer] < rest)
+            (answer,) = fold(op, (start,), axes, part, [*origin], term)
+            undecided = ~answer if op is ops.OR else answer
+            return (number(int, done + part[cut]), number(np.bool_, answer)), undecided & (part[cut] < rest)
 
-    return loop(UNBOUNDED, (0, np.False_), step)[1]
+        return as_scalar(loop(UNBOUNDED, (0, np.False_), step)[1]).parts
+
+    return total
+
+
+def _skipping_nan(extreme: np.ufunc, array: Array, axis: Value, keep: bool) -> Value:
+    missing, worst = ufuncs.apply(np.isnan, array), -np.inf if extreme is np.maximum else np.inf
+    best = reduce(extreme, ufuncs.choose(missing, worst, array), axis, keepdims=keep)
+    return ufuncs.choose(all(missing, axis, keepdims=keep), np.nan, best)
 
 
 def _in_order(
@@ -291,17 +326,49 @@ def accumulate(ufunc: np.ufunc, array: Value, axis: Value = 0, dtype: Value = No
     if len(axes := reduced_axes(source, axis)) != 1:
         current().fail(ValueError("accumulate does not allow multiple axes"))
     along, kind = axes[0], _loop_dtype(ufunc, source, dtype, out)
-    result, formula, order = copy(source, kind), ufuncs.formula_of(ufunc, kind), source.order
+    formula, order, count = ufuncs.formula_of(ufunc, kind), source.order, source.shape[along]
+    inner = order[order.index(along) + 1 :]
+    # The stage that makes a temporary fuses with a copy, and a device scans in place.
+    in_place = not is_lasting(source) or bool(current().assumptions.device)
+    result = copy(source, kind) if in_place else allocate(kind, source.shape, order)
+    read = reader(result if in_place else source, source.shape, kind)
+    width = product(source.shape[each] for each in inner)
     with box(result.shape, order[: order.index(along)]) as outer:
 
-        def step(position: Expr, state: None) -> tuple[None, Expr]:
-            with box(result.shape, order[order.index(along) + 1 :]) as inner:
-                before = [position if k == along else a + b for k, (a, b) in enumerate(zip(outer, inner, strict=True))]
-                here = [i + (k == along) for k, i in enumerate(before)]
-                result.write(here, formula(result.read(before), result.read(here)))
-            return None, TRUE
+        def index_of(position: Expr, place: Index) -> Index:
+            return [position if k == along else a + b for k, (a, b) in enumerate(zip(outer, place, strict=True))]
 
-        loop(result.shape[along] - 1, None, step)
+        def put(index: Index, element: Element) -> Scalar:
+            result.write(index, element)
+            return Scalar(kind.type, convert(element, kind))
+
+        def in_registers() -> None:
+            extents = (range(n.value if k in inner else 1) for k, n in enumerate(source.shape))
+            places = [[*map(constant, place)] for place in itertools.product(*extents)]
+
+            def step(position: Expr, totals: Value) -> tuple[Value, Expr]:
+                indices = [index_of(position + 1, place) for place in places]
+                pairs = zip(totals, indices, strict=True)
+                return tuple(put(index, formula(as_scalar(x).parts, read(index))) for x, index in pairs), TRUE
+
+            loop(count - 1, tuple(put(index_of(ZERO, x), read(index_of(ZERO, x))) for x in places), step)
+
+        def in_rows() -> None:
+            def step(position: Expr, state: None) -> tuple[None, Expr]:
+                with box(result.shape, inner) as place:
+                    here = index_of(position + 1, place)
+                    put(here, formula(result.read(index_of(position, place)), read(here)))
+                return None, TRUE
+
+            if not in_place:
+                with box(result.shape, inner) as place:
+                    put(index_of(ZERO, place), read(index_of(ZERO, place)))
+            loop(count - 1, None, step)
+
+        is_narrow = width.is_constant and 0 < width.value <= _SHORT and not current().assumptions.device
+        branch(
+            TRUE if current().assumes(count > 0) else count > 0, in_registers if is_narrow else in_rows, lambda: None
+        )
     return deliver(result, out)
 
 
@@ -337,29 +404,3 @@ cumsum, cumprod = _scan(np.add), _scan(np.multiply)
 
 def count_nonzero(a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
     return sum(as_array(as_array(a), np.dtype(bool)), axis, np.intp, keepdims=keepdims)
-
-
-def _position_of(extreme: Callable[..., Value]) -> Callable[..., Value]:
-    """Find the first extreme or NaN as the least index that holds one, which any order of search agrees on."""
-
-    def function(a: Value, axis: Value = None, out: Value = None, *, keepdims: Value = False) -> Value:
-        array, keep = as_array(a), bool(static(keepdims, "`keepdims`"))
-        if array.dtype.kind == "c" or isinstance(axis, tuple):
-            refuse("this search for an extreme is not compiled", "use real numbers, and one axis or none")
-        axes, best = reduced_axes(array, axis), as_array(extreme(array, axis, keepdims=True))
-
-        def rank(index: Index) -> Element:
-            flat = ZERO
-            for each in axes:
-                flat = flat * array.shape[each] + index[each]
-            (value,), (target,) = array.read(index), best.read([ZERO if k in axes else i for k, i in enumerate(index)])
-            return (select(value.equals(target) | is_nan(value), cast(flat, INT64), INT64.high),)
-
-        start = (identity(ops.MINIMUM, INT64),)
-        found = reduce_box(ops.MINIMUM, start, np.dtype(np.intp), array.shape, array.order, axes, rank, keep)
-        return deliver(shapes.in_c_order(found), out)
-
-    return function
-
-
-argmin, argmax = _position_of(min), _position_of(max)

@@ -17,6 +17,8 @@ from hotloop.ir.expr import TRUE, UNBOUNDED, ZERO, Expr, cast, maximum, minimum,
 from hotloop.ir.types import INDEX, INT64
 
 _INTP, _FLOAT = np.dtype(np.intp), np.dtype(float)
+# Searching a table of fewer points costs no more than checking a guess.
+_SHORT_TABLE = 16
 
 
 def _real(value: Value, what: str, ndim: int | None = None) -> Array:
@@ -93,6 +95,24 @@ def digitize(x: Value, bins: Value, right: Value = False) -> Value:
     )
 
 
+def _interval_of(key: Expr, place: Callable[[Expr], Expr], last: Expr) -> Expr:
+    """Return the last point that is not above `key`, or 0. Most tables are evenly spaced, and need no search."""
+
+    def search() -> Value:
+        return number(int, _last_passing(last + 1, lambda position: place(position) <= key))
+
+    if current().differentiating or not current().assumes(last >= _SHORT_TABLE):
+        return as_index(search())
+    low, high, steps = place(ZERO), place(last), cast(last, key.type)
+    share = (key - low) * (steps / (high - low))
+    # The nearest point is one end of the interval, whichever way the table was rounded.
+    nearest = _within(cast(select(share > 0, minimum(share, steps) + 0.5, 0), INDEX), last + 1)
+    is_above = place(nearest) > key
+    other = _within(nearest + select(is_above, -1, 1), last + 1)
+    fits = other.equals(nearest) | ((place(other) > key) ^ is_above)
+    return as_index(branch(fits & ~is_nan(key), lambda: number(int, select(is_above, other, nearest)), search))
+
+
 def interp(x: Value, xp: Value, fp: Value, left: Value = None, right: Value = None) -> Value:
     points, values = _real(xp, "table", 1), _real(fp, "table", 1)
     require_same_shape(points.shape, values.shape, "fp and xp are not of the same length.")
@@ -104,7 +124,7 @@ def interp(x: Value, xp: Value, fp: Value, left: Value = None, right: Value = No
     )
 
     def value_at(key: Expr) -> Expr:
-        j = _last_passing(last + 1, lambda position: place(position) <= key)
+        j = _interval_of(key, place, last)
         (x0, x1), (y0, y1) = ([get(position) for position in (j, minimum(j + 1, last))] for get in (place, height))
         slope = (y1 - y0) / (x1 - x0)
         forward, backward = slope * (key - x0) + y0, slope * (key - x1) + y1

@@ -225,11 +225,13 @@ def compress(condition: Value, a: Value, axis: Value = None) -> Value:
     chosen = as_array(condition)
     if chosen.ndim != 1:
         current().fail(ValueError("condition must be a 1-d array"))
+    if isinstance(a, Array) and a.ndim == 1 and axis is None and current().unify(a.size, chosen.size):
+        return indexing.get(a, as_array(chosen, np.dtype(bool)))
     return take(a, indexing.nonzero(chosen)[0], axis)
 
 
 def extract(condition: Value, arr: Value) -> Value:
-    return take(arr, indexing.flatnonzero(condition))
+    return compress(shapes.ravel(condition), shapes.ravel(arr))
 
 
 def unravel_index(indices: Value, shape: Value) -> tuple[Value, ...]:

@@ -13,6 +13,7 @@ from hotloop.frontend.numpy import (
     composite,
     contractions,
     creation,
+    extremes,
     grids,
     indexing,
     joining,
@@ -46,7 +47,8 @@ NAMES = {
     indexing: "argwhere flatnonzero nonzero",
     selecting: "compress copyto diag diag_indices extract fill_diagonal put put_along_axis putmask select take "
     "take_along_axis tril tril_indices triu triu_indices unravel_index where",
-    reductions: "all amax amin any argmax argmin count_nonzero cumprod cumsum max min prod sum",
+    reductions: "all amax amin any count_nonzero cumprod cumsum max min prod sum",
+    extremes: "argmax argmin",
     statistics: "average mean nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmin nanprod nanstd nansum "
     "nanvar ptp std var linalg.norm",
     contractions: "cross dot einsum inner kron matmul matvec outer tensordot vdot vecdot vecmat",
