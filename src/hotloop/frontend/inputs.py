@@ -68,7 +68,7 @@ from hotloop.frontend.values import (
     number,
     stored_parts,
 )
-from hotloop.ir.expr import TRUE, ZERO, Expr, Var, all_of, constant, minimum
+from hotloop.ir.expr import TRUE, ZERO, Expr, Var, all_of, any_of, constant, minimum
 from hotloop.ir.interface import ArrayInput, Guard, NumberInput, ObjectInput, Source
 from hotloop.ir.program import dense_strides
 from hotloop.ir.symbolic import LARGEST_EXTENT, Assumptions
@@ -77,6 +77,8 @@ from hotloop.options import Options
 
 MOST_ITEMS = 1024
 LARGEST_FIXED_EXTENT = 4
+# Elements this far apart, as in a column of points or a reversed vector, are read as whole vectors.
+_FIXED_STEPS = (1, -1, 2, 3, 4)
 _C_CONTIGUOUS, _F_CONTIGUOUS, _WRITEABLE = 0x1, 0x2, 0x400
 _LONGEST_STRING, _LONGEST_LIST, _LARGEST_DICT = 32, 16, 64
 # From Python 3.14 and 3.15 on.
@@ -468,7 +470,9 @@ class Inputs:
             data = constants.fix_array(declared, array, name, required=source in self.specialized)
             if data is not None:
                 self.guard(source, "holds", (array.shape, array.strides, data))
-        if array.ndim > 1 and max(array.shape) > LARGEST_FIXED_EXTENT and not self.assumptions.general:
+        short = [(extent > 0) & (extent <= LARGEST_FIXED_EXTENT) for extent in declared.shape]
+        alike = ~any_of(short) | all_of(extent <= LARGEST_FIXED_EXTENT for extent in declared.shape)
+        if array.ndim > 1 and not self.assumptions.general and not self.assumptions.decide(alike):
             # The short axis of a long array nearly always counts components, and unrolling it pays.
             for extent, size in zip(declared.shape, array.shape, strict=True):
                 if 0 < size <= LARGEST_FIXED_EXTENT:
@@ -483,8 +487,10 @@ class Inputs:
             strides = [builder.canonical(stride) for stride in declared.strides]
             for outer, inner in itertools.pairwise(order):
                 self.assumptions.decide(abs(strides[outer]) >= abs(strides[inner]))
-            if self.assumptions.decide(strides[order[-1]].equals(array.itemsize)):
-                strides[order[-1]] = constant(array.itemsize)
+            steps = [constant(step * array.itemsize) for step in _FIXED_STEPS]
+            if self.assumptions.decide(any_of(map(strides[order[-1]].equals, steps))):
+                self.assumptions.decide(strides[order[-1]].equals(array.strides[order[-1]]))
+                strides[order[-1]] = constant(array.strides[order[-1]])
         buffer = array_buffer(array.dtype, declared.memory, ZERO, shape, strides)
         value = Array.of(array.dtype, buffer, order, TRUE, (declared.flags & _WRITEABLE).differs(0))
         self.arrays[declared.memory] = declared, value

@@ -6,6 +6,8 @@ from hotloop.ir.expr import Expr, Var, from_terms, product, terms_of
 from hotloop.ir.program import Block, Branch, Load, Loop, Store, address_of, shape_of
 from hotloop.ir.symbolic import slope
 
+# Up to this stride, in elements, whole vectors are loaded and shuffled.
+DENSE_STRIDE = 4
 _STREAMED_BYTES = 32 << 20
 
 

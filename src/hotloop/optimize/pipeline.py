@@ -8,6 +8,7 @@ from hotloop.optimize.algebra import use_algebra
 from hotloop.optimize.chains import order_contractions
 from hotloop.optimize.dead import drop_dead
 from hotloop.optimize.dependence import find_independent_loops
+from hotloop.optimize.flatten import flatten_reductions
 from hotloop.optimize.fma import fuse_multiply_adds
 from hotloop.optimize.fuse import fuse
 from hotloop.optimize.inline import inline_stages
@@ -81,6 +82,7 @@ def passes_for(machine: Machine, caution: int = 0, *, can_rerun: bool = True, fo
         drop_dead_code,
         find_independent_loops,
         *[reshape_for_lanes] * for_cpu,
+        *[flatten_reductions] * for_cpu,
         use_algebra,
         reuse_across_iterations,
         order_contractions,

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from hotloop.ir import ops
 from hotloop.ir.aliases import role
-from hotloop.ir.expr import FALSE, TRUE, Expr, Var, constant, select
+from hotloop.ir.expr import FALSE, TRUE, Expr, Var, constant, make, select
 from hotloop.ir.program import Block, Branch, Call, Check, Load, Loop, Program, Statement, Store
 from hotloop.ir.rewriter import Rewriter
 from hotloop.ir.summary import is_cheap, summarize
@@ -90,6 +90,9 @@ class _Simplifier(Rewriter):
 
     def store(self, store: Store) -> None:
         cell, value = self.cell(store), self.expr(store.value)
+        if store.combine and (held := self.held.get(cell)) is not None and self.unread.get(cell):
+            # This block has just set the element, so nothing else is updating it.
+            value, store = make(store.combine, held, value), replace(store, combine=None)
         if not store.combine and self.held.get(cell) is value:
             return
         new = Store(store.at, *cell, value, store.combine)

@@ -15,8 +15,9 @@ from hotloop.ir.stages import is_free, nest_of, order_shows
 from hotloop.ir.summary import summarize
 from hotloop.ir.windows import has_neighbours
 from hotloop.optimize.dead import drop_dead
+from hotloop.optimize.flatten import flatten_stage
 from hotloop.optimize.promote import escaping_memory
-from hotloop.schedule.choices import Choices
+from hotloop.schedule.choices import Choices, label_of
 from hotloop.schedule.context import Context
 from hotloop.schedule.crossing import reorder
 from hotloop.schedule.edges import split_edges
@@ -29,6 +30,8 @@ from hotloop.schedule.shifting import shift_windows
 from hotloop.schedule.skew import tile_in_time
 from hotloop.schedule.sweeps import tile_sweeps
 from hotloop.schedule.totals import split_totals
+
+_OF_OUTER_LOOPS = "threads", "lanes", "jam", "planes"
 
 
 def arrange(program: Program, machine: Machine, choices: Choices) -> Program:
@@ -114,6 +117,11 @@ def _alone(statement: Statement, context: Context) -> list[Statement]:
             return tiled
         if is_free(statement) and (reordered := reorder(statement, context)):
             return [reordered]
+        if is_free(statement) and (flat := flatten_stage(statement)) is not statement:
+            # A schedule that says how to run the outer loops means them to stay.
+            outer = (label_of(each) for each in nest_of(statement) if each.label != flat.label)
+            kept = any(f"{label}.{kind}" in context.choices.pinned for label in outer for kind in _OF_OUTER_LOOPS)
+            statement = flat if context.choices.pick(statement, "flat", (0, 1), int(not kept)) else statement
         context = replace(context, threads=False) if statement.independent else context
     return [with_blocks(statement, lambda inner: _for_caches(inner, context))]
 

@@ -3,8 +3,8 @@
 from collections import Counter
 
 from hotloop.ir import ops
-from hotloop.ir.expr import Expr, Var, postorder
-from hotloop.ir.lanes import lane_stride, split_address, thrifty_order, varying_variables
+from hotloop.ir.expr import ZERO, Expr, Var, postorder
+from hotloop.ir.lanes import DENSE_STRIDE, lane_stride, split_address, thrifty_order, varying_variables
 from hotloop.ir.program import Allocate, Block, Branch, Load, Loop, Store, memory_of, walk
 from hotloop.ir.schedule import Machine
 from hotloop.ir.summary import USUAL_COUNT, expressions_at_level, level, summarize
@@ -55,6 +55,14 @@ def _blocks(block: Block, *, nested: bool) -> list[tuple[bool, Block]]:
     return [(nested, block), *inner]
 
 
+def is_spaced(access: Load | Store, loop: Loop) -> bool:
+    """Whether the loop's iterations touch elements at even steps, too far apart to be read as vectors."""
+    stride = lane_stride(access, loop.counter, summarize(loop).inner)
+    return stride is not None and not (
+        stride.is_constant and abs(stride.value) <= DENSE_STRIDE * access.buffer.type.size
+    )
+
+
 class Lanes:
     """A loop as the lane axis."""
 
@@ -84,8 +92,13 @@ class Lanes:
                 if node.type.kind != "b" and node.op is not ops.BUFFER:
                     work[min(node.type.size, 8)] += node.op.cost + 1
         total = sum(work.values())
-        size = min((size for size, amount in work.items() if 3 * amount >= total), default=8)
-        return min(self.machine.vector_bytes // size, 32)
+        # A loop that only fills an array, or works on Booleans alone, goes by its elements in memory.
+        moved = [each.buffer.type.size for each in walk(self.loop.body) if isinstance(each, Load | Store)]
+        usual = min(max(moved, default=8), 8) if len(self.loops) == 1 else 8
+        size = min((size for size, amount in work.items() if 3 * amount >= total), default=usual)
+        # Elements that come one by one gain nothing from more lanes, and a ragged end pays for them all.
+        spaced = sum(isinstance(each, Load) and is_spaced(each, self.loop) for each in self.loop.body.statements)
+        return min(self.machine.vector_bytes // size, 8 if total <= 8 * spaced and spaced else 32)
 
     def cost(self) -> float:
         return self._cost(self.loop) / self.width
@@ -96,6 +109,8 @@ class Lanes:
             if isinstance(statement, Load | Store):
                 row = memory_of(statement.buffer), split_address(statement)[0], type(statement)
                 total += self._access_cost(statement, row in rows)
+                if loop is not self.loop and row not in rows and self._breaks_a_run(statement, loop):
+                    total += self.width * (3 if isinstance(statement, Store) else 1)
                 rows.add(row)
             elif isinstance(statement, Loop):
                 diverges = self.varies(statement.count, statement.proceed)
@@ -103,6 +118,21 @@ class Lanes:
             else:
                 total += 3 if isinstance(statement, Branch) else 1
         return total
+
+    def _breaks_a_run(self, access: Load | Store, inner: Loop) -> bool:
+        """Whether lanes scatter the stores of a loop that would write in order by itself, or the loads beside them."""
+        stores = (each for each in level(inner.body) if isinstance(each, Store))
+        return any(self._is_own_run(each, inner) for each in stores) and self._is_own_run(access, inner)
+
+    def _is_own_run(self, access: Load | Store, inner: Loop) -> bool:
+        along = lane_stride(access, inner.counter, {inner.counter})
+        across = lane_stride(access, self.loop.counter, self.varying)
+        return (
+            along is not None
+            and along is not ZERO
+            and along.is_constant
+            and not (across is not None and across.is_constant)
+        )
 
     def _op_cost(self, node: Expr) -> float:
         wide = any(each.type.bits > 64 for each in (node, *node.operands))
@@ -120,7 +150,8 @@ class Lanes:
         ):
             return 1
         if isinstance(access, Store):
-            return self.width * 2
+            is_dense = stride is not None and stride.is_constant and 0 < stride.value <= DENSE_STRIDE * size
+            return self.width * (0.5 if is_dense and not access.combine and self.machine.vector_bytes > 16 else 2)
         if beside_another or (stride is not None and stride.is_constant and abs(stride.value) <= 8 * size):
             return self.width * 0.5
         # A gathered element takes about two cycles, in which a core runs six scalar instructions or more.

@@ -18,7 +18,7 @@ from hotloop.schedule.context import Context
 _SIDES = (0, 16, 32, 64, 128, 256)
 
 
-def _runs_along(access: Load | Store, loop: Loop) -> bool:
+def runs_along(access: Load | Store, loop: Loop) -> bool:
     return lane_stride(access, loop.counter, {loop.counter}) is constant(access.buffer.type.size)
 
 
@@ -26,8 +26,8 @@ def reorder(stage: Loop, context: Context) -> Statement | None:
     """Return a free stage with another order of its loops, if it gets one."""
     *outer, columns = loops = nest_of(stage)
     accesses = [each for each, _ in accesses_in(columns.body) if columns.counter in summarize(each).uses]
-    crossing = [each for each in accesses if outer and not _runs_along(each, columns)]
-    rows = next((loop for loop in reversed(outer) if any(_runs_along(each, loop) for each in crossing)), None)
+    crossing = [each for each in accesses if outer and not runs_along(each, columns)]
+    rows = next((loop for loop in reversed(outer) if any(runs_along(each, loop) for each in crossing)), None)
     if rows is None:
         return None
     swaps, side = context.choices.pick(stage, "order", (0, 1), 0), context.choices.pick(stage, "tile", _SIDES, 0)

@@ -19,7 +19,8 @@ from hotloop.ir.stages import disturbs, part_of
 from hotloop.ir.summary import level, summarize
 from hotloop.ir.windows import windows_of
 from hotloop.schedule.context import Context
-from hotloop.schedule.cost import Lanes, lane_obstacle
+from hotloop.schedule.cost import Lanes, is_spaced, lane_obstacle
+from hotloop.schedule.crossing import runs_along
 
 _FACTORS = (1, 2, 3, 4, 6, 8)
 _MOST_STATEMENTS, _MOST_STREAMED_LOADS, _USUAL_LANES = 400, 12, 16
@@ -122,7 +123,7 @@ def jam_rows(loop: Loop, context: Context) -> list[Statement]:
     alone = _loads_in(loop)
     fresh = _loads_in(_by(loop, 2, loop.count, context)) - alone
     if fresh >= alone:
-        return [loop]
+        return _jam_crossing(loop, factors, context)
     # Each further row needs `fresh` loads of its own, and shares the rest.
     greedy = 1 if alone - fresh < 2 or 4 * fresh > 3 * alone else 4
     # One row after another is a single run of memory, which the hardware fetches ahead.
@@ -142,6 +143,17 @@ def jam_rows(loop: Loop, context: Context) -> list[Statement]:
     rest = part_of(loop, groups * factor, loop.count - groups * factor, usual=1)
     main = _with_vectors(_by(loop, factor, groups, context), context, "vectors", 1)
     return [main, _with_vectors(rest, context, "row_vectors", 2) if streams else _with_vectors(rest, context)]
+
+
+def _jam_crossing(loop: Loop, factors: list[int], context: Context) -> list[Statement]:
+    """Where an array lies across the rows, several rows at once read it in runs, which registers then transpose."""
+    loads = [(x, inner) for inner in level(loop.body) if isinstance(inner, Loop) for x in inner.body.statements]
+    crosses = any(isinstance(x, Load) and runs_along(x, loop) and is_spaced(x, inner) for x, inner in loads)
+    if not crosses or (factor := context.choices.pick(loop, "jam", factors, 8 if 8 in factors else 1)) == 1:
+        return [loop]
+    groups = maximum(loop.count, 0) // factor
+    rest = part_of(loop, groups * factor, loop.count - groups * factor, usual=1)
+    return [_with_vectors(_by(loop, factor, groups, context), context, "vectors", 1), rest]
 
 
 def jam_planes(loop: Loop, context: Context) -> list[Statement]:

@@ -1,5 +1,6 @@
 """Loads and stores, on one lane or many. A lane that is not running touches no array."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 from hotloop.backends.llvm import transposes
@@ -10,14 +11,12 @@ from hotloop.backends.llvm.values import Slot, Value, Values, Vectors
 from hotloop.ir import ops
 from hotloop.ir.aliases import role
 from hotloop.ir.expr import TRUE, ZERO, Expr, from_terms, postorder, product, select, substitute, terms_of
-from hotloop.ir.lanes import is_streamed, split_address
+from hotloop.ir.lanes import DENSE_STRIDE, is_streamed, split_address
 from hotloop.ir.program import Load, Loop, Prefetch, Store, address_of, memory_of, shape_of
 from hotloop.ir.symbolic import slope
 from hotloop.ir.types import BOOL, INT64, UNSIGNED, Type
 from hotloop.ir.windows import row_of
 
-# Up to this stride, in elements, whole vectors are loaded and shuffled.
-_DENSE_STRIDE = 4
 _PREFETCH_BYTES = 4096
 
 
@@ -112,7 +111,7 @@ class Access(Values):
         """The hardware follows one long loop well, but falls behind short runs and mispredicted exits."""
         assert self.lanes
         lanes, (memory, row), stride = self.lanes, row_of(load, self.lanes.counter), self._stride(address)
-        if stride is None or not stride.is_constant or abs(stride.value) > _DENSE_STRIDE * load.buffer.type.size:
+        if stride is None or not stride.is_constant or abs(stride.value) > DENSE_STRIDE * load.buffer.type.size:
             return
         if not lanes.prefetches or role(memory) == "none" or self.find(key := (memory, row, "prefetched")):
             return
@@ -152,7 +151,7 @@ class Access(Values):
                 if (
                     stride is not None
                     and stride.is_constant
-                    and 0 < stride.value <= _DENSE_STRIDE * hint.buffer.type.size
+                    and 0 < stride.value <= DENSE_STRIDE * hint.buffer.type.size
                 ):
                     start = self._starts(memory_of(hint.buffer), address, stride.value)[0]
                     self.prefetch_lines(start, self.width * self.lanes.vectors * stride.value, "0")
@@ -262,7 +261,7 @@ class Access(Values):
     def _is_dense(self, type: Type, step: int, *, masked: bool) -> bool:
         """Whether rows this many bytes apart are best read and written as whole vectors."""
         has_masks = self.machine.has_masks or (self.machine.family == "avx2" and type.size >= 4)
-        return step % type.size == 0 and 0 < step // type.size <= _DENSE_STRIDE and (has_masks or not masked)
+        return step % type.size == 0 and 0 < step // type.size <= DENSE_STRIDE and (has_masks or not masked)
 
     def _fork(self, condition: Expr, usual: Callable[[], None], otherwise: Callable[[], None]) -> None:
         def side(emit: Callable[[], None]) -> None:
@@ -329,12 +328,16 @@ class Access(Values):
         assert self.lanes
         code, stride = self.code, self._stride(address)
         if stride is not None and not self.mask:
-            places = [substitute(address, {self.lanes.counter: self.lanes.first})]
-            pointers, step = [self.pointer(memory, places[0])], self.scalar(stride)
-            for _ in range(self.width * self.lanes.vectors - 1):
-                pointers.append(code.at(pointers[-1], step))
-            rows = [pointers[start : start + self.width] for start in range(0, len(pointers), self.width)]
-            loaded = [transposes.load_columns(code, type, each, columns) for each in rows]
+            start = self.pointer(memory, substitute(address, {self.lanes.counter: self.lanes.first}))
+            # Each pointer is made as it is needed, since together they would not fit the registers.
+            pointers = itertools.accumulate(itertools.repeat(self.scalar(stride)), code.at, initial=start)
+            rows = [itertools.islice(pointers, self.width) for _ in range(self.lanes.vectors)]
+            loaded = [
+                {0: transposes.load_each(code, type, each, self.width)}
+                if columns == [0]
+                else transposes.load_columns(code, type, list(each), columns)
+                for each in rows
+            ]
         elif self.machine.family == "avx512" and columns == [0] and type.size >= 4:
             loaded = [
                 {0: self._gather_one(memory, type, *each)}

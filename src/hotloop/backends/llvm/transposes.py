@@ -1,7 +1,7 @@
 """Turning a row of memory for each lane into a vector for each column. It beats a gather for each column."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from hotloop.backends.llvm.operations import Speller, concatenate
 from hotloop.backends.llvm.text import Code, literal, type_text, vector_literal
@@ -13,6 +13,14 @@ def lane_pointers(code: Code, base: str, offsets: str, width: int) -> list[str]:
     slot = code.slot(f"<{width} x i64>", 64)
     code.do(f"store volatile <{width} x i64> {offsets}, ptr {slot}, align 64")
     return [code.at(base, code.value(f"load volatile i64, ptr {code.at(slot, 8 * lane)}")) for lane in range(width)]
+
+
+def load_each(code: Code, type: Type, pointers: Iterable[str], width: int, column: int = 0) -> str:
+    scalar, result = type_text(type), "poison"
+    for lane, pointer in enumerate(pointers):
+        element = code.load(scalar, pointer, column * type.size)
+        result = code.value(f"insertelement {type_text(type, width)} {result}, {scalar} {element}, i32 {lane}")
+    return result
 
 
 def load_columns(code: Code, type: Type, pointers: Sequence[str], columns: Sequence[int]) -> dict[int, str]:
@@ -29,10 +37,7 @@ def load_columns(code: Code, type: Type, pointers: Sequence[str], columns: Seque
             size *= 2
         start = min(column, span - size)
         if size == 1:
-            found[column] = "poison"
-            for lane, pointer in enumerate(pointers):
-                element = code.load(scalar, pointer, column * type.size)
-                found[column] = code.value(f"insertelement {vector} {found[column]}, {scalar} {element}, i32 {lane}")
+            found[column] = load_each(code, type, pointers, width, column)
             continue
         pieces = [code.load(type_text(type, size), pointer, start * type.size) for pointer in pointers]
         rows = [concatenate(code, scalar, pieces[first::size], size) for first in range(size)]
