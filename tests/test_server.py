@@ -194,11 +194,14 @@ def test_a_program_ends_while_its_server_has_yet_to_answer(tmp_path):
                 connection.recv(1)
 
 
-def test_programs_that_tune_nothing_seldom_start_an_exchange(monkeypatch, tmp_path):
+def test_programs_that_tune_nothing_seldom_start_an_exchange(monkeypatch, tmp_path, server):
     started = []
     monkeypatch.setenv("HOTLOOP_DATABASE", str(tmp_path / "x"))
-    monkeypatch.setenv("HOTLOOP_SERVER", "no address")
+    monkeypatch.setenv("HOTLOOP_SERVER", server[0])
     monkeypatch.setattr(subprocess, "Popen", lambda *words, **_: started.append(words) or os.stat(""))
+    with pytest.warns(RuntimeWarning, match="cannot use HOTLOOP_SERVER: a token is needed"):
+        client.exchange_soon()
+    monkeypatch.setenv("HOTLOOP_TOKEN", TOKEN)
     for at_once in (False, False, True):
         client.exchange_soon(at_once=at_once)
     assert len(started) == 2

@@ -118,8 +118,8 @@ class Database:
             raise self._damaged(error) from None
 
     def _damaged(self, reason: object) -> DatabaseError:
-        remedy = "move it away, or name another file in HOTLOOP_DATABASE"
-        return DatabaseError(f"{self.path} is damaged, or is not a tuning database ({reason}): {remedy}")
+        remedy = ": move it away, or name another file in HOTLOOP_DATABASE" * (self.path == default_path().absolute())
+        return DatabaseError(f"{self.path} is damaged, or is not a tuning database ({reason}){remedy}")
 
     def _is_empty(self, connection: sqlite3.Connection) -> bool:
         from hotloop.cache.tunings import require_known

@@ -191,7 +191,6 @@ def read_export(path: Path) -> list[Tuning]:
 
 def write_export(path: Path, tunings: Iterable[Tuning]) -> None:
     """Only a sound export is ever replaced, and that in one step."""
-    path = Path(os.path.realpath(path))
     if path.exists() and not path.is_file():
         raise DatabaseError(f"{path} is not an ordinary file")
     if path.exists() and path.stat().st_size:
@@ -199,9 +198,12 @@ def write_export(path: Path, tunings: Iterable[Tuning]) -> None:
             read_export(path)
         except DatabaseError as error:
             raise DatabaseError(f"not overwriting a file: {error}") from None
-    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    target = os.path.realpath(path)
+    partial = Path(f"{target}.{os.getpid()}.partial")
     try:
         partial.write_bytes(encode(tunings))
-        os.replace(partial, path)
+        os.replace(partial, target)
+    except OSError as error:
+        raise DatabaseError(f"cannot write {path}: {error.strerror}") from None
     finally:
         partial.unlink(missing_ok=True)

@@ -49,7 +49,7 @@ def tune(
 
 def _verdict(outcome: Outcome) -> str:
     if outcome.remark:
-        return f"not tuned: {outcome.remark}"
+        return outcome.remark
     if outcome.is_greedy:
         return "the greedy schedule stays"
     lender = "" if outcome.distance is None else f", borrowed from a distance of {outcome.distance:.3g}"

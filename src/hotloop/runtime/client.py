@@ -10,6 +10,7 @@ import os
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
@@ -134,6 +135,11 @@ def exchange_soon(*, at_once: bool = False) -> None:
     with suppress(OSError):
         if not at_once and 0 <= time.time() - mark.stat().st_mtime < _SECONDS_BETWEEN:
             return
+    try:
+        Client(named_server(), os.environ.get("HOTLOOP_TOKEN", ""))
+    except ValueError as error:
+        warnings.warn(f"hotloop cannot use HOTLOOP_SERVER: {error}", RuntimeWarning, stacklevel=1)
+        return
     import subprocess
 
     from hotloop.runtime import background

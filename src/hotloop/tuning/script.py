@@ -35,12 +35,15 @@ def tuning_calls(
     """Tune the kernels that have one of these names, or all. `report` gets the name, the arrays and the outcome."""
     kinds, lock = weakref.WeakKeyDictionary[Variants, set[object]](), threading.RLock()
 
-    def tuned(kernel: Variants, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Outcome:
+    def tune_and_report(kernel: Variants, shapes: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        outcome = Outcome({}, remark="interrupted; the best so far is kept")
         try:
-            return tune(kernel, arguments, keywords, seconds, borrows=borrows)
+            outcome = tune(kernel, arguments, keywords, seconds, borrows=borrows)
         except Exception as error:
             # If it is the call's own, the script gets it from the real call, with all that this writes before.
-            return Outcome({}, remark=f"{type(error).__name__}: {error}")
+            outcome = Outcome({}, remark=f"not tuned: {type(error).__name__}: {error}")
+        finally:
+            report(kernel._record.name, shapes, outcome)
 
     def call(kernel: Variants, /, *arguments: Any, **keywords: Any) -> Any:
         name = kernel._record.name
@@ -52,7 +55,7 @@ def tuning_calls(
                 if kind not in (seen := kinds.setdefault(kernel, set())) and len(seen) < MOST_KINDS:
                     seen.add(kind)
                     shapes = ", ".join(dict.fromkeys(f"{each.dtype}{list(each.shape)}" for each in arrays))
-                    report(name, shapes, tuned(kernel, arguments, keywords))
+                    tune_and_report(kernel, shapes, arguments, keywords)
         plain = Dispatcher()
         plain._install(runtime().dispatch, kernel._variants, kernel._compile, kernel._careful or kernel._compile)
         return plain(*arguments, **keywords)

@@ -58,7 +58,7 @@ def tune(
             Database().verify()
         tuner = _Tuner(Trial(kernel, arguments, keywords), budget)
         if tuner.trial.obstacle:
-            return Outcome(tuner.best.schedule, remark=tuner.trial.obstacle)
+            return Outcome(tuner.best.schedule, remark=f"not tuned: {tuner.trial.obstacle}")
         try:
             tuner.borrow() if borrows else tuner.search()
         finally:
@@ -188,7 +188,8 @@ class _Tuner:
 
     def outcome(self) -> Outcome:
         distance = max((each for each in self.best.distances or () if each is not None), default=None)
-        remark = "" if self.timed else "there was nothing to try" if self.budget.left() else "the time was too short"
+        reason = "there was nothing to try" if self.budget.left() else "the time was too short"
+        remark = "" if self.timed else f"not tuned: {reason}"
         return Outcome(
             self.best.schedule, self.timed, self.trial.turns, self.gain, distance, remark, not self.best.changes
         )
