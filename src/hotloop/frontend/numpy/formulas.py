@@ -154,7 +154,11 @@ def _reciprocal(z: Element) -> Element:
     flat = abs(z[1]) <= abs(z[0])
     large, small = pick(flat, z, z[::-1])
     ratio = small / large
-    return tuple(part / (large + small * ratio) for part in pick(flat, (z[0].like(1), -ratio), (ratio, z[0].like(-1))))
+    x, y = (part / (large + small * ratio) for part in pick(flat, (z[0].like(1), -ratio), (ratio, z[0].like(-1))))
+    with np.errstate(all="ignore"):
+        # It is NaN or infinite, by NumPy's version.
+        at_zero = np.reciprocal(0j).real
+    return x if np.isnan(at_zero) else select(complexes.is_zero(z), at_zero, x), y
 
 
 def _multiply_as_c(a: Element, b: Element) -> Element:
