@@ -9,6 +9,8 @@ from pathlib import Path
 import devices
 import pytest
 
+import hotloop
+
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 BLOCK = re.compile(r"^(?:<!-- (not run|needs): (.+) -->\n+)?```python\n((?s:.*?))^```$", re.MULTILINE)
@@ -57,3 +59,10 @@ def test_links_and_named_files_exist(name):
 def test_the_readme_lists_every_page():
     readme = PAGES["README.md"].read_text("utf-8")
     assert [name for name in PAGES if name != "README.md" and f"(docs/{name})" not in readme] == []
+
+
+def test_the_reference_has_every_public_name_and_setting():
+    sources = "".join(path.read_text("utf-8") for path in Path(hotloop.__file__).parent.rglob("*.py"))
+    members = [name for name in dir(hotloop.Kernel) if not name.startswith("_")]
+    names = {*hotloop.__all__, *members, *re.findall(r'"(HOTLOOP_\w+)"', sources)}
+    assert sorted(names - set(re.findall(r"`(\w+)", PAGES["reference.md"].read_text("utf-8")))) == []
