@@ -23,6 +23,7 @@ from hotloop.runtime.kernel import Kernel, jit, set_threads, settle
 if TYPE_CHECKING:
     from hotloop import random
     from hotloop.exporting.files import export
+    from hotloop.low_level import low_level_callable
     from hotloop.profiling.profile import Profile, profile
     from hotloop.runtime.gpu.arrays import DeviceArray, to_device
     from hotloop.tables import Table
@@ -46,6 +47,7 @@ __all__ = [
     "jacobian",
     "jit",
     "jvp",
+    "low_level_callable",
     "newton",
     "profile",
     "random",
@@ -68,6 +70,8 @@ def _load(name: str) -> Any:
         return importlib.import_module("hotloop.random")
     if name == "export":
         return globals().setdefault(name, importlib.import_module("hotloop.exporting.files").export)
+    if name == "low_level_callable":
+        return globals().setdefault(name, importlib.import_module("hotloop.low_level").low_level_callable)
     if name == "Table":
         return globals().setdefault(name, importlib.import_module("hotloop.tables").Table)
     if name in ("DeviceArray", "to_device"):

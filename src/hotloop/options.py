@@ -24,6 +24,8 @@ class Options(NamedTuple):
     # Only `export` sets these. See `ir.symbolic.Assumptions`.
     exported: str = ""
     general: bool = False
+    # Only `low_level_callable` sets this. See `ir.interface.Interface`.
+    callback: tuple[str, int] | None = None
 
 
 DEFAULTS = Options()

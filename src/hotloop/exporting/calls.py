@@ -16,7 +16,7 @@ from numpy.lib.array_utils import byte_bounds
 from hotloop.backends.llvm.abi import CONTEXT_WORDS, FUEL, Context, Memory, Status
 from hotloop.backends.llvm.emitter import Links, load_word, store_word
 from hotloop.backends.llvm.text import UNLIKELY, Module, type_text
-from hotloop.backends.llvm.values import Values
+from hotloop.backends.llvm.values import Values, no_memory
 from hotloop.exporting.messages import Outcome, literally, message, message_of
 from hotloop.exporting.signature import Output, Parameter, Signature, converted, outputs_of, path_of
 from hotloop.exporting.system import data, services
@@ -24,7 +24,7 @@ from hotloop.exporting.variants import Variant
 from hotloop.ir import ops
 from hotloop.ir.aliases import Aliases
 from hotloop.ir.expr import TRUE, ZERO, Expr, Var, cast, constant, product, substitute
-from hotloop.ir.interface import ArrayInput, NumberInput
+from hotloop.ir.interface import ArrayInput, NumberInput, ObjectInput
 from hotloop.ir.printer import format_expression
 from hotloop.ir.program import Allocate, Block, Loop, Program, dense_strides, walk
 from hotloop.ir.rewriter import transform
@@ -168,6 +168,8 @@ class Call:
 
     def receive(self) -> None:
         code, variant, bind = self.code, self.bound.variant, self.values.bind
+        for unused in (each for each in variant.interface.steps if isinstance(each, ObjectInput)):
+            bind(unused.memory, no_memory(code))
         for step in variant.inputs:
             if isinstance(step, NumberInput):
                 if step.source.is_given:

@@ -28,7 +28,7 @@ from hotloop.exporting.variants import Example, Variant, variants_for
 from hotloop.ir.interface import ArrayInput
 from hotloop.ir.schedule import Machine
 from hotloop.options import Options
-from hotloop.runtime.kernel import Kernel, jit
+from hotloop.runtime.kernel import Kernel, jit, plain_function
 from hotloop.runtime.locks import compiling
 
 _LIBRARIES = {"linux": "lib{}.so", "darwin": "lib{}.dylib", "win32": "{}.dll"}
@@ -65,7 +65,10 @@ def export(
     """
     stem = _stem_of(path)
     name, machine = function_name(stem.name, name), machine_for(cpu, target)
-    own, function = _unwrapped(kernel)
+    if not callable(kernel):
+        raise TypeError(f"export takes a kernel or a function, not {type(kernel).__name__}")
+    function, own = plain_function(kernel)
+    kernel, own = (kernel, own) if own else (jit(kernel, device="cpu"),) * 2
     others = list(also) if isinstance(also, Iterable) else [also]
     if any(not isinstance(each, tuple | list) or len(each) != len(arguments) for each in others):
         raise TypeError(f"also takes a list of examples, each a tuple of {len(arguments)} arguments")
@@ -87,16 +90,6 @@ def _stem_of(path: str | os.PathLike[str]) -> Path:
     if os.fspath(path).endswith(("/", os.sep)) or stem.name in ("", ".."):
         raise ValueError(f"the path must end in the files' name, as 'out/push' does, not be the folder {str(path)!r}")
     return stem.with_suffix("") if stem.suffix.lower() in (".o", ".h", ".f90", ".so", ".cu") else stem
-
-
-def _unwrapped(kernel: Any) -> tuple[Kernel[..., Any], Any]:
-    """Return the kernel whose options count, and the plain function."""
-    if isinstance(kernel, MethodType) and isinstance(kernel.__func__, Kernel):
-        return kernel.__func__, MethodType(kernel.__func__.__wrapped__, kernel.__self__)
-    if not callable(kernel):
-        raise TypeError(f"export takes a kernel or a function, not {type(kernel).__name__}")
-    own = kernel if isinstance(kernel, Kernel) else jit(kernel, device="cpu")
-    return own, own.__wrapped__
 
 
 def _on_host(argument: Any) -> Any:

@@ -14,6 +14,8 @@ from hotloop.ir.aliases import Aliases
 from hotloop.ir.expr import FALSE, Expr, evaluate
 from hotloop.ir.interface import ArrayInput, Interface, NumberInput, Source
 from hotloop.ir.program import (
+    ADDRESS_OF,
+    BUILT_IN,
     STACK_USED,
     Call,
     Check,
@@ -115,8 +117,10 @@ def variants_for(function: Any, example: Example, options: Options, machine: Mac
 
 
 def _require_native(program: Program) -> None:
-    for each in _statements(program):
-        if isinstance(each, Call) and isinstance(each.target, HostFunction | Foreign) and each.target != STACK_USED:
+    calls = [x for x in _statements(program) if isinstance(x, Call) and isinstance(x.target, HostFunction | Foreign)]
+    # The steps that read a C function's address come before its call, which has the name.
+    for each in sorted(calls, key=lambda call: call.target in BUILT_IN):
+        if each.target not in (STACK_USED, ADDRESS_OF):
             problem = f"`{each.target.name}` needs Python here, so the function cannot be exported"
             remedy = "do this step outside the exported function, or write it with loops and compiled functions"
             raise CompileError(problem, remedy, each.at)

@@ -93,6 +93,8 @@ class Builder:
         # How many derivatives are being taken of this point, and meanwhile each view that a merge has made.
         self.differentiating = 0
         self.inside_rules: list[object] = []
+        # For each address that has been taken: its variable, its memory, and where that was.
+        self.addresses: list[tuple[Var, Expr, Region]] = []
         self.trails: list[Room] = []
         self.merged_views: dict[Expr, dict[Expr, tuple[int, ...]]] = {}
 

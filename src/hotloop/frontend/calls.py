@@ -20,7 +20,18 @@ from hotloop.frontend.control import branch, distribute
 from hotloop.frontend.functions import Function, Loaded
 from hotloop.frontend.inputs import Bound, Method
 from hotloop.frontend.numpy import creation, shapes, stages, table, ufuncs
-from hotloop.frontend.objects import callbacks, containers, draws, hosts, instances, library, protocols, records
+from hotloop.frontend.objects import (
+    callbacks,
+    containers,
+    draws,
+    foreign,
+    hosts,
+    instances,
+    library,
+    pointers,
+    protocols,
+    records,
+)
 from hotloop.frontend.objects.forms import INT, Live, is_from_library, live_form
 from hotloop.frontend.objects.real import ON_REAL_LISTS, method_of
 from hotloop.frontend.objects.records import Records
@@ -107,6 +118,8 @@ class Caller:
             return self.call(function.function, function.filled(arguments), {**function.keywords, **keywords})
         if isinstance(function, Native):
             return function.function(*arguments, **keywords)
+        if native := foreign.definition_of(function):
+            return _apply(native, function, arguments, keywords)
         if isinstance(function, Method):
             return distribute(lambda x: self._call_method(x, function.name, arguments, keywords), function.owner)
         if isinstance(function, Function | Outside) and python_type(function) is FunctionType:
@@ -194,6 +207,8 @@ class Caller:
             return distribute(lambda each: self.attribute(each, name), owner)
         if isinstance(owner, Bound) and owner.ufunc is not None:
             return usable(inputs.read_attribute(owner.ufunc.example, owner.ufunc.source, name))
+        if (found := pointers.attribute_of(owner, name)) is not None:
+            return found
         if isinstance(owner, ModuleType | type | enum.Enum):
             return usable(inputs.read_attribute(owner, inputs.constant(owner), name))
         if protocols.is_unknown(owner):

@@ -110,4 +110,4 @@ def _trace(
     if options.nan_to_zero:
         program = nans.store_no_nans(program)
     guards = tuple(variable.equals(value) for variable, value in equalities.items())
-    return program, Interface(len(arguments), tuple(keywords), steps, result, guards)
+    return program, Interface(len(arguments), tuple(keywords), steps, result, guards, options.callback)

@@ -121,3 +121,5 @@ class Interface(NamedTuple):
     result: Result
     # Conditions on parameters that were replaced by what they were found to equal.
     equalities: tuple[Expr, ...]
+    # If SciPy calls it natively: the kind of callback, and how many of the arguments follow SciPy's own.
+    callback: tuple[str, int] | None = None

@@ -229,12 +229,15 @@ class Routine:
 
 
 class Foreign(NamedTuple):
-    """A C function of 64-bit integers, with one result.
+    """A C function of numbers, with one result or none.
 
     A call's first argument is its address. A memory among the others is only kept alive.
     """
 
     name: str
+    # One of the user's may use those memories, take long, and wait for a thread that needs the GIL.
+    is_users: bool = False
+    releases_gil: bool = False
 
 
 class Rule(NamedTuple):
@@ -251,6 +254,9 @@ class Rule(NamedTuple):
 
 # Takes no arguments, and gives the bytes of stack that the kernel has used so far.
 STACK_USED = Foreign("stack used")
+# These take one argument, and give an integer: a memory's address, that of its host's object, and the word at one.
+ADDRESS_OF, OBJECT_OF, WORD_AT = Foreign("address of"), Foreign("object of"), Foreign("word at")
+BUILT_IN = (STACK_USED, ADDRESS_OF, OBJECT_OF, WORD_AT)
 
 
 @dataclass(slots=True, eq=False)

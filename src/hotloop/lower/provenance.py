@@ -6,7 +6,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from hotloop.errors import Location
-from hotloop.ir.program import STACK_USED, Block, Call, Loop, Statement
+from hotloop.ir.program import BUILT_IN, Block, Call, Loop, Statement
 from hotloop.ir.summary import level
 
 _OWN_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -22,7 +22,7 @@ Regions = str | tuple[Line, ...]
 
 
 def takes_time(statement: Statement) -> bool:
-    return isinstance(statement, Loop) or (isinstance(statement, Call) and statement.target != STACK_USED)
+    return isinstance(statement, Loop) or (isinstance(statement, Call) and statement.target not in BUILT_IN)
 
 
 def line_of(at: Location) -> Line:

@@ -15,7 +15,7 @@ from hotloop.ir.program import Program
 from hotloop.ir.schedule import Machine, loops_of
 from hotloop.ir.types import MEMORY
 from hotloop.optimize.contents import fixed_arrays
-from hotloop.runtime import dispatcher, layouts
+from hotloop.runtime import dispatcher, layouts, namespaces
 from hotloop.runtime.boxing import Boxing
 from hotloop.runtime.dispatcher import Meter
 from hotloop.runtime.failures import raise_failure
@@ -36,13 +36,17 @@ def emit_entry(
     Unless `watched` is None, the entry shows samples of its calls, with those values, to the observer.
     The constants are stored on disk, so a function among them must be a module's own, or a partial of one.
     """
-    entry = _Entry(module, interface, machine)
+    entry = Entry(Routine(module, "entry", 4), [object(), object()], interface, machine)
     if loops_of(program.body):
         # Optimizing the entry takes a fifth of the compile time, and saves less than a short loop costs.
         entry.code.attributes += " noinline optnone"
     entry.check_inputs(program)
     checks = tuple((each.failure, each.at, tuple(value.type for value in each.values)) for each in links.checks)
-    entry.run_body(program, functools.partial(raise_failure, checks), watched, links.has_probes)
+    entry.run_body(program, raiser := functools.partial(raise_failure, checks), watched, links.has_probes)
+    if interface.callback:
+        from hotloop.runtime.callback_entry import emit_callback_entry  # It needs the class below.
+
+        emit_callback_entry(entry, program, links, raiser)
     for number, call in enumerate(links.hosts):
         emit_host_call(module, f"host{number}", call, entry.objects)
     if watched is not None:
@@ -70,10 +74,9 @@ def _release(code: Routine, yields: Sequence[Expr], results: Word) -> None:
             code.run("release", results[position])
 
 
-class _Entry(Boxing):
-    def __init__(self, module: Module, interface: Interface, machine: Machine) -> None:
-        code = Routine(module, "entry", 4)
-        super().__init__(code, [object(), object()], code.parameters[0])
+class Entry(Boxing):
+    def __init__(self, code: Routine, objects: list[Any], interface: Interface, machine: Machine) -> None:
+        super().__init__(code, objects, code.parameters[0])
         self.values, self.interface = Values(self.code, machine), interface
         self.found: dict[Source, Word] = {}
         # References that are dropped on the way out. They keep captured arrays alive while the GIL is released.
@@ -96,6 +99,8 @@ class _Entry(Boxing):
         assert source.parent
         owner = self.find(source.parent)
         match source.step:
+            case "key" if source.parent.step == "constant" and type(source.key) is str:
+                return namespaces.search(code, owner, self.constant(source.key))
             case "key":
                 return code.run("PyDict_GetItem", owner, self.constant(source.key))
             case "keys":
@@ -113,6 +118,8 @@ class _Entry(Boxing):
                 with code.given(thing.equals(0), UNLIKELY):
                     code.run("PyErr_Clear")
                 return thing
+        if source.step in layouts.FUNCTION_PARTS:
+            return owner.field(layouts.FUNCTION_PARTS[source.step])
         return code.run(f"PyFunction_Get{source.step}", owner)
 
     def find(self, source: Source) -> Word:
@@ -174,7 +181,7 @@ class _Entry(Boxing):
         bind(step.flags, code.load("i32", array.pointer(layouts.ARRAY_FLAGS)))
 
     def check_inputs(self, program: Program) -> None:
-        (_, _, count, keywords), names = self.code.parameters, self.interface.keywords
+        (count, keywords), names = self.code.parameters[2:4], self.interface.keywords
         self.require(count.equals(self.interface.positional) & (keywords.differs(0) if names else keywords.equals(0)))
         if names:
             self.require(keywords.field(layouts.LENGTH).equals(len(names)))
@@ -200,6 +207,18 @@ class _Entry(Boxing):
                 found, expected = self.code.load(bits, data.pointer(offset)), int.from_bytes(element, "little")
                 self.code.branch(self.code.value(f"icmp ne {bits} {found}, {expected}"), "leave", UNLIKELY)
 
+    def count_launch(self) -> tuple[Word, Word]:
+        """Return the meter and its count."""
+        meter = self.table[0].field(layouts.ARRAY_DATA)
+        launches = meter[Meter.LAUNCHES] = meter[Meter.LAUNCHES] + 1
+        with self.code.given(launches.equals(0), UNLIKELY):
+            self.result.set(dispatcher.RERUN)
+            self.code.leave("br label %leave")
+        return meter, launches
+
+    def call_body(self, context: Word, inputs: Word, results: Word) -> Word:
+        return _call_body(self.code, context, inputs, results)
+
     def run_body(
         self, program: Program, raiser: Callable[..., None], watched: Sequence[Expr] | None, has_probes: bool
     ) -> None:
@@ -212,11 +231,7 @@ class _Entry(Boxing):
         sample, results = code.words(1 + len(sampled)), code.words(len(yields))
         for position, value in enumerate(sampled, 1):
             store_word(code, value.type, self.values.scalar(value), sample.pointer(), position)
-        inputs, meter = sample + 8 * (1 + len(watched)), self.table[0].field(layouts.ARRAY_DATA)
-        launches = meter[Meter.LAUNCHES] = meter[Meter.LAUNCHES] + 1
-        with code.given(launches.equals(0), UNLIKELY):
-            self.result.set(dispatcher.RERUN)
-            code.leave("br label %leave")
+        inputs, (meter, launches) = code.address(sample.pointer(8 * (1 + len(watched)))), self.count_launch()
         if samples:
             sample[0] = 0
             with code.given(launches > meter[Meter.NEXT_SAMPLE], UNLIKELY):
@@ -229,7 +244,7 @@ class _Entry(Boxing):
         if has_probes:
             # Each call brings a meter of its own, which the readings follow.
             context[READINGS] = meter + 8 * len(Meter)
-        status = _call_body(code, context, inputs, results)
+        status = self.call_body(context, inputs, results)
         with code.given(context[Context.HOST_STATE], UNLIKELY):
             code.run("PyEval_RestoreThread", context[Context.HOST_STATE])
         with code.given(status, UNLIKELY):
@@ -249,5 +264,6 @@ class _Entry(Boxing):
                 self.result.set(code.run("report_sample", self.table[1], sample, 1 + len(sampled), self.result.get()))
         code.start("leave")
         for reference in self.held:
-            code.run("Py_DecRef", reference.get())
+            with code.given(reference.get()):
+                code.run("Py_DecRef", reference.get())
         code.end(self.result.get())

@@ -8,7 +8,7 @@ from hotloop.errors import Location, short_name
 from hotloop.ir import serialize
 from hotloop.ir.printer import format_program
 from hotloop.ir.program import (
-    STACK_USED,
+    BUILT_IN,
     Allocate,
     Block,
     Branch,
@@ -154,7 +154,7 @@ def _describe(block: Block, plans: dict[Loop, LoopPlan], indent: str) -> list[st
             lines.append(f"{indent}{_lines({statement.at})}: {statement.at.text.strip()}")
             lines += [f"{indent}  - {fact}" for fact in _facts(statement, plans[statement])]
             lines += _describe(statement.body, plans, indent + "    ")
-        elif isinstance(statement, Call) and statement.target != STACK_USED:
+        elif isinstance(statement, Call) and statement.target not in BUILT_IN:
             how = {HostFunction: "through Python", Routine: "recursively", Foreign: "through its C interface"}[
                 type(statement.target)
             ]

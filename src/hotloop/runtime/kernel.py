@@ -183,6 +183,13 @@ def kernel_with(function: Callable[..., Any], options: Options) -> Kernel[..., A
     return Kernel(function, options)
 
 
+def plain_function(function: Callable[..., Any]) -> tuple[Callable[..., Any], Kernel[..., Any] | None]:
+    """Return the function under a kernel or under a kernel's bound method, and that kernel."""
+    if isinstance(function, MethodType) and isinstance(function.__func__, Kernel):
+        return MethodType(function.__func__.__wrapped__, function.__self__), function.__func__
+    return (function.__wrapped__, function) if isinstance(function, Kernel) else (function, None)
+
+
 def _check_parameters(function: Callable[..., Any], names: tuple[str, ...]) -> None:
     known = inspect.signature(function).parameters if names else ()
     for name in names:

@@ -20,6 +20,13 @@ ARRAY_DATA, ARRAY_NDIM, ARRAY_SHAPE, ARRAY_STRIDES, ARRAY_BASE, ARRAY_DTYPE, ARR
 ARRAY_HANDLER = _HEADER + 72
 # The kind, the type code and the byte order, a byte each.
 DTYPE_CODES = _HEADER + 8
+FUNCTION_PARTS = {"Globals": _HEADER, "Code": _HEADER + 32}
+DICT_KEYS = _HEADER + 16
+STRING_HASH = _HEADER + 8
+# Within a dict's keys: the logarithms of its hash table's slots and bytes, its kind, and that table.
+KEYS_SIZE, KEYS_TABLE_SIZE, KEYS_KIND, KEYS_TABLE = 8, 9, 10, 32
+# In a dict of this kind all keys are strings. The entries follow the table, and each is a key and its value.
+OF_STRINGS = 1
 TYPE_FLAGS = _HEADER + 8 + 18 * 8
 HAS_VECTORCALL = 1 << 11
 OWNS_DATA, WRITEABLE = 0x4, 0x400
@@ -45,7 +52,17 @@ def verify() -> None:
     owner = np.zeros((2, 3), np.int32)
     view, number, items, scalar = owner[1:], 1.5, [owner], np.int64(7)
     pair, cell = (owner, view), (lambda: owner).__closure__[0]  # type: ignore[index]
+    namespace = {"first": number, "second": owner}
+    keys = word_at(id(namespace) + DICT_KEYS)
+    entries = keys + KEYS_TABLE + (1 << ctypes.string_at(keys + KEYS_TABLE_SIZE, 1)[0])
+    # Integers are their own hashes, so these meet, and show the order in which a dict tries its slots.
+    crowded = dict.fromkeys((0, 8, 64))
+    table = ctypes.string_at(word_at(id(crowded) + DICT_KEYS) + KEYS_TABLE, 8)
     expected = [
+        ((table, word_at(id("first") + STRING_HASH)), (b"\0\1\xff\2\xff\xff\xff\xff", hash("first"))),
+        (ctypes.string_at(keys + KEYS_SIZE, 3), bytes([3, 3, OF_STRINGS])),
+        ([word_at(entries + 8 * k) for k in range(4)], [id(each) for pair in namespace.items() for each in pair]),
+        ([word_at(id(verify) + each) for each in FUNCTION_PARTS.values()], [id(globals()), id(verify.__code__)]),
         (word_at(id(view) + TYPE), id(np.ndarray)),
         (word_at(id(view) + ARRAY_DATA), view.ctypes.data),
         (word_at(id(view) + ARRAY_NDIM) & 0xFFFFFFFF, 2),

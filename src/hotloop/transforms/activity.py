@@ -11,6 +11,7 @@ from hotloop.ir.program import (
     Block,
     Branch,
     Call,
+    Foreign,
     HostFunction,
     Load,
     Loop,
@@ -43,7 +44,8 @@ def changed_by(call: Call) -> list[Expr]:
     """Return the memories of the arrays that a call may write."""
     target = call.target
     if not isinstance(target, HostFunction):
-        return [each for each in call.arguments if each.type is MEMORY and isinstance(target, Routine)]
+        writes = isinstance(target, Routine) or (isinstance(target, Foreign) and target.is_users)
+        return [each for each in call.arguments if each.type is MEMORY and writes]
     gives = _leaves(target.returns)
     views = any(each.form == "array" and call.results[each.positions[0]].role == "joined" for each in gives)
     in_place = views or all(each.form in ("constant", "ignored") for each in gives)
@@ -152,6 +154,9 @@ class Activity:
         if isinstance(call.target, HostFunction):
             objects = _arguments(call, "object")
             if any(self.sources(each) & self.varied for each in call.arguments if each not in objects):
+                refuse_derivative(f"`{name}`", call.at)
+        elif isinstance(call.target, Foreign) and call.target.is_users:
+            if any(self.sources(each) & self.varied for each in call.arguments):
                 refuse_derivative(f"`{name}`", call.at)
         elif isinstance(call.target, Rule) and any(each in self.varied for each in memories_of(call)[3]):
             problem = f"`{name}` has a custom derivative, but also depends on a value that it is not given"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
-from hotloop.backends.llvm.abi import MOST_FAILURE_VALUES, Context, Memory, Service, Status
+from hotloop.backends.llvm.abi import FUEL, MOST_FAILURE_VALUES, Context, Memory, Service, Status
 from hotloop.backends.llvm.grouping import group_accesses
 from hotloop.backends.llvm.loops import Loops
 from hotloop.backends.llvm.text import UNLIKELY, Code, Module, type_text
@@ -16,7 +16,10 @@ from hotloop.ir import ops
 from hotloop.ir.expr import TRUE, Expr, Var, constant, postorder
 from hotloop.ir.probes import Probes, Reading
 from hotloop.ir.program import (
+    ADDRESS_OF,
+    OBJECT_OF,
     STACK_USED,
+    WORD_AT,
     Allocate,
     Block,
     Branch,
@@ -318,9 +321,7 @@ class _Emitter(Loops):
             self.bind(call.results[0], code.value(f"sub i64 {top}, {bottom}"))
             return
         if isinstance(target, Foreign):
-            address, (result,) = code.value(f"inttoptr i64 {values[0]} to ptr"), call.results
-            words = [f"i64 {x}" for x, each in zip(values, call.arguments, strict=True) if each.type is not MEMORY]
-            self.bind(result, code.call(type_text(result.type), address, *words[1:]))
+            self.call_foreign(call, target, values)
             return
         inputs, results = (code.slot(f"[{len(each) + 1} x i64]") for each in (values, call.results))
         for position, (argument, value) in enumerate(zip(call.arguments, values, strict=True)):
@@ -342,6 +343,34 @@ class _Emitter(Loops):
         self.exit_on(status)
         for position, result in enumerate(call.results):
             self.bind(result, load_word(code, result.type, results, position))
+
+    def call_foreign(self, call: Call, target: Foreign, values: list[str]) -> None:
+        code = self.code
+        address = values[0] if call.arguments[0].type is MEMORY else code.value(f"inttoptr i64 {values[0]} to ptr")
+        if (field := {ADDRESS_OF: Memory.DATA, OBJECT_OF: Memory.OBJECT, WORD_AT: 0}.get(target)) is not None:
+            self.bind(call.results[0], code.load("i64", address, 8 * field))
+            return
+        if target.releases_gil:
+            with code.when(
+                code.value(f"icmp eq i64 {code.load('i64', '%context', 8 * Context.HOST_STATE)}, 0"), UNLIKELY
+            ):
+                self.spend(2 * FUEL)
+        pairs = [
+            (each.type, x) for x, each in zip(values[1:], call.arguments[1:], strict=True) if each.type is not MEMORY
+        ]
+        words = [
+            f"{type_text(type)} {('signext ' if type.kind == 'i' else 'zeroext ') * (type.bits < 32)}{value}"
+            for type, value in pairs
+        ]
+        result = type_text(call.results[0].type) if call.results else "void"
+        # It may take any number of arguments, and on x86-64 it then expects to be told of the floats.
+        if target.is_users and self.machine.family != "neon":
+            result += f" ({', '.join([*(type_text(type) for type, _ in pairs), '...'])})"
+        instruction = f"call {result} {address}({', '.join(words)})"
+        if call.results:
+            self.bind(call.results[0], code.value(instruction))
+        else:
+            code.do(instruction)
 
     def check(self, check: Check) -> None:
         code, failed = self.code, self.holds_anywhere(~check.condition)

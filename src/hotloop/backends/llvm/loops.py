@@ -77,11 +77,8 @@ class Loops(Access):
         code, size = self.code, len(self.code.lines)
         if WORLD in summarize(loop).written:
             # A call takes far longer than its few lines.
-            self.spend(
-                size
-                + 2000
-                * any(isinstance(each, Call) and isinstance(each.target, HostFunction) for each in level(loop.body))
-            )
+            targets = [each.target for each in level(loop.body) if isinstance(each, Call)]
+            self.spend(size + 2000 * any(isinstance(x, HostFunction) or getattr(x, "is_users", False) for x in targets))
             return
         if len(self.loop_depths) > 1 and not self.varies(loop.count) and _is_brief(loop, size):
             # It is paid for in advance, and the loop around it polls.

@@ -8,6 +8,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from hotloop.backends.llvm.text import INLINED
 from hotloop.ir.schedule import Machine
 
 _NEEDS = {"avx512": {"avx512f", "avx512dq", "avx512vl", "avx512bw"}, "avx2": {"avx2", "fma"}}
@@ -100,6 +101,11 @@ def _prepared(text: str, machine: Machine, target: Any) -> Any:
     module.triple, module.data_layout = machine.triple, str(target.target_data)
     # The vectors are explicit and the expressions placed, so LLVM's middle end has little to add but time.
     passes = llvm.create_new_module_pass_manager()
+    if INLINED in text:
+        passes.add_always_inliner_pass()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_jump_threading_pass()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
     passes.add_aggressive_dce_pass()

@@ -170,7 +170,7 @@ class _Host:
         uses = "".join(WRITES if each else READS for each in wanted.values())
         before: list[Statement] = [_call(at, calls.fetch, (uses,), list(wanted))] if wanted else []
         inside = (each for each in walk(Block((statement,))) if isinstance(each, Call) and not _assigns(each))
-        if python := [each for each in inside if not isinstance(each.target, Foreign)]:
+        if python := [each for each in inside if not isinstance(each.target, Foreign) or each.target.is_users]:
             given = outside([x for each in python for x in each.arguments if x.type is MEMORY])
             before.append(_call(at, calls.lend, (), given))
         return before
