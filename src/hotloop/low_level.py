@@ -6,10 +6,12 @@ the kernel, which compiles what is missing.
 
 import ctypes
 import functools
+import inspect
 import os
 import threading
 import traceback
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +20,18 @@ from hotloop.backends.llvm.target import Library, compile_object, host_machine
 from hotloop.backends.llvm.text import Module
 from hotloop.options import DEFAULTS
 from hotloop.runtime import layouts
-from hotloop.runtime.callback_entry import DONE, INTEGRAND, NO_EPOCH, Link, Trust, define_link, pass_on, start_link
+from hotloop.runtime.callback_entry import (
+    DONE,
+    INTEGRAND,
+    INTEGRANDS,
+    NO_EPOCH,
+    UNARY,
+    Link,
+    Trust,
+    define_link,
+    pass_on,
+    start_link,
+)
 from hotloop.runtime.dispatcher import Variant
 from hotloop.runtime.kernel import Kernel, plain_function
 from hotloop.runtime.locks import compiler_lock
@@ -30,10 +43,12 @@ if TYPE_CHECKING:
 
 _SIGNATURES = {
     "quad": b"double (int, double *, void *)",
+    UNARY: b"double (double, void *)",
     "generic_filter": b"int (double *, intptr_t, double *, void *)",
     "generic_filter1d": b"int (double *, intptr_t, double *, intptr_t, void *)",
     "geometric_transform": b"int (intptr_t *, double *, int, int, void *)",
 }
+_ROUTINES = [each for each in _SIGNATURES if each != UNARY]
 _INTEGRATORS = "dblquad", "tplquad", "nquad"
 
 
@@ -51,11 +66,14 @@ def low_level_callable(function: Callable[..., Any], routine: str = "quad", /, *
     from scipy import LowLevelCallable
 
     routine = "quad" if routine in _INTEGRATORS else routine
-    if not isinstance(routine, str) or routine not in _SIGNATURES:
-        raise ValueError(f"the routine must be one of {', '.join(map(repr, _SIGNATURES))}, not {routine!r}")
+    if not isinstance(routine, str) or routine not in _ROUTINES:
+        raise ValueError(f"the routine must be one of {', '.join(map(repr, _ROUTINES))}, not {routine!r}")
     if not callable(function):
         raise TypeError(f"low_level_callable takes a kernel or a function, not {type(function).__name__}")
     plain, own = plain_function(function)
+    if routine == "quad" and type(plain) is FunctionType and not plain.__code__.co_flags & inspect.CO_VARARGS:
+        # SciPy has less to do for this signature.
+        routine = UNARY if plain.__code__.co_argcount == 1 + len(extra) else routine
     options = DEFAULTS._replace(callback=(routine, len(extra)))
     if own:
         options = options._replace(math=own._options.math, nan_to_zero=own._options.nan_to_zero)
@@ -74,7 +92,7 @@ class _UserData(ctypes.c_void_p):
 
 
 def _doubles(address: int, count: int) -> np.ndarray[Any, Any]:
-    return np.frombuffer((ctypes.c_double * count).from_address(address))
+    return np.ctypeslib.as_array((ctypes.c_double * count).from_address(address))
 
 
 class _Caller:
@@ -88,7 +106,7 @@ class _Caller:
 
     def link(self, function: int, constants: int) -> Any:
         own = function, 0, constants, id(self.extra) + layouts.TUPLE_ITEMS, _library()["halt"], ctypes.addressof(_trust)
-        methods = id(self.methods[0]), id(self.methods[1]) * (self.routine == "quad")
+        methods = id(self.methods[0]), id(self.methods[1]) * (self.routine in INTEGRANDS)
         return (ctypes.c_int64 * _LINK_WORDS)(*own, *methods, *map(ctypes.addressof, (self.first, self.last)))
 
     def install(self, variants: Sequence[Variant]) -> None:
@@ -114,8 +132,9 @@ class _Caller:
             return self.kernel(*arguments, *self.extra)
 
         match self.routine:
-            case "quad":
-                _doubles(address, 4)[INTEGRAND] = ctypes.c_double(run(*_doubles(b, a).tolist())).value
+            case routine if routine in INTEGRANDS:
+                numbers = _doubles(address, 1) if routine == UNARY else _doubles(b, a)
+                _doubles(address, 4)[INTEGRAND] = ctypes.c_double(run(*numbers.tolist())).value
             case "generic_filter":
                 _doubles(c, 1)[0] = ctypes.c_double(run(_doubles(a, b).copy())).value
             case "generic_filter1d":

@@ -62,15 +62,15 @@ def literally(text: str) -> str:
 def message(outcome: Outcome, template: str, types: Sequence[Type] = ()) -> bytes:
     """`template` is one for `str.format`, with a field for each of the `types`. That of a `char*` is "{:s}"."""
     pieces, waiting, remaining = [bytes([outcome])], b"", iter(types)
-    for text, field, layout, _ in string.Formatter().parse(template):
+    for text, field, given, _ in string.Formatter().parse(template):
         waiting += text.replace("%", "%%").replace("\0", " ").encode(errors="replace")
         if field is not None:
-            type = next(remaining)
+            type, layout = next(remaining), given or ""
             if layout == "s":
                 kind, form = 64, "s"
             elif type.is_float:
                 kind = _DOUBLE if type.bits == 64 else _FLOAT
-                form = layout if re.fullmatch(r"\.\d\d?[efg]", layout or "") else ".15g" if kind == _DOUBLE else ".7g"
+                form = layout if re.fullmatch(r"\.\d\d?[efg]", layout) else ".15g" if kind == _DOUBLE else ".7g"
             else:
                 kind, form = min(type.bits, 64) + _UNSIGNED * (type.kind != "i"), "lld" if type.kind == "i" else "llu"
             pieces.append(bytes([kind]) + waiting + f"%{form}\0".encode())

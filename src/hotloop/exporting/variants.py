@@ -119,11 +119,11 @@ def variants_for(function: Any, example: Example, options: Options, machine: Mac
 def _require_native(program: Program) -> None:
     calls = [x for x in _statements(program) if isinstance(x, Call) and isinstance(x.target, HostFunction | Foreign)]
     # The steps that read a C function's address come before its call, which has the name.
-    for each in sorted(calls, key=lambda call: call.target in BUILT_IN):
-        if each.target not in (STACK_USED, ADDRESS_OF):
-            problem = f"`{each.target.name}` needs Python here, so the function cannot be exported"
+    for call in sorted(calls, key=lambda each: each.target in BUILT_IN):
+        if call.target not in (STACK_USED, ADDRESS_OF):
+            problem = f"`{call.target.name}` needs Python here, so the function cannot be exported"
             remedy = "do this step outside the exported function, or write it with loops and compiled functions"
-            raise CompileError(problem, remedy, each.at)
+            raise CompileError(problem, remedy, call.at)
     assumptions = program.assumptions
     for each in program.body.statements:
         if isinstance(each, Check) and each.condition is FALSE and each.failure:

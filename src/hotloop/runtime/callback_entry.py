@@ -27,9 +27,12 @@ from hotloop.runtime.words import Routine, Variable, Word
 DONE = 3
 # The position in `given` of the integrand's value.
 INTEGRAND = 2
+UNARY = "quad_of_one"
+INTEGRANDS = ("quad", UNARY)
 # How many parameters each of SciPy's signatures has before `user_data`, and which of them are C ints.
 _PARAMETERS = {
     "quad": (2, (0,)),
+    UNARY: (1, ()),
     "generic_filter": (3, ()),
     "generic_filter1d": (4, ()),
     "geometric_transform": (4, (2, 3)),
@@ -70,14 +73,18 @@ _EPOCH, _STACK, _OBJECTS = range(3)
 
 
 def start_link(module: Module, name: str, routine: str) -> Routine:
-    return Routine(module, name, _PARAMETERS[routine][0] + 1, "double" if routine == "quad" else "i64")
+    code = Routine(module, name, _PARAMETERS[routine][0] + 1, "double" if routine in INTEGRANDS else "i64")
+    if routine == UNARY:
+        code.header = code.header.replace("i64 %p0", "double %x")
+        code.parameters[0] = code.word("bitcast double %x to i64")
+    return code
 
 
 def pass_on(code: Routine, routine: str) -> None:
     """End a function of the chain by calling the next."""
     *words, link = code.parameters
-    type, following = "double" if routine == "quad" else "i64", link[Link.NEXT]
-    arguments = ", ".join(f"i64 {each}" for each in (*words, following))
+    type, following = "double" if routine in INTEGRANDS else "i64", link[Link.NEXT]
+    arguments = ", ".join([*(["double %x"] if routine == UNARY else (f"i64 {x}" for x in words)), f"i64 {following}"])
     result = code.value(f"tail call {type} {following[Link.FUNCTION].pointer()}({arguments})")
     code.do(f"ret {type} {result}")
     code.finish()
@@ -94,11 +101,11 @@ def define_link(module: Module, name: str, routine: str, attempt: Callable[[Rout
         code.run("memset", words[2], 0, words[3] * 8)
     status = attempt(code, given, link)
     with code.given(status.equals(DONE), LIKELY):
-        value = f"double {code.load('double', given.pointer(8 * INTEGRAND))}" if routine == "quad" else "i64 1"
+        value = f"double {code.load('double', given.pointer(8 * INTEGRAND))}" if routine in INTEGRANDS else "i64 1"
         code.leave(f"ret {value}")
     with code.given(status.equals(0)):
         code.run(link[Link.HALT], link)
-        code.leave(f"ret double {literal(math.nan, FLOAT64)}" if routine == "quad" else "ret i64 0")
+        code.leave(f"ret double {literal(math.nan, FLOAT64)}" if routine in INTEGRANDS else "ret i64 0")
     pass_on(code, routine)
 
 
@@ -169,7 +176,9 @@ class _CallbackEntry(Entry):
         inputs = (each.source for each in interface.steps if not isinstance(each, Guard))
         self.sources = [each for each in dict.fromkeys(inputs) if not self.is_own(each)]
         # The other routines give up the GIL between their calls, or make few.
-        self.may_trust = self.kind in ("quad", "generic_filter") and not links.hosts and self.can_serve(links)
+        self.may_trust = self.kind in (*INTEGRANDS, "generic_filter") and not links.hosts and self.can_serve(links)
+        # An epoch has a price too, and guards that look nothing up cost less.
+        self.may_trust &= any(each.source.step in ("key", "attribute") for each in interface.steps)
         self.may_let_go = any(isinstance(each, Loop | Call) for each in walk(program.body))
 
     def seen(self, code: Routine) -> Word:
@@ -209,7 +218,7 @@ class _CallbackEntry(Entry):
             return False
         if self.kind == "geometric_transform":
             return result.form == "tuple" and result.detail is None and all(map(_is_real, result.items))
-        return _is_real(result) and (self.kind == "quad" or not links.hosts)
+        return _is_real(result) and (self.kind in INTEGRANDS or not links.hosts)
 
     def is_own(self, source: Source) -> bool:
         return source.root.step == "argument" and source.root.key < self.own
@@ -232,7 +241,7 @@ class _CallbackEntry(Entry):
     def number(self, step: NumberInput) -> None:
         if not self.is_own(step.source):
             return super().number(step)
-        (part,), numbers = step.parts, self.given[1 if self.kind == "quad" else 0]
+        (part,), numbers = step.parts, self.given if self.kind == UNARY else self.given[int(self.kind == "quad")]
         self.values.bind(part, self.code.load(type_text(part.type), numbers.pointer(8 * step.source.key)))
 
     def array(self, step: ArrayInput) -> None:
@@ -256,7 +265,9 @@ class _CallbackEntry(Entry):
                 status &= self.box(item, words)
             return status
         if self.kind != "geometric_transform":
-            self.target = self.code.address(self.given.pointer(8 * INTEGRAND)) if self.kind == "quad" else self.given[2]
+            self.target = (
+                self.code.address(self.given.pointer(8 * INTEGRAND)) if self.kind in INTEGRANDS else self.given[2]
+            )
         if result.form == "constant":
             self.deliver(self.code.call("double", "PyFloat_AsDouble", f"i64 {self.constant(result.detail)}"))
             return self.code.run("PyErr_Occurred").equals(0) * DONE

@@ -198,4 +198,4 @@ def _emit(function: Outside, name: str, values: list[Expr], kinds: list[_Kind], 
     results = (Var("address" if type is INDEX else "result", UNSIGNED[8] if type is BOOL else type),) if type else ()
     target = Foreign(name, is_users=True, releases_gil=not builder.inputs.is_callback)
     builder.emit(Call(builder.at, target, (address, *values, *memories), results))
-    return pointers.as_python(results[0], returned.dtype) if returned else None
+    return pointers.as_python(results[0], returned.dtype) if returned and results else None

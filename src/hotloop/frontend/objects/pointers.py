@@ -52,7 +52,7 @@ class Pointer(Staged, Composite):
 
     @property
     def layout(self) -> Hashable:
-        return cffi().typeof(self.example) if is_cdata(self.example) else type(self.example)
+        return id(cffi().typeof(self.example) if is_cdata(self.example) else type(self.example))
 
     @property
     def parts(self) -> tuple[Value, ...]:
