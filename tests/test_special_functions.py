@@ -190,6 +190,16 @@ def test_constants_fold_to_the_bits_of_generated_code():
         assert folded[1].size == 6
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_two_functions_of_one_argument_keep_their_own_tables(target):
+    def several(x):
+        return [each(x) for each in (scipy.special.j0, scipy.special.j1, scipy.special.i0e, scipy.special.i1e)]
+
+    kernel = kernel_for(several, target)
+    for x in (np.linspace(0.1, 20, 50), np.float64(2.6)):
+        np.testing.assert_allclose(kernel(x), several(x), rtol=1e-11)
+
+
 def derivatives(function, x):
     """Return the first two by reverse mode, and the third by forward mode over them."""
     first = hotloop.grad(applied(function))

@@ -259,7 +259,7 @@ class Values:
         if not isinstance(position, str) and self.machine.family == "avx512":
             entries = [row[column] for row in rows]
             return tuple(transposes.permute(self.vectors, node.type, entries, each) for each in position)
-        key = number, "row", len(rows[0])
+        key = number, node.type, rows
         if not self.find(key):
             self.bind(
                 key,
