@@ -288,6 +288,43 @@ def test_overlapping_vectors_with_other_strides_are_copied_as_numpy_does():
     assert ours.tolist() == theirs.tolist()
 
 
+def test_overlapping_vectors_keep_numpy_s_order_under_rebound_names():
+    def chosen(m, w, pick, i):
+        a = m if pick else w
+        a[i] = m[:, 1]
+
+    def passed_on(m, w, steps):
+        a = w
+        for step in range(steps):
+            a[step + 1] = m[:, step]
+            a = m
+
+    def from_a_library(m):
+        np.lib.stride_tricks.as_strided(m)[3] = m[:, 1]
+
+    def at_computed_places(a, b, starts):
+        a[starts[0] :: 2][:4] = b[starts[1] :][:4]
+
+    def recording(x, steps):
+        history = np.empty((len(x), steps))
+        for step in range(steps):
+            x = x * 0.5 + 1
+            history[:, step] = x
+        return history
+
+    m = np.arange(25.0).reshape(5, 5)
+    for pick, i in itertools.product((True, False), (0, 3)):
+        agree(chosen, m, -m, pick, i)
+    agree(passed_on, m, -m, 4)
+    agree(from_a_library, m)
+    ours, theirs = np.arange(11), np.arange(11)
+    hotloop.jit(at_computed_places)(ours[1:], ours, np.array([0, 1]))
+    at_computed_places(theirs[1:], theirs, np.array([0, 1]))
+    assert ours.tolist() == theirs.tolist()
+    # Arrays that are never one stay fused.
+    assert "keeps in registers: x" in str(hotloop.jit(recording).explain(np.ones(99), 9))
+
+
 @pytest.mark.parametrize("cut", [np.s_[:], np.s_[:, :, ::2], np.s_[:, :2], np.s_[::2, :1], np.s_[:, ::-1], np.s_[:0]])
 def test_reshape_to_extents_from_data_gives_a_view_when_numpy_does(cut):
     def bump(a, shapes):

@@ -6,6 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from hotloop.frontend.numpy import formulas, table
+from hotloop.ir import ops
+from hotloop.ir.math import expand
+from hotloop.transforms.rules import SLOPES
 
 
 def test_the_page_is_current():
@@ -18,3 +21,10 @@ def test_every_numeric_ufunc_has_a_formula():
     assert {each.__name__ for each in ufuncs} - set(formulas.REAL) == {"isnat"}
     with_complex_loops = {each.__name__ for each in ufuncs if any(loop[0] == "D" for loop in each.types)}
     assert with_complex_loops == set(formulas.COMPLEX)
+
+
+def test_every_elementary_op_has_a_formula_and_a_slope():
+    elementary = [each for each in vars(ops).values() if isinstance(each, ops.Op) and each.elementary]
+    assert [op for op in elementary if op.name not in expand._FORMULAS] == []
+    # A complex function is differentiated whole, rather than by its two parts.
+    assert [op for op in elementary if op not in SLOPES and not op.name.endswith(("_real", "_imaginary"))] == []

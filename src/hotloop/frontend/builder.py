@@ -96,6 +96,8 @@ class Builder:
         # For each address that has been taken: its variable, its memory, and where that was.
         self.addresses: list[tuple[Var, Expr, Region]] = []
         self.trails: list[Room] = []
+        # The assignments whose order would matter if their two memories overlapped, which only the whole trace shows.
+        self.unplaced: list[tuple[Location, Expr, Expr]] = []
         self.merged_views: dict[Expr, dict[Expr, tuple[int, ...]]] = {}
 
     @property

@@ -37,6 +37,8 @@ class Lessons:
         # The types of the objects that were found inside others.
         self.nested_kinds: set[type] = set()
         self.recursive: set[Hashable] = set()
+        # The assignments whose sides turned out to overlap, each with whether they then lie in one memory.
+        self.overlapping: dict[Site, bool] = {}
         # Once there is a callback: what it must not rebind, each with whether its items were read too.
         self.watched: dict[Any, bool] | None = None
         self._leaders: dict[Site, Site] = {}

@@ -3,16 +3,17 @@
 import ast
 import functools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from hotloop.frontend.builder import current
 from hotloop.frontend.control import branch, distribute
 from hotloop.frontend.joins import Variables
 from hotloop.frontend.liveness import assigned_in
-from hotloop.frontend.objects import containers
+from hotloop.frontend.objects import containers, hosts, protocols
+from hotloop.frontend.objects.forms import BOOLEAN
 from hotloop.frontend.operators import either, identical, operate, truth
 from hotloop.frontend.statements import TEST, Statements
-from hotloop.frontend.values import UNBOUND, Value, as_scalar, bound, number, static
+from hotloop.frontend.values import UNBOUND, Value, as_scalar, bound, number, python_type, static
 from hotloop.ir.expr import Expr
 
 # Whether a pattern matched, and what each of its case's names captured.
@@ -20,6 +21,14 @@ Outcome = tuple[Value, Variables]
 Step = Callable[[Variables], Outcome]
 # With one positional pattern, these match the subject itself.
 _WHOLE = (bool, bytearray, bytes, dict, float, frozenset, int, list, set, str, tuple)
+# The flags of a type by which CPython tells which patterns it can match.
+_SEQUENCE, _MAPPING = 1 << 5, 1 << 6
+
+
+def _has_flag(subject: Value, flag: int) -> Value:
+    if protocols.is_unknown(subject):
+        return hosts.call("match", lambda thing: bool(type(thing).__flags__ & flag), [subject], BOOLEAN)
+    return bool(python_type(subject).__flags__ & flag)
 
 
 def _call(function: Value, *arguments: Value) -> Value:
@@ -99,8 +108,7 @@ class Patterns(Statements):
                 compare, least = (operator.ge, len(parts) - 1) if star < len(parts) else (operator.eq, len(parts))
                 middle = slice(star, star - least or None)
                 return [
-                    is_a(Sequence),
-                    _test(lambda: number(bool, ~truth(_call(isinstance, subject, (str, bytes, bytearray))))),
+                    _test(lambda: _has_flag(subject, _SEQUENCE)),
                     _test(lambda: operate(compare, _call(len, subject), least)),
                     *(
                         _capture(each.name, lambda: operate(operator.getitem, containers.collect(subject), middle))
@@ -113,7 +121,7 @@ class Patterns(Statements):
                 keys = [self.evaluate(each) for each in nodes]
                 present = [_test(functools.partial(operate, operator.contains, subject, key)) for key in keys]
                 return [
-                    is_a(Mapping),
+                    _test(lambda: _has_flag(subject, _MAPPING)),
                     *present,
                     *map(item, parts, keys),
                     _capture(rest, lambda: _without(subject, keys)),

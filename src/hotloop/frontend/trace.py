@@ -1,6 +1,7 @@
 """The front end's entry: from a function and one call's arguments to a program and its interface."""
 
 import inspect
+import itertools
 import sys
 from typing import Any
 
@@ -15,9 +16,9 @@ from hotloop.frontend.recursion import close_routines
 from hotloop.frontend.results import describe
 from hotloop.frontend.source import file_of
 from hotloop.ir.aliases import Aliases, role
-from hotloop.ir.expr import Expr, Var
+from hotloop.ir.expr import NO_MEMORY, Expr, Var
 from hotloop.ir.interface import ArrayInput, Interface, NumberInput, ObjectInput, Result, Source
-from hotloop.ir.program import Block, Program, Store, memory_of, walk
+from hotloop.ir.program import Block, Program, Store, memory_of, surely_apart, walk
 from hotloop.options import Options
 
 _MOST_TRACES = 400
@@ -42,6 +43,20 @@ def _written(program: Program, inputs: Inputs) -> set[Expr]:
         aliases = Aliases(body)
         written.update(root for x in walk(body) if isinstance(x, Store) for root in aliases.roots(memory_of(x.buffer)))
     return set(inputs.arrays) if any(role(memory) == "joined" for memory in written) else written
+
+
+def _learn_overlaps(builder: Builder) -> None:
+    if not builder.unplaced or builder.will_restart:
+        return
+    aliases, known = Aliases(Block((*builder.prologue, *builder.statements))), builder.lessons.overlapping
+    for at, a, b in builder.unplaced:
+        # The others are from a pass over a loop that was dropped.
+        is_kept = all(each in aliases.order or each in builder.inputs.arrays for each in (a, b))
+        if is_kept and aliases.may_overlap(a, b):
+            roots = itertools.product(aliases.roots(a) - {NO_MEMORY}, aliases.roots(b) - {NO_MEMORY})
+            as_one = known.get(at, True) and all(x is y or surely_apart(x, y) for x, y in roots)
+            builder.lessons.outdated |= known.get(at) is not as_one
+            known[at] = as_one
 
 
 def _trace(
@@ -83,6 +98,7 @@ def _trace(
             with building(builder):
                 result = run(builder, yields)
                 inputs.finish()
+                _learn_overlaps(builder)
         except Restart:
             # Other inputs may be read next time, so what was found about these is dropped.
             inputs.steps.clear()

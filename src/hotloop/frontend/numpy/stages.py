@@ -3,6 +3,7 @@
 import functools
 import inspect
 import math
+import operator
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -13,6 +14,7 @@ import numpy as np
 from hotloop.frontend import halves, numbers
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch
+from hotloop.frontend.objects import hosts
 from hotloop.frontend.values import (
     WRAP_IN_PYTHON,
     Array,
@@ -34,7 +36,7 @@ from hotloop.frontend.values import (
     type_name,
     usable,
 )
-from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, Var, all_of, any_of, cast, constant, maximum, select
+from hotloop.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Var, all_of, any_of, cast, constant, maximum, select
 from hotloop.ir.program import Allocate, Block, Loop, counter, dense_strides, memory_of, surely_apart
 from hotloop.ir.symbolic import interval
 from hotloop.ir.types import BOOL, FLOAT64, INDEX, MEMORY
@@ -351,27 +353,39 @@ def assign(target: Array, value: Value) -> None:
         with box(target.shape, target.order, independent=not may_overlap_itself(target)) as index:
             target.write(index, read(index))
 
-    gap = _distance(source, target) if isinstance(source, Array) and target.ndim == 1 <= source.ndim else None
-    if gap is None or not isinstance(source, Array) or not _numpy_copies_in_order():
+    if not (isinstance(source, Array) and target.ndim == 1 <= source.ndim and _numpy_copies_in_order()):
         return at_once()
-    view = broadcast_to(source, target.shape)
+    builder, memories = current(), (memory_of(source.buffer), memory_of(target.buffer))
+    if surely_apart(*memories):
+        return at_once()
+    view, gap = broadcast_to(source, target.shape), _distance(source, target)
     (ours,), (theirs,) = target.strides, view.strides
-    alike = (ours > 0) & (theirs > 0) | (ours < 0) & (theirs < 0)
-    branch(
-        current().settle(alike & ours.differs(theirs) & (target.size > 1)),
-        lambda: _one_by_one(target, view, gap),
-        at_once,
-    )
+    order_shows = ((ours > 0) & (theirs > 0) | (ours < 0) & (theirs < 0)) & ours.differs(theirs) & (target.size > 1)
+    if gap is None:
+        if order_shows is not FALSE and not builder.differentiating:
+            builder.unplaced.append((builder.at, *memories))
+        if builder.at not in builder.lessons.overlapping:
+            return at_once()
+        # Should they be different memories after all, any order serves.
+        gap = target.offset - source.offset if builder.lessons.overlapping[builder.at] else None
+
+    def in_order() -> None:
+        if gap is None:
+            hosts.call("assign", operator.setitem, [target, Ellipsis, source], None, safe=True)
+        else:
+            _one_by_one(target, view, gap)
+
+    branch(builder.settle(order_shows), in_order, at_once)
 
 
 def _distance(a: Array, b: Array) -> Expr | None:
-    """Return the bytes from one array's first element to the other's, if they may overlap and that is known."""
+    """Return the bytes from one array's first element to the other's, if that is known."""
     memories, inputs = (memory_of(a.buffer), memory_of(b.buffer)), current().inputs.arrays
     if memories[0] is memories[1]:
         return b.offset - a.offset
     # Only guards can read an argument's address.
     known = all(map(current().assumptions.knows, (a.offset, b.offset, *a.strides, *b.strides, *b.shape)))
-    if surely_apart(*memories) or not (known and all(each in inputs for each in memories)):
+    if not (known and all(each in inputs for each in memories)):
         return None
     return b.offset - a.offset + inputs[memories[1]][0].address - inputs[memories[0]][0].address
 
