@@ -65,7 +65,7 @@ def _rolled(loop: Loop, parts: int) -> Loop | None:
         if stride is None or not stride.is_constant or stride.value % (size * parts) or offset % size:
             return None
         lengths.add(length := stride.value // (size * parts))
-        if length < 2 or len(lengths) > 1:
+        if not 2 <= length <= len(accesses) or len(lengths) > 1:
             return None
         start = substitute(base, {loop.counter: ZERO}) + offset - offset % stride.value
         shape, strides = [loop.count * length, constant(parts)], [constant(size * parts), constant(size)]
