@@ -74,6 +74,7 @@ multiplications or more. Real ones also need more than {depth:,} terms in each s
 | `gradient` | Arrays of coordinates |
 | `histogram` | Bins chosen by a rule's name, or weights that are not float64 |
 | `linspace`, `interp`, `searchsorted`, `argmin`, `argmax`, `clip` | Complex numbers |
+| `min`, `max` | Rows of more than 512 complex numbers, outside any loop |
 | Reductions and contractions | float16, or an `out` of another dtype than the result's |
 | Float sums and contractions | With `math="strict"`, all but sums of under eight terms, so that the order is NumPy's |
 | Any | A keyword that the compiled form lacks, such as `order` in a ufunc or `period` in `interp` |

@@ -23,7 +23,7 @@ from hotloop.ir.program import (
     start_of,
 )
 from hotloop.ir.rewriter import Rewriter, transform, twin
-from hotloop.ir.stages import accesses_in
+from hotloop.ir.stages import accesses_in, order_shows
 from hotloop.ir.summary import summarize
 from hotloop.ir.symbolic import interval, slope
 from hotloop.optimize.promote import escaping_memory
@@ -34,10 +34,10 @@ def flatten_reductions(program: Program) -> Program:
     escaping = escaping_memory(program.body)
 
     def change(loop: Statement) -> list[Statement]:
-        if not (isinstance(loop, Loop) and loop.carries):
+        if not (isinstance(loop, Loop) and order_shows(loop)):
             return [loop]
         fresh = (each for each in summarize(loop).accesses if getattr(each, "role", "") == "fresh")
-        return [(escaping.issuperset(fresh) and _flattened(loop)) or loop]
+        return [((not loop.carries or escaping.issuperset(fresh)) and _flattened(loop)) or loop]
 
     return program._replace(body=transform(program.body, change))
 
@@ -102,9 +102,11 @@ def _flattened(outer: Loop) -> Loop | None:
     position, runs = counter(inner.counter.name, rows * columns), dict[Statement, Expr]()
     for access, _ in accesses_in(inner.body):
         address = address_of(access.buffer, access.index)
-        if not counters.isdisjoint(address.variables):
+        if not counters.isdisjoint(address.variables) or getattr(access, "combine", None):
             across, down = (slope(address, a.counter, changing - {b.counter}) for a, b in (pair, pair[::-1]))
-            if across is None or down is not across * inner.count or getattr(access, "combine", None):
+            if across is None or down is not across * inner.count:
+                return None
+            if isinstance(access, Store) and access.combine and not counters.issubset(access.index):
                 return None
             start = substitute(address, dict.fromkeys(counters, ZERO))
             runs[access] = make_buffer(access.buffer.type, memory_of(access.buffer), start, [rows * columns], [across])

@@ -96,9 +96,12 @@ class Lanes:
         moved = [each.buffer.type.size for each in walk(self.loop.body) if isinstance(each, Load | Store)]
         usual = min(max(moved, default=8), 8) if len(self.loops) == 1 else 8
         size = min((size for size, amount in work.items() if 3 * amount >= total), default=usual)
+        spaced = sum(
+            isinstance(each, Load | Store) and is_spaced(each, self.loop) for each in self.loop.body.statements
+        )
         # Elements that come one by one gain nothing from more lanes, and a ragged end pays for them all.
-        spaced = sum(isinstance(each, Load) and is_spaced(each, self.loop) for each in self.loop.body.statements)
-        return min(self.machine.vector_bytes // size, 8 if total <= 8 * spaced and spaced else 32)
+        self.only_moves = spaced > 0 and total <= 6 * spaced and len(self.loops) == 1
+        return min(self.machine.vector_bytes // size, 8 if self.only_moves else 32)
 
     def cost(self) -> float:
         return self._cost(self.loop) / self.width
@@ -149,6 +152,8 @@ class Lanes:
             and (stride.value or isinstance(access, Load))
         ):
             return 1
+        if self.only_moves and not (self.loop.carries or beside_another) and is_spaced(access, self.loop):
+            return self.width * 6
         if isinstance(access, Store):
             is_dense = stride is not None and stride.is_constant and 0 < stride.value <= DENSE_STRIDE * size
             return self.width * (0.5 if is_dense and not access.combine and self.machine.vector_bytes > 16 else 2)

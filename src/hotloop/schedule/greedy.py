@@ -124,7 +124,7 @@ def _place_lanes(
             return on_lanes, {**inside, loop: LoopPlan(False, lanes.width, vectors, masked)}
         has_lanes = any(plan.lanes > 1 for plan in plans.values())
         remark = "a loop inside it has the lanes" if has_lanes else "its scattered accesses cost more on lanes"
-        if not plans and loop.carries and cost <= _MOST_PAIRED:
+        if not plans and (loop.carries or lanes.only_moves) and cost <= _MOST_PAIRED:
             return cost * count, {loop: LoopPlan(vectors=2, remark=remark)}
     return cost * count, {**plans, loop: LoopPlan(remark=remark)}
 

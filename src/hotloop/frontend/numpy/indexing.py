@@ -12,7 +12,7 @@ from hotloop.frontend.halves import is_half
 from hotloop.frontend.numpy import reductions, stages, ufuncs
 from hotloop.frontend.numpy.joining import stack
 from hotloop.frontend.numpy.reductions import fold
-from hotloop.frontend.numpy.shapes import as_numbers, ravel, reshape, transpose
+from hotloop.frontend.numpy.shapes import as_numbers, is_contiguous, ravel, reshape, transpose
 from hotloop.frontend.numpy.stages import (
     Index,
     allocate,
@@ -231,6 +231,7 @@ def get(array: Array, key: Value) -> Value:
         # NumPy takes a 0-d array for an index array, which gives a copy.
         return copy(view) if any(isinstance(x, Array) for x in (key if isinstance(key, tuple) else (key,))) else view
     if sole_mask(array, key):
+        array, key = _as_vectors(array, key)
         chosen = _Chosen(key)
         result = allocate(array.dtype, [chosen.count])
         chosen.for_each(lambda row, index: result.write([row], array.read(index)))
@@ -241,6 +242,13 @@ def get(array: Array, key: Value) -> Value:
 
 def sole_mask(array: Array, key: Value) -> bool:
     return _is_mask(key) and key.ndim == array.ndim > 0
+
+
+def _as_vectors(array: Array, mask: Array) -> tuple[Array, Array]:
+    """Short rows would leave most bits of each word idle."""
+    if array.ndim > 1 and all(is_contiguous(each, range(each.ndim)) is TRUE for each in (array, mask)):
+        return ravel(array), ravel(mask)
+    return array, mask
 
 
 class _Chosen:
@@ -266,7 +274,7 @@ class _Chosen:
         builder = current()
         is_plain = not (builder.differentiating or builder.assumptions.device)
         self.has_runs = is_plain and builder.assumes(length >= 4 * _WORD.bits)
-        self.is_long = is_plain and builder.assumes(mask.size >= _LONG_MASK)
+        self.is_long = self.has_runs and builder.assumes(mask.size >= _LONG_MASK)
 
     def for_each(self, visit: Callable[[Expr, Index], None], *, independent: bool = True) -> None:
         """Call `visit(row, index)`, where `row` counts the elements before in C's order."""
@@ -336,6 +344,7 @@ def put(array: Array, key: Value, value: Value) -> None:
 def _put_where(array: Array, mask: Array, values: Array) -> None:
     if values.ndim > 1:
         current().fail(TypeError("NumPy boolean array indexing assignment requires a 0 or 1-dimensional input"))
+    array, mask = _as_vectors(array, mask)
     chosen = _Chosen(mask)
     read = reader(values, [chosen.count], array.dtype)
     chosen.for_each(lambda row, index: array.write(index, read([row])), independent=not may_overlap_itself(array))

@@ -69,7 +69,7 @@ _OPS: dict[np.ufunc, tuple[ops.Op, ops.Op]] = {
 }  # fmt: skip
 _SKIPPING_NAN: dict[np.ufunc, np.ufunc] = {np.fmin: np.minimum, np.fmax: np.maximum}
 _SHORT = 8
-_LONG_SEARCH, _FIRST_PART = 2**14, 2**9
+_LONG_SEARCH, _FIRST_PART, _LONG_CHAIN = 2**14, 2**9, 2**9
 Reader = Callable[[Index], Element]
 
 
@@ -229,6 +229,11 @@ def reduce(
         if not few or initial is not None or where is not True:
             require_free_order(kind)
     ordered = ufunc in (np.add, np.multiply) and keeps_order(kind)
+    if kind.kind == "c" and ufunc in (np.minimum, np.maximum) and order[-1:] and order[-1] in axes:
+        builder = current()
+        is_plain = not (builder.loop_depth or builder.differentiating or builder.assumptions.device)
+        if is_plain and builder.assumes(shape[order[-1]] > _LONG_CHAIN):
+            refuse("each step of this reduction would wait for the last", "leave it to NumPy")
     if ordered or ufunc not in _OPS or (kind.kind == "c" and ufunc is not np.add):
         total = _in_order(ufunc, kind, start, [each for each in order if each in axes], shape, read, counts)
         return deliver(collapse(kind, shape, order, axes, keep, total), out)

@@ -5,9 +5,11 @@ import math
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr, cast, make, minimum, select
 from hotloop.ir.math import coefficients
-from hotloop.ir.math.exponential import clamped, exp, exp_parts
+from hotloop.ir.math.exponential import clamped, exp_parts
 from hotloop.ir.math.floats import (
     Pair,
+    at_least,
+    at_most,
     bias,
     bits_of,
     by_format,
@@ -22,10 +24,11 @@ from hotloop.ir.math.floats import (
     power_of_two,
     rarely,
     scale,
+    shifter,
     sign_bit,
     sqrt,
 )
-from hotloop.ir.math.logarithm import log, log_parts, split
+from hotloop.ir.math.logarithm import log_parts, split
 from hotloop.ir.schedule import Machine
 from hotloop.ir.symbolic import never_negative
 from hotloop.ir.types import FLOAT64
@@ -41,7 +44,7 @@ def power(x: Expr, y: Expr, machine: Machine) -> Expr:
         n, (head, tail) = exp_parts(clamped(high), select(abs(high) < 760, low, 0))
         result = scale(head + tail, n, machine)
     else:
-        result = cast(exp(cast(y, FLOAT64) * log(cast(size, FLOAT64), machine), machine), x.type)
+        result = _single_power(size, y, machine)
     result = select(y.equals(0) | x.equals(1), 1, result)
     fractional, odd = make(ops.FLOOR, y) < y, (y * 0.5 - make(ops.FLOOR, y * 0.5)).equals(0.5) & (abs(y) >= 1)
     negative = select(x.equals(-1) & abs(y).equals(math.inf), 1, select(odd, -result, result))
@@ -53,6 +56,19 @@ def power(x: Expr, y: Expr, machine: Machine) -> Expr:
     # A square is exact, so an exponent that turns out to be 2 must give it too.
     shortcut = rarely(y.differs(2), _small_power(x, y, half), x * x)
     return rarely(~(whole | half), result, rarely(whole | half, shortcut, x))
+
+
+def _single_power(size: Expr, y: Expr, machine: Machine) -> Expr:
+    """In float64, where a few terms of each series give all that a float32 keeps."""
+    k, m = (cast(each, FLOAT64) for each in split(size))
+    s = (m - 1) / (m + 1)
+    usual = fma(s, polynomial(s * s, [2 / math.log(2) / j for j in range(1, 13, 2)]), k)
+    special = cast(select(size.equals(0), -math.inf, size), FLOAT64)
+    exponent = cast(y, FLOAT64) * rarely(~((size > 0) & (size < math.inf)), special, usual)
+    exponent = at_least(at_most(exponent, 160), -160)
+    n = (exponent + shifter(exponent)) - shifter(exponent)
+    growth = polynomial(exponent - n, [math.log(2) ** j / math.factorial(j) for j in range(8)])
+    return cast(scale(growth, n, machine), size.type)
 
 
 def _is_whole(y: Expr) -> Expr:
