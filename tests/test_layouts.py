@@ -23,6 +23,7 @@ ON_TWO_MATRICES = [
     lambda a, b: (a * b, a[1:] - b[:-1], a > b, np.ones_like(a)),
     lambda a, b: (a * b[0], a * b[:, :1], a[:, ::-1] - b, a[:, 1:] - b[:, :-1]),
     lambda a, b: ((a * b).sum(), a.real.max(), (a[1:, 1:] != b[1:, 1:]).sum()),
+    lambda a, b: (a.sum(0), np.stack([a, b] * 3).copy().sum(0)),
     lambda a, b: (a.T.copy(), np.asfortranarray(a) - b),
     add_in_place,
     mix_columns,

@@ -36,8 +36,10 @@ def flatten_reductions(program: Program) -> Program:
     def change(loop: Statement) -> list[Statement]:
         if not (isinstance(loop, Loop) and order_shows(loop)):
             return [loop]
+        if not loop.carries:
+            return [_flattened(loop) or _rolled(loop, 1) or loop]
         fresh = (each for each in summarize(loop).accesses if getattr(each, "role", "") == "fresh")
-        return [((not loop.carries or escaping.issuperset(fresh)) and _flattened(loop)) or loop]
+        return [(escaping.issuperset(fresh) and _flattened(loop)) or loop]
 
     return program._replace(body=transform(program.body, change))
 
@@ -56,7 +58,7 @@ def flatten_stage(stage: Loop) -> Loop:
 def _rolled(loop: Loop, parts: int) -> Loop | None:
     """Undo the unrolling of a short last axis, if each of its elements, of so many `parts`, is treated alike."""
     accesses = [each for each in loop.body.statements if isinstance(each, Load | Store)]
-    if not accesses or len(accesses) < len(loop.body.statements):
+    if not (accesses and loop.independent) or len(accesses) < len(loop.body.statements):
         return None
     inner, places, lengths = summarize(loop).inner, dict[Statement, tuple[Expr, int]](), set[int]()
     for access in accesses:
@@ -82,10 +84,10 @@ def _rolled(loop: Loop, parts: int) -> Loop | None:
             value = renamed[column][access.result] = values.setdefault((len(body), run), twin(access.result))
             body.append(Load(access.at, value, run, index))
         elif access.value.variables & inner <= renamed[column].keys():
-            body.append(Store(access.at, run, index, substitute(access.value, renamed[column])))
+            body.append(Store(access.at, run, index, substitute(access.value, renamed[column]), access.combine))
         else:
             return None
-    first, *others = ([(type(each), each.operands) for each in body] for body in bodies)
+    first, *others = ([(getattr(each, "combine", Load), each.operands) for each in body] for body in bodies)
     if any(each != first for each in others):
         return None
     return replace(loop, counter=position, count=loop.count * length, body=Block(tuple(bodies[0])))
