@@ -107,7 +107,7 @@ CASES = {
     "zeros of both signs": (lambda v: (v * 0).max(axis=1), (random(99, 13),), {"v_extent1": 13}),
     "modulus": (lambda k, m: (k * 31 + 7) % m, (random(99, dtype="i8") << 40, -1009), {"m": -1009}),
     "flag": (lambda x, flag: np.where(flag, x, np.tanh(x)), (random(99), False), {"flag": False}),
-    "stride": (lambda x: x * 2, (random(999)[::3],), {"x_stride0": 24}),
+    "stride": (lambda x: x * 2, (random(999)[::5],), {"x_stride0": 40}),
     "power of two": (lambda x, h: x / h, (random(99), 0.25), {"h": 0.25}),
     "scatter": (deposit, (random(50), np.arange(400_000), random(400_000), 50), {"width": 50}),
     "too much code": (nested_sines, (random(99), 13), None),
