@@ -86,8 +86,9 @@ class Builder:
         self.catching: list[Catch] = []
         # The settings of the `np.errstate` blocks around this point, if any of them raises.
         self.errstate: dict[str, str] = {}
-        # The expressions that hold a float16 exactly, and whether the definition that is running can round to one.
-        self.halves: set[Expr] = set()
+        # The expressions that hold a float16 exactly, each with the bits that it was read from, if any.
+        self.halves: dict[Expr, Expr | None] = {}
+        # Whether the definition that is running can round to one.
         self.takes_halves = True
         self.tracing_wrapped: set[Any] = set()
         # How many derivatives are being taken of this point, and meanwhile each view that a merge has made.

@@ -19,8 +19,8 @@ def is_half(dtype: np.dtype[np.generic]) -> bool:
     return dtype.char == "e"
 
 
-def _known(value: Expr) -> Expr:
-    current().halves.add(value)
+def _known(value: Expr, stored: Expr | None = None) -> Expr:
+    current().halves.setdefault(value, stored)
     return value
 
 
@@ -44,10 +44,12 @@ def from_bits(stored: Expr) -> Expr:
     size = (bits & 0x7FFF) << 13
     scaled = make(ops.BITCAST, make(ops.BITCAST, size, type=FLOAT32) * _REBIAS, type=_BITS)
     size = select(size >= 0x7C00 << 13, size | 0x7F800000, scaled)
-    return _known(make(ops.BITCAST, size | (bits & 0x8000) << 16, type=FLOAT32))
+    return _known(make(ops.BITCAST, size | (bits & 0x8000) << 16, type=FLOAT32), stored)
 
 
 def to_bits(value: Expr) -> Expr:
     value = rounded(value)
+    if (stored := current().halves[value]) is not None:
+        return stored
     size = make(ops.BITCAST, abs(value) * (1 / _REBIAS), type=_BITS) >> 13
     return cast(size & 0x7FFF | make(ops.BITCAST, value, type=_BITS) >> 16 & 0x8000, STORED)
