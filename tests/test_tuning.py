@@ -13,7 +13,9 @@ import numpy as np
 import pytest
 from oracle import assert_same, random
 from rich.console import Console
+from targets import MACHINES
 from test_database import RECORDS
+from test_profile import is_rebuilt_exactly
 from test_schedules import relax, smooth
 from test_search import eager, heat  # noqa: F401
 from typer.testing import CliRunner
@@ -21,7 +23,7 @@ from typer.testing import CliRunner
 import hotloop
 from hotloop.cache.database import Database, Row
 from hotloop.cli.main import app
-from hotloop.runtime import advice
+from hotloop.runtime import advice, compiler
 from hotloop.schedule import nests
 from hotloop.tuning import finalists, progress, search, trials
 
@@ -233,7 +235,7 @@ def test_tuned_code_is_still_specialized_and_keeps_its_schedule(request, monkeyp
     assert kernel.explain(x, 7).searched == best
     with hotloop.profile() as profile:
         assert_same(kernel(x, 7), x // 7, 0)
-    assert profile.regions[0].calls == 1
+    assert profile.regions[0].calls == 1 and is_rebuilt_exactly(kernel, x, 7) and is_rebuilt_exactly(kernel, x, 8)
 
 
 def test_features_are_those_of_the_nest_however_it_is_written():
@@ -255,6 +257,13 @@ def test_features_are_those_of_the_nest_however_it_is_written():
     later = {name: x for name, x in larger.items() if name != "threads"} | {"future": 9}
     assert nests.distance(arrays, later) == pytest.approx(distances[2], rel=0.05)
     assert nests.distance(arrays, {"depth": 2}) == np.inf
+
+
+@pytest.mark.parametrize("function", [mix, np.dot, lambda a, b: smooth(a) + b.sum()])
+def test_a_program_has_one_digest_on_a_vendors_processors(function):
+    arguments = random(50, 50), random(50, 50)
+    machines = MACHINES["avx2"], MACHINES["avx512"]
+    assert len({compiler.translate(function, arguments, {}, machine=each).digest for each in machines}) == 1
 
 
 @pytest.fixture
@@ -300,6 +309,12 @@ def test_a_hot_kernel_borrows_by_itself(lender, request, monkeypatch):
     request.getfixturevalue("eager")
     monkeypatch.setattr(finalists, "_MOST", 1)
     monkeypatch.setattr(finalists, "_SLOWEST_LOAN", 100)
+    # A search that found nothing is repeated once there is something to borrow.
+    with monkeypatch.context() as patch:
+        patch.setenv("HOTLOOP_DATABASE", os.path.join(os.devnull, "x"))
+        patch.setattr(finalists, "_MOST", 0)
+        heat(hotloop.jit(blend), *lender)
+        hotloop.settle()
     kernel = hotloop.jit(blend)
     expected = heat(kernel, *lender)
     hotloop.settle()
