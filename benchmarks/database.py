@@ -39,7 +39,8 @@ def seconds_with(database, cache_size):
 
 
 seconds_with("none", "1G")
-for name, cache_size, count in (("warm start", "1G", 21), ("first result, with no cache", "0", 11)):
-    pairs = [(seconds_with("none", cache_size), seconds_with("full", cache_size)) for _ in range(count)]
+for name, cache_size, count in (("warm start", "1G", 30), ("first result, with no cache", "0", 14)):
+    orders = [(1, -1)[number % 2] for number in range(count)]
+    pairs = [[seconds_with(each, cache_size) for each in ("none", "full")[::order]][::order] for order in orders]
     plain, more = statistics.median(a for a, _ in pairs), statistics.median(b - a for a, b in pairs)
     print(f"{name}: {plain * 1e3:.0f} ms, and {more * 1e3:+.1f} ms with the database")

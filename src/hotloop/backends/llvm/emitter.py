@@ -264,6 +264,12 @@ class _Emitter(Loops):
             case Branch():
                 self.branch(statement)
             case Loop():
+                row = self.shared.probes.counted.get(statement)
+                # Reading the passes keeps a counter alive that LLVM would otherwise drop. And a ragged loop's end is
+                # mispredicted, so all that follows it is waited for.
+                is_known = row is not None and statement.proceed is TRUE and not self.varies(statement.count)
+                if row is not None and is_known:
+                    self.timers.count(row, self.scalar(statement.count))
                 (
                     self.parallel_loop
                     if statement.parallel or statement.role == "call"
@@ -271,12 +277,8 @@ class _Emitter(Loops):
                     if statement.lanes > 1
                     else self.ordered_loop
                 )(statement)
-                if (row := self.shared.probes.counted.get(statement)) is not None:
-                    # Reading the passes keeps a counter alive that LLVM would otherwise drop.
-                    is_known = statement.proceed is TRUE and not self.varies(statement.count)
-                    self.timers.count(
-                        row, self.scalar(statement.count) if is_known else self.code.load("i64", self.passes)
-                    )
+                if row is not None and not is_known:
+                    self.timers.count(row, self.code.load("i64", self.passes))
         if statement.blocks or isinstance(statement, Call):
             for variable in statement.defines:
                 if variable.type is MEMORY:
