@@ -5,6 +5,7 @@ python benchmarks/clusters.py [dask] [mpi]
 The time runs from asking for the ensemble to holding all of its results in one process.
 """
 
+import functools
 import os
 import statistics
 import subprocess
@@ -17,7 +18,7 @@ import numpy as np
 
 import hotloop
 
-MEMBERS, STEPS, ROUNDS = 2**16, 40_000, 3
+MEMBERS, STEPS, ROUNDS = 2**16, 25_000, 3
 
 
 @hotloop.jit
@@ -40,17 +41,18 @@ def on_dask():
     import dask.array as da
     from dask.distributed import Client
 
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None, "set_as_default": False}
-    with Client(n_workers=1, **options) as one, Client(n_workers=2, **options) as two:
+    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
+        both = list(client.nthreads())
 
-        def run(client, members=MEMBERS):
-            numbers = da.arange(members, chunks=members // 8)
-            return client.compute(numbers.map_blocks(ensemble, STEPS, meta=np.empty(0)), sync=True)
+        def run(workers, members=MEMBERS):
+            numbers = da.arange(members, chunks=members // 4)
+            results = numbers.map_blocks(ensemble, STEPS, meta=np.empty(0))
+            return client.compute(results, workers=workers, sync=True)
 
-        for client in (one, two):
-            run(client, MEMBERS // 8)
-            client.run(hotloop.settle)
-        return zip(*[[timed(lambda: run(client)) for client in (one, two)] for _ in range(ROUNDS)], strict=True)  # noqa: B023
+        for worker in both:
+            run([worker], MEMBERS // 4)
+        client.run(hotloop.settle)
+        return [[timed(functools.partial(run, both[:count])) for count in (1, 2)] for _ in range(ROUNDS)]
 
 
 def as_rank():
@@ -72,7 +74,7 @@ def on_mpi():
         seconds, checksum = subprocess.run([*command, "rank"], check=True, stdout=subprocess.PIPE).stdout.split()
         return float(seconds), int(checksum)
 
-    return zip(*[[run(ranks) for ranks in (1, 2)] for _ in range(ROUNDS)], strict=True)
+    return [[run(ranks) for ranks in (1, 2)] for _ in range(ROUNDS)]
 
 
 if __name__ == "__main__" and sys.argv[1:] == ["rank"]:
@@ -81,7 +83,7 @@ elif __name__ == "__main__":
     os.environ["HOTLOOP_THREADS"] = "1"
     checksums = set()
     for name in sys.argv[1:] or ("dask", "mpi"):
-        runs = list({"dask": on_dask, "mpi": on_mpi}[name]())
+        runs = list(zip(*{"dask": on_dask, "mpi": on_mpi}[name](), strict=True))
         one, two = (statistics.median(seconds for seconds, _ in each) for each in runs)
         checksums.update(checksum for each in runs for _, checksum in each)
         print(f"{name:5} one {one:.3f} s, two {two:.3f} s, {one / two:.2f}x", flush=True)

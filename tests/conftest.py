@@ -27,7 +27,7 @@ compiler.observers.append(lambda name, program: verify(program))
 @pytest.fixture(autouse=True)
 def surroundings():
     """Three threads split work unevenly, on any machine."""
-    for each in (codes.kernels, codes.specializations, codes.schedules, recall.recipes):
+    for each in (codes.kernels, codes.specializations, codes.schedules, recall.recipes, recall.local_recipes):
         each.invalidate()
     Path(_database).unlink(missing_ok=True)
     hotloop.set_threads(3)

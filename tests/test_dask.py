@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import textwrap
+from dataclasses import dataclass
 
 import cloudpickle
 import dask.array as da
@@ -16,7 +17,7 @@ from dask.distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hotloop
-from hotloop.runtime import native
+from hotloop.runtime import native, recall, traced
 
 FIELD = np.random.default_rng(0).random((64, 48))
 
@@ -160,6 +161,38 @@ def test_a_module_that_is_registered_goes_by_value():
         cloudpickle.unregister_pickle_by_value(sys.modules[__name__])
     assert twin is not cube
     assert_allclose(twin(FIELD), FIELD**3)
+
+
+def test_a_kernel_that_comes_again_is_not_traced_again(monkeypatch):
+    offset = np.zeros(1)
+
+    @dataclass
+    class Line:
+        slope: float
+
+        @property
+        def steep(self):
+            return self.slope if self.slope > offset[0] else 0.0
+
+        def at(self, x):
+            return self.steep * x + offset[0]
+
+    kernel, traces = hotloop.jit(lambda line, x: line.at(x)), []
+    monkeypatch.setattr(traced, "trace", lambda *x, trace=traced.trace: traces.append(1) or trace(*x))
+
+    def task(slope):
+        twin, line = pickle.loads(cloudpickle.dumps((kernel, Line(slope))))
+        return twin(line, 10.0), len(traces)
+
+    assert [task(2.0), task(3.0)] == [(20, 1), (30, 1)]
+    offset = np.ones(1)
+    Line.at = lambda self, x: self.steep * x - offset[0]
+    assert [task(2.0), task(3.0)] == [(19, 2), (29, 2)]
+
+
+def test_a_kernel_that_calls_another_has_a_recipe_on_disk():
+    assert hotloop.jit(lambda x: cube(x) + 1)(2.0) == 9
+    assert (recall.recipes.stats().entries, recall.local_recipes.stats().entries) == (1, 0)
 
 
 def test_only_definitions_travel_as_text():

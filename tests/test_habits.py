@@ -7,6 +7,7 @@ import subprocess
 import sys
 import traceback
 from pathlib import Path
+from types import SimpleNamespace
 
 import nbformat
 import numpy as np
@@ -38,6 +39,15 @@ def test_a_compile_error_is_not_buried():
         hotloop.jit(lambda x: np.exp(x) + float(input()))(1.0)
     assert type(caught.value) is hotloop.CompileError
     assert "".join(traceback.format_exception(caught.value)).count("  File ") <= 4
+
+
+def test_numbas_prange_is_a_range(monkeypatch):
+    class prange:
+        def __new__(cls, *limits):
+            return range(*limits)
+
+    monkeypatch.setitem(sys.modules, "numba", SimpleNamespace(prange=prange))
+    assert hotloop.jit(lambda n: sum(k for k in prange(1, n)))(5) == 10
 
 
 def test_threadpoolctl_sees_and_limits_the_pool():

@@ -4,12 +4,16 @@ A variant's guards already say which calls it may take, by the identity of the o
 front end read. A *recipe* finds those objects' counterparts in another process, and accepts only
 those that are certain to mean the same: equal code objects, and the same members of Python's and
 NumPy's own modules. The entry then runs its guards. A call that involves any other object, such as
-one of the user's classes, has no recipe and is traced.
+one of the user's classes, has no recipe on disk and is traced.
+
+Within a process a class does stand for itself. A Dask worker unpickles a new kernel for each task, with new
+functions but the same classes, so a recipe that keeps classes saves it all but the first trace.
 """
 
 from __future__ import annotations
 
 import builtins
+import enum
 import functools
 import json
 import marshal
@@ -25,6 +29,7 @@ from hotloop.errors import Location
 from hotloop.ir import serialize
 from hotloop.ir.interface import Guard, ObjectInput, Source
 from hotloop.ir.serialize import Table
+from hotloop.options import Options
 
 if TYPE_CHECKING:
     from hotloop.runtime.traced import Traced
@@ -48,6 +53,8 @@ class Recipe(NamedTuple):
 
 # By the function's name, and a digest of its code, its options and its arguments' types. The values are JSON.
 recipes = Cache[bytes]("recipes", 1 << 19, weigh=len, codec=(bytes, bytes))
+# Those that hold this process's objects.
+local_recipes = Cache[tuple[Recipe, ...]]("local recipes", 256)
 
 
 class _Unknown(Exception):
@@ -66,6 +73,9 @@ def fingerprint(thing: Any) -> str:
     if kind is dict or kind is ModuleType:
         # All that is read from a namespace has a guard of its own.
         return f"{kind.__name__} {(thing if kind is dict else vars(thing)).get('__name__')!r}"
+    if kind is property:
+        # Its functions have guards of their own.
+        return f"property {[each is None for each in (thing.fget, thing.fset)]}"
     if kind in _PLAIN:
         return serialize.dump(thing, Table())
     home = _home_of(thing)
@@ -94,12 +104,13 @@ def _home_of(thing: Any) -> str | None:
 
 
 def _follow(owner: Any, step: str, key: Any) -> Any:
-    """Take one step of a `Source`, where that runs none of the user's code."""
+    """Take one step of a `Source`, where that runs none of the user's code. A "member" is any attribute."""
     kind = type(owner)
     try:
         if (step, kind) in (("key", dict), ("element", tuple), ("element", list)):
             return owner[key]
-        if step == "attribute" and (kind in (MethodType, functools.partial) or hasattr(kind, "_is_hotloop_kernel")):
+        is_harmless = kind in (MethodType, functools.partial) or hasattr(kind, "_is_hotloop_kernel")
+        if step == "member" or (step == "attribute" and is_harmless):
             return getattr(owner, key)
         if step == "contents" and kind is CellType:
             return owner.cell_contents
@@ -126,6 +137,8 @@ def _make(step: Sequence[Any], made: Sequence[Any], function: Any, arguments: Se
             return _follow(made[owner], name, key)
         case ["vouch", number, expected] if fingerprint(made[number]) == expected:
             return made[number]
+        case ["keep", thing]:
+            return thing
         case ["vars", number]:
             return vars(made[number])
         case ["type", number]:
@@ -134,6 +147,8 @@ def _make(step: Sequence[Any], made: Sequence[Any], function: Any, arguments: Se
             return _location(fields)
         case ["plain", text]:
             return serialize.load(text, Table())
+        case ["options", text]:
+            return Options(*serialize.load(text, Table()))
         case ["python", home, name]:
             return functools.reduce(getattr, name.split("."), __import__(home))
     raise _Unknown
@@ -153,8 +168,8 @@ def table_of(recipe: Recipe, function: Any, arguments: Sequence[Any]) -> Table |
 class _Writer:
     """An object is made once, so that wherever the traced call met it twice, the guards ask that again."""
 
-    def __init__(self, function: Any, arguments: Sequence[Any]) -> None:
-        self.function, self.arguments = function, arguments
+    def __init__(self, function: Any, arguments: Sequence[Any], is_local: bool) -> None:
+        self.function, self.arguments, self.is_local = function, arguments, is_local
         self.steps: list[Any] = []
         self.made: list[Any] = []
         self.vouched = {id(function): self.add("function"), id(vars(builtins)): self.add("builtins")}
@@ -172,13 +187,18 @@ class _Writer:
             elif source.parent is None:
                 self.found[source] = self.add("argument", source.key)
             elif type(source.key) in (str, int, type(None)):
-                self.found[source] = self.add("follow", self.find(source.parent), source.step, source.key)
+                step = "member" if self.is_local and source.step == "attribute" else source.step
+                self.found[source] = self.add("follow", self.find(source.parent), step, source.key)
             else:
                 raise _Unknown
         return self.found[source]
 
+    def keeps(self, thing: Any) -> bool:
+        return self.is_local and isinstance(thing, type | enum.Enum)
+
     def vouch(self, guard: Guard) -> None:
-        thing = guard.expected
+        if self.keeps(thing := guard.expected):
+            return
         number = self.add("vouch", self.find(guard.source), fingerprint(thing))
         if self.made[number] is not thing:
             raise _Unknown
@@ -188,10 +208,17 @@ class _Writer:
     def number_of(self, thing: Any, *, may_call: bool = False) -> int:
         if id(thing) in self.vouched:
             return self.vouched[id(thing)]
+        if self.keeps(thing):
+            return self.add("keep", thing)
         if type(thing) is Location:
             return self.add("location", thing)
         if type(thing) in _PLAIN:
             return self.add("plain", fingerprint(thing))
+        # These two are of a kernel that the function calls.
+        if type(thing) is Options and thing.target is None:
+            return self.add("options", serialize.dump(tuple(thing), Table()))
+        if type(thing) is type and hasattr(thing, "_is_hotloop_kernel") and thing.__module__.startswith("hotloop."):
+            return self.add("python", thing.__module__, f"{thing.__module__.removeprefix('hotloop.')}.{thing.__name__}")
         is_method = type(thing) is MethodDescriptorType and thing.__objclass__ in (list, dict, set, str)
         home = "builtins" if is_method else _home_of(thing) if type(thing) is BuiltinFunctionType else None
         if may_call and home in _PYTHONS and self.made[self.add("python", home, thing.__qualname__)] is thing:
@@ -200,7 +227,12 @@ class _Writer:
 
 
 def recipe_for(traced: Traced, key: Sequence[str], tag: str, function: Any, arguments: Sequence[Any]) -> Recipe | None:
-    writer, table, steps = _Writer(function, arguments), traced.table, traced.interface.steps
+    writers = (_Writer(function, arguments, is_local) for is_local in (False, True))
+    return next(filter(None, (_write(each, traced, key, tag) for each in writers)), None)
+
+
+def _write(writer: _Writer, traced: Traced, key: Sequence[str], tag: str) -> Recipe | None:
+    table, steps = traced.table, traced.interface.steps
     in_table = set(map(id, table.objects))
     # What a live object holds is learned from an example rather than guarded, and the next process's may differ.
     may_call = not any(isinstance(step, ObjectInput) for step in steps)
@@ -226,10 +258,14 @@ def key_of(function: Any, *context: object) -> tuple[str, str] | None:
 
 
 def known_recipes(key: tuple[str, str]) -> list[Recipe]:
-    return [Recipe(*json.loads(line)) for line in (recipes.get(key) or b"").splitlines()]
+    stored = [Recipe(*json.loads(line)) for line in (recipes.get(key) or b"").splitlines()]
+    return [*stored, *(local_recipes.get(key) or ())]
 
 
 def remember(key: tuple[str, str], recipe: Recipe) -> None:
+    if any(step[0] == "keep" or step[::2] == ("follow", "member") for step in recipe.steps):
+        local_recipes.update(key, lambda known: (recipe, *known)[:MOST_RECIPES], missing=())
+        return
     line = json.dumps(recipe).encode()
 
     def with_line(known: bytes) -> bytes:

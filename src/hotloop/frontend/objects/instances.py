@@ -245,6 +245,9 @@ def construct(kind: type, arguments: list[Value], keywords: dict[str, Value]) ->
         return hosts.call(kind.__name__, kind, arguments, merge(*map(constant_form, kind)))
     if issubclass(kind, tuple) and "_fields" in vars(member_of(kind, "__new__")[0]):
         return run_static(kind, *arguments, **keywords)
+    if kind is getattr(sys.modules.get("numba"), "prange", None):
+        # To Python it is a `range`, and code that comes from Numba is full of it.
+        return caller.call(range, arguments, keywords)
     if kind is SimpleNamespace and not arguments:
         made = blank(kind)
         for name, value in keywords.items():
