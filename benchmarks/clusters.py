@@ -1,8 +1,9 @@
 """Time a compute-bound ensemble on one and on two single-threaded Dask workers, and on one and two MPI ranks.
 
-python benchmarks/clusters.py [dask] [mpi]
+python benchmarks/clusters.py [threads] [dask] [mpi]
 
-The time runs from asking for the ensemble to holding all of its results in one process.
+The time runs from asking for the ensemble to holding all of its results in one process. One and two threads of a
+plain call show what the machine itself allows.
 """
 
 import functools
@@ -18,7 +19,7 @@ import numpy as np
 
 import hotloop
 
-MEMBERS, STEPS, ROUNDS = 2**16, 25_000, 3
+MEMBERS, STEPS, ROUNDS = 2**16, 25_000, 5
 
 
 @hotloop.jit
@@ -37,6 +38,16 @@ def timed(run):
     return time.perf_counter() - start, zlib.crc32(result)
 
 
+def on_threads():
+    def run(threads):
+        hotloop.set_threads(threads)
+        return timed(lambda: ensemble(np.arange(MEMBERS), STEPS))
+
+    ensemble(np.arange(MEMBERS // 4), STEPS)
+    hotloop.settle()
+    return [[run(threads) for threads in (1, 2)] for _ in range(ROUNDS)]
+
+
 def on_dask():
     import dask.array as da
     from dask.distributed import Client
@@ -45,12 +56,12 @@ def on_dask():
         both = list(client.nthreads())
 
         def run(workers, members=MEMBERS):
-            numbers = da.arange(members, chunks=members // 4)
+            numbers = da.arange(members, chunks=members // 8)
             results = numbers.map_blocks(ensemble, STEPS, meta=np.empty(0))
             return client.compute(results, workers=workers, sync=True)
 
         for worker in both:
-            run([worker], MEMBERS // 4)
+            run([worker], MEMBERS // 8)
         client.run(hotloop.settle)
         return [[timed(functools.partial(run, both[:count])) for count in (1, 2)] for _ in range(ROUNDS)]
 
@@ -81,10 +92,11 @@ if __name__ == "__main__" and sys.argv[1:] == ["rank"]:
     as_rank()
 elif __name__ == "__main__":
     os.environ["HOTLOOP_THREADS"] = "1"
-    checksums = set()
-    for name in sys.argv[1:] or ("dask", "mpi"):
-        runs = list(zip(*{"dask": on_dask, "mpi": on_mpi}[name](), strict=True))
+    checksums, engines = set(), {"threads": on_threads, "dask": on_dask, "mpi": on_mpi}
+    for name in sys.argv[1:] or engines:
+        runs = list(zip(*engines[name](), strict=True))
         one, two = (statistics.median(seconds for seconds, _ in each) for each in runs)
         checksums.update(checksum for each in runs for _, checksum in each)
-        print(f"{name:5} one {one:.3f} s, two {two:.3f} s, {one / two:.2f}x", flush=True)
+        rounds = ", ".join(f"{a:.2f}/{b:.2f}" for (a, _), (b, _) in zip(*runs, strict=True))
+        print(f"{name:8} one {one:.3f} s, two {two:.3f} s, {one / two:.2f}x  (rounds: {rounds})", flush=True)
     print("all results have the same bits" if len(checksums) == 1 else "THE RESULTS DIFFER")

@@ -76,6 +76,27 @@ assert len(os.listdir("/proc/self/task")) == before + 2
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="threads are counted in /proc")
+def test_other_callers_take_threads_from_the_pool(monkeypatch):
+    monkeypatch.setenv("HOTLOOP_THREADS", "4")
+    script = """
+import ctypes, os, numpy as np, hotloop
+from concurrent.futures import ThreadPoolExecutor
+from hotloop.runtime import native, threads
+
+kernel, x = hotloop.jit(lambda x, k: np.exp(x[k])), np.ones(10**6)
+callers = ctypes.c_int64.from_address(native.runtime().library["team"] + 8 * threads.Team.CALLERS)
+before = len(os.listdir("/proc/self/task"))
+for callers.value, workers in ((5, 0), (2, 1), (0, 3)):
+    kernel(x, np.arange(10**6))
+    assert len(os.listdir("/proc/self/task")) == before + workers
+with ThreadPoolExecutor(4) as pool:
+    calls = [pool.submit(kernel, x, np.arange(10**6) + n % 2) for n in range(24)]
+assert [type(each.exception()) for each in calls] == [type(None), IndexError] * 12 and callers.value == 0
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_the_notebook(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     notebook = nbformat.read(Path(__file__).parents[1] / "examples" / "tour.ipynb", 4)

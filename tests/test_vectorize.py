@@ -176,6 +176,13 @@ def test_types_join_over_branches_and_defaults_stay_weak(mode):
     assert_array_equal(vectorize(ramp)(slope=[[1], [3]], x=x), [[0, 2], [0, 6]])
 
 
+def test_a_returned_int_must_fit_the_other_paths_dtype(mode):
+    flagged = vectorize(lambda x: x if x < 9 else -1)
+    assert_array_equal(flagged(np.array([1, 9], np.int8)), np.array([1, -1], np.int8), strict=True)
+    with pytest.raises(OverflowError):
+        flagged(np.array([1, 9], np.uint8))
+
+
 def test_a_python_float_follows_numpys_rules():
     assert vectorize(lambda a, b: a / b)(1.0, 0.0) == np.inf
 

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hotloop.frontend.builder import Raises, current, refuse
-from hotloop.frontend.control import branch, loop
+from hotloop.frontend.control import branch, distribute, loop
 from hotloop.frontend.numpy import shapes, stages, ufuncs
 from hotloop.frontend.numpy.stages import Index, Operand
 from hotloop.frontend.objects import protocols
 from hotloop.frontend.values import (
     Array,
     DType,
+    Mixed,
     Scalar,
     Value,
     as_scalar,
@@ -68,11 +69,24 @@ def _operand(value: Value) -> Operand:
     return operand
 
 
-def _nest(shape: Index, order: Sequence[int], action: Callable[[Index], None], index: Index) -> None:
+def _joined(result: Value) -> Value:
+    """Give one type to what the function returns on different paths. A Python int must fit it."""
+    joined = leaves.settled(result)
+    if isinstance(result, Mixed) and is_number(joined):
+
+        def check(each: Value) -> None:
+            if python_type(each) is int:
+                stages.adopt(as_scalar(each), leaves.dtype_of(joined))
+
+        distribute(check, result)
+    return joined
+
+
+def _nest(shape: Index, order: Sequence[int], action: Callable[[Index], object], index: Index = ()) -> None:
+    order, index = [axis for axis in order if shape[axis] is not ONE], index or [ZERO] * len(shape)
     if not order:
-        return action(index)
-    if shape[order[0]] is ONE:
-        return _nest(shape, order[1:], action, index)
+        action(index)
+        return
 
     def body(position: Expr, _: None) -> tuple[None, Expr]:
         _nest(shape, order[1:], action, [position if k == order[0] else i for k, i in enumerate(index)])
@@ -135,10 +149,10 @@ class _Application:
             core = x.shape[x.ndim - len(signatures.core_of(self.form, place)) :]
             row = _part(stages.broadcast_to(x, (*shape, *core)), index)
             inputs[place] = row if core else stages.as_number(row)
-        result = leaves.settled(current().caller.call(self.function, *self.call.arguments(inputs)))
+        result = _joined(current().caller.call(self.function, *self.call.arguments(inputs)))
         outputs = self.form[3]
         is_row = outputs is not None and len(outputs) == 1 and bool(outputs[0])
-        results = [leaves.settled(x) for x in (result if isinstance(result, tuple) and not is_row else [result])]
+        results = [_joined(x) for x in (result if isinstance(result, tuple) and not is_row else [result])]
         if not results or (outputs is not None and len(results) != len(outputs)):
             current().fail(ValueError(f"the function gives {len(results)} results, not {len(outputs or '1')}"))
         for place, x in enumerate(results, len(self.form[0])):
@@ -157,7 +171,7 @@ class _Application:
             with builder.nested(loop=True), stages.box(shape) as index:
                 results = self.results_at(shape, index)
         except Raises:
-            _nest(shape, range(len(shape)), lambda index: self.results_at(shape, index), [ZERO] * len(shape))  # type: ignore[arg-type]
+            _nest(shape, range(len(shape)), lambda index: self.results_at(shape, index))
             builder.fail(TypeError("this function always raises for operands of these types"))
         found = []
         for place, x in enumerate(results, len(self.form[0])):
@@ -222,9 +236,9 @@ class _Application:
         with _as_failures():
             outputs = signatures.given_outputs(self.call, len(results))
             for result, out in zip(results, outputs, strict=True):
-                steps = [result.dtype, *[dtype] * (dtype is not None), *([] if out is None else [out.dtype])]
-                for source, target in zip(steps, steps[1:] or steps, strict=False):
-                    signatures.require_castable(source, target, options["casting"], "output")  # type: ignore[arg-type]
+                given = dtype or result.dtype
+                for source, target in ((result.dtype, given), (given, getattr(out, "dtype", given))):
+                    signatures.require_castable(source, target, options["casting"], "output")
         targets: list[Any] = []
         for place, (result, out) in enumerate(zip(results, outputs, strict=True), first):
             if out is None:
@@ -258,13 +272,12 @@ class _Application:
                     x = Scalar(leaves.dtype_of(x).type, stages.adopt(as_scalar(x), leaves.dtype_of(x)))
                 self.require_extents(signatures.core_of(self.form, place), stages.shape_of(x))
                 x = ufuncs.converted(ufuncs.converted(x, dtype or x.dtype), stages.native(target.dtype))
-                row = _part(target, index)
-                stages.assign(
-                    row,
-                    x.view([a._replace(extent=n) for a, n in zip(x.axes, row.shape, strict=True)]) if row.ndim else x,
-                )
+                if (row := _part(target, index)).ndim:
+                    # The extents are known to be equal, so nothing is broadcast.
+                    x = x.view([axis._replace(extent=n) for axis, n in zip(x.axes, row.shape, strict=True)])
+                stages.assign(row, x)
 
         def element(index: Index) -> None:
             branch(all_of(counts(index)), lambda: store(index), lambda: None)
 
-        _nest(shape, order, element, [ZERO] * len(shape))
+        _nest(shape, order, element)

@@ -55,7 +55,7 @@ def apply(function: Function, form: Form, /, *arguments: Any, **keywords: Any) -
     ):
         kept = (1,) * signatures.kept_axes(form, options, place)
         result = np.zeros(shape + np.shape(column[0]), dtype_of(column) if dtype is None else dtype)
-        result[mask] = column
+        result[mask] = np.array(column, dtype_of(column))
         result = result.reshape(result.shape + kept)
         axes = signatures.core_axes(form, options, place, result.ndim)
         result = np.asarray(np.moveaxis(result, range(-len(axes), 0), axes), order=order)
