@@ -116,7 +116,7 @@ def race(function, first, second, row):
             np.testing.assert_allclose(runs["hotloop"](), runs["cpu"](), rtol=1e-9, atol=1e-12)
             assert type(runs["hotloop"]()) is type(runs["cpu"]())
             repeats = 10 if size == "small" else 1
-            times = medians({name: repeated(run, repeats) for name, run in runs.items()}, seconds=0.3, rounds=2)
+            times = medians({name: repeated(run, repeats) for name, run in runs.items()}, seconds=0.75, rounds=3)
             ours = times.pop("hotloop")
             best = min(times, key=times.get)
             figures = f"{ours / repeats * 1e6:10.1f} us {times[best] / repeats * 1e6:10.1f} us"

@@ -103,6 +103,7 @@ METHODS = {
     "outer": (lambda f, a, b: f.outer(a, b), A, ROW),
     "at": (lambda f, a: (f.at(a, [0, 2, 0, -1], a[:4]), f.at(a, [], 1.0)), ROW),
     "at two axes": (lambda f, a: f.at(a, (np.array([1, 1]), slice(2, 5)), 1.5), A),
+    "at pairs": (lambda f, a: f.at(a, (np.array([[1], [1]]), np.array([-1, 2])), a[0, :2]), A),
     "at past the end": (lambda f, a: f.at(a, [0, 7], 1.0), ROW),
 }
 
@@ -168,6 +169,14 @@ def test_loops_run_on_vectors_and_threads():
     ours, n = vectorize(collatz), np.arange(20_000).reshape(100, 200)
     assert_array_equal(ours(n)[::9], np.vectorize(collatz)(n[::9]), strict=True)
     assert re.search(r"on threads.*\n?.*lanes", str(ours.explain(n)))
+
+
+def test_working_in_place_needs_no_copy_and_serves_only_that_case():
+    ours, x = vectorize(minus), np.arange(9.0)
+    report = str(ours.explain(x, 1.0, out=x))
+    assert "No temporary" in report and "lanes" in report
+    assert ours(x, 1.0, out=x).tolist() == list(range(-1, 8))
+    assert ours(x[:-1], 1.0, out=x[1:]).tolist() == list(range(-2, 6))
 
 
 def test_types_join_over_branches_and_defaults_stay_weak(mode):

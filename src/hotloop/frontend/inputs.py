@@ -158,6 +158,9 @@ class Method(Staged, Composite):
 class Inputs:
     """All that a function has read from outside. The parameters outlive a trace; the guards do not."""
 
+    # Whether all the paths to one array give one value.
+    merges = False
+
     def __init__(self, shared: bool, options: Options) -> None:
         self.shared, self.nan_to_zero, self.device = shared, options.nan_to_zero, options.device
         self.assumptions = Assumptions(options.math, options.target)
@@ -305,6 +308,8 @@ class Inputs:
     def _read(self, source: Source, thing: Any, name: str) -> Value:
         kind, level = type(thing), current().lessons.level(source)
         if kind in (np.ndarray, np.memmap, np.recarray) and is_plain_dtype(thing.dtype):
+            if self.merges and (first := self.first_source(source, thing)) is not source:
+                return self.values[first]
             array = self._array(source, thing, name)
             return Records(array, np.recarray) if kind is np.recarray else array
         is_short = kind is str and len(thing) <= _LONGEST_STRING and level is not Level.LIVE

@@ -5,6 +5,8 @@ import itertools
 import sys
 from typing import Any
 
+import numpy as np
+
 from hotloop.errors import CompileError, Location
 from hotloop.frontend import nans
 from hotloop.frontend.builder import Builder, Raises, building
@@ -27,9 +29,17 @@ _MOST_TRACES = 400
 def trace(
     function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], options: Options, caller: type[Stepper]
 ) -> tuple[Program, Interface]:
-    """Trace for arrays that do not overlap, and once more, with caution, if this call's do."""
-    for shared in (False, True):
+    """Trace for arrays that do not overlap, and once more, with caution, if this call's do.
+
+    An array that is given twice, as in `f(x, out=x)`, needs no caution if it is taken for one.
+    """
+    given = (each for x in (*arguments, *keywords.values()) for each in (x if type(x) is tuple else (x,)))
+    arrays = [id(each) for each in given if type(each) is np.ndarray]
+    repeats = len(set(arrays)) < len(arrays)
+    may_merge = repeats and options.device == "cpu" and not (options.exported or options.specialize)
+    for shared, merges in ((False, False), *[(False, True)] * may_merge, (True, False)):
         inputs = Inputs(shared, options)
+        inputs.merges = merges
         program, interface = _trace(function, arguments, keywords, inputs, options, caller)
         if inputs.are_apart(_written(program, inputs)):
             break

@@ -100,6 +100,10 @@ def _part(array: Array, index: Index) -> Array:
     return array.view(array.axes[len(index) :], array.position([*index, *[ZERO] * (array.ndim - len(index))]))
 
 
+def _is_same(a: Array, b: Array) -> bool:
+    return (a.buffer, a.origin, a.axes) == (b.buffer, b.origin, b.axes) and not stages.may_overlap_itself(a)
+
+
 class _Application:
     def __init__(self, function: Value, form: Form, call: signatures.Call) -> None:
         self.function, self.form, self.call = function, form, call
@@ -211,8 +215,12 @@ class _Application:
 
     def may_be_read(self, out: Array, others: Sequence[Value]) -> bool:
         """Whether storing in `out` could change what a later call of the function sees."""
-        arrays = [x for x in (*self.operands.values(), self.mask, *self.call.shared.values(), *others) if x is not out]
-        memories = [memory_of(x.buffer) for x in arrays if isinstance(x, Array)]
+        arrays = [x for x in (*self.call.shared.values(), *others) if isinstance(x, Array) and x is not out]
+        for x in (*self.operands.values(), self.mask):
+            # Each element of an operand that is `out` itself is read before it is stored.
+            if isinstance(x, Array) and (len(others) > 1 or signatures.has_cores(self.form) or not _is_same(x, out)):
+                arrays.append(x)
+        memories = [memory_of(x.buffer) for x in arrays]
         return current().inputs.shared or not all(surely_apart(memory_of(out.buffer), each) for each in memories)
 
     def run(self) -> Value:

@@ -1,5 +1,6 @@
 """A ufunc and its methods in plain Python. The compiler has its own `apply`, and steps into the rest."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -178,8 +179,15 @@ def at(function: Function, form: Form, _: Any, a: Any, indices: Any, /, *others:
     """Do `a[indices] = function(a[indices], *others)` in place, once for each time that an index is repeated."""
     if not isinstance(a, np.ndarray):
         raise TypeError("first operand must be array")
-    places = np.asarray(np.arange(a.size).reshape(a.shape)[indices])
+    key = indices if isinstance(indices, tuple) else (indices,)
+    if len(key) == a.ndim and all([isinstance(each, np.ndarray) and each.dtype.kind in "iu" for each in key]):  # noqa: C419
+        shape, grids = np.shape(a[key]), np.broadcast_arrays(*key)
+    else:
+        places = np.asarray(np.arange(a.size).reshape(a.shape)[indices])
+        shape, grids = places.shape, np.unravel_index(places, a.shape)
     # Copies, since they may overlap `a`.
-    columns = [np.broadcast_to(each, places.shape).flatten() for each in others]
-    for k, place in enumerate(places.ravel()):
-        a.flat[place] = _single(function, form, a.flat[place], *[column[k] for column in columns]).astype(a.dtype)
+    coordinates = [np.asarray(each).flatten() for each in grids]
+    columns = [np.broadcast_to(each, shape).flatten() for each in others]
+    for k in range(math.prod(shape)):
+        place = tuple([each[k] for each in coordinates])
+        a[place] = _single(function, form, a[place], *[each[k] for each in columns]).astype(a.dtype)
