@@ -19,6 +19,8 @@ from hotloop.runtime.kernel import Kernel, jit, kernel_with
 from hotloop.ufuncs import overrides, plain, signatures
 from hotloop.ufuncs.overrides import StandIn
 
+_LISTS_AND_PLAIN = frozenset((list, np.ndarray, float, int))
+
 
 def _named_like(function: Any, call: functools.partial[Any], suffix: str = "") -> functools.partial[Any]:
     name = getattr(function, "__name__", type(function).__name__)
@@ -114,6 +116,8 @@ class Ufunc(_Entrance):
         kinds = tuple(map(type, arguments))
         if not keywords and kinds == self._handed_over[0]:
             return overrides.override([arguments[k] for k in self._handed_over[1]], self, "__call__", arguments, {})
+        if not keywords and list in kinds and len(kinds) <= self.nin and _LISTS_AND_PLAIN.issuperset(kinds):
+            return self(*[np.asarray(x) if type(x) is list else x for x in arguments])
         call = signatures.parse_call(self._form, arguments, keywords)
         things = [*call.inputs.values(), *_others(call.options)]
         if not _needs_python(things):
