@@ -265,8 +265,10 @@ def test_background_compiler_has_low_priority_and_may_die(project):
 
 def test_exit_and_fork_do_not_wait_for_a_stuck_background_compiler(project):
     source = """
-        import signal
+        import signal, warnings
 
+        # From 3.12 on, Python warns of a fork in any process that has threads.
+        warnings.filterwarnings("ignore", ".*multi-threaded")
         heat()
         os.kill(worker(), signal.SIGSTOP)
         if os.fork() == 0:
