@@ -133,9 +133,11 @@ def solves():
         ours, theirs = (functools.partial(function, each) for each in (np, jax.numpy))
         functions = {
             "hotloop": hotloop.jit(ours) if solve is evolve else hotloop.value_and_grad(ours),
-            "Numba": numba.njit(by_hand, fastmath=True, parallel="prange" in by_hand.__code__.co_names),
+            "Numba": numba.njit(by_hand, fastmath=True),
             "JAX": jax.jit(theirs if solve is evolve else jax.value_and_grad(theirs)),
         }
+        if "prange" in by_hand.__code__.co_names:
+            functions["prange"] = numba.njit(by_hand, fastmath=True, parallel=True)
         label = f"{'solve_ivp' if solve is evolve else 'minimize'}, {function.__name__}"
         yield label, {name: functools.partial(solve, each, start) for name, each in functions.items()}
 

@@ -2,9 +2,11 @@
 
 import ctypes
 import re
+import runpy
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -245,6 +247,19 @@ def test_fortran_indexes_as_python_does(two_kernels):
     assert done.stdout.splitlines()[0] == "36 9 67 4 30 1"
     assert "IndexError: index 2 is out of bounds" in done.stdout
     assert done.returncode == 1 and "result_0_extent0 must be 2, not 1" in done.stderr
+
+
+def test_the_manuals_programs_run(tmp_path):
+    manual = (Path(__file__).parent.parent / "docs/export.md").read_text("utf-8")
+    blocks = re.findall(r"```(\w+)\n(.*?)```", manual, re.DOTALL)
+    (tmp_path / "model.py").write_text(blocks[0][1].partition("files =")[0])
+    run("sh", "-c", f"{sys.executable} -m {blocks[1][1].splitlines()[0]}", folder=tmp_path)
+    push = runpy.run_path(tmp_path / "model.py")["push"].__wrapped__
+    wanted = [f"{each:.2f}" for each in push(np.eye(2, 3) * [1, 2, 0], np.zeros((2, 3)), 0.01, 100)]
+    for name, (_, source), (_, command) in (("main.c", *blocks[2:4]), ("main.f90", *blocks[4:6])):
+        (tmp_path / "out" / name).write_text(source)
+        tool(command.split()[0])
+        assert run("sh", "-c", f"{command.strip()} && ./a.out", folder=tmp_path / "out").split() == wanted
 
 
 @pytest.mark.parametrize(

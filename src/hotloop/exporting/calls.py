@@ -37,6 +37,7 @@ from hotloop.runtime.words import Routine, Variable, Word
 NEXT = -1
 MOST_SHOWN = 16
 OUT_OF_MEMORY = message(Outcome.MEMORY_ERROR, "MemoryError: unable to allocate an array")
+LONGEST_FORMULA, _LONGEST_CONDITION = 200, 60
 _OVERLAP = "an array that is changed overlaps no other"
 
 
@@ -107,13 +108,21 @@ class Bound:
             if guard.op is ops.AND and guard.type is BOOL:
                 pending[:0] = guard.operands
             elif guard is not TRUE:
-                found.append((guard, self.spell(guard) if self.addresses.isdisjoint(guard.variables) else _OVERLAP))
+                found.append((guard, self.describe(guard)))
         return found
 
+    def describe(self, guard: Expr) -> str:
+        if not self.addresses.isdisjoint(guard.variables):
+            return _OVERLAP
+        text, names = self.spell(guard), sorted(each.name for each in guard.variables)
+        return text if len(text) <= _LONGEST_CONDITION else f"the sizes fit as in the example ({', '.join(names)})"
+
     def spell(self, expr: Expr) -> str:
-        text = re.sub(r"\bint128\(([\w.]+)\)", r"\1", format_expression(substitute(expr, self.known))).replace(
-            "+ -", "- "
-        )
+        """The printer names the parts that occur twice, and here they are written out."""
+        *steps, text = format_expression(substitute(expr, self.known)).split("; ")
+        for name, value in (each.split(" = ") for each in reversed(steps)):
+            text = re.sub(rf"(?<![\w.]){re.escape(name)}(?![\w.])", value, text)[: 10 * LONGEST_FORMULA]
+        text = re.sub(r"\bint128\(([\w.]+)\)", r"\1", text).replace("+ -", "- ").replace(" 1*", " ")
         return text[1:-1] if re.fullmatch(r"\(([^()]|\([^()]*\))*\)", text) else text
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hotloop.exporting.calls import Bound
+from hotloop.exporting.calls import LONGEST_FORMULA, Bound
 from hotloop.exporting.linkage import COLUMN_MAJOR
 from hotloop.exporting.messages import MEANINGS
 from hotloop.exporting.names import comment_lines
@@ -50,7 +50,9 @@ class Facts(NamedTuple):
 def describe(facts: Facts, variants: Sequence[Bound]) -> str:
     signature, first = facts.signature, variants[0]
     shapes = {
-        parameter: ", ".join(map(each.spell, output.values[2:]))
+        parameter: ", ".join(
+            x if len(x) <= LONGEST_FORMULA else "as in Python" for x in map(each.spell, output.values[2:])
+        )
         for each in variants
         for parameter, output in zip(signature.outputs, each.outputs, strict=True)
         if parameter.role == "out" and each.variant.example is first.variant.example and each.knows_shape(output)
