@@ -13,6 +13,7 @@ from hotloop.frontend import control, iteration, numbers, sums
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch, distribute
 from hotloop.frontend.iteration import Iterable, Series, Step, Stream, items_of, iterable_of, run_over, series_of
+from hotloop.frontend.joins import in_one_type
 from hotloop.frontend.numpy import selecting, table
 from hotloop.frontend.objects import containers, hosts, instances, library, protocols, text
 from hotloop.frontend.objects.forms import BOOLEAN, NOTHING, TEXT, live_form
@@ -114,9 +115,10 @@ def _fold(source: Iterable, function: Definition, empty: Callable[[], Value]) ->
         )
 
     def step(item: Value, total: Value) -> tuple[Value, Expr]:
-        return distribute(
-            lambda each: narrow(item) if each is _NOT_GIVEN else function(each, narrow(item)), total
-        ), TRUE
+        def onto(each: Value) -> Value:
+            return narrow(item) if each is _NOT_GIVEN else function(each, narrow(item))
+
+        return onto(total) if in_one_type(total) else distribute(onto, total), TRUE
 
     return distribute(lambda each: empty() if each is _NOT_GIVEN else each, run_over(source, _NOT_GIVEN, step))
 
@@ -126,7 +128,10 @@ def _extreme(beats: Callable[..., Any]) -> Definition:
         def better(best: Value, item: Value) -> Value:
             if key is not None:
                 return either(operate(beats, item[1], best[1]), lambda: item, lambda: best)
-            return distribute(lambda a, b: either(operate(beats, a, b), lambda: a, lambda: b), item, best)
+            return pick(item, best) if in_one_type(item, best) else distribute(pick, item, best)
+
+        def pick(item: Value, best: Value) -> Value:
+            return either(operate(beats, item, best), lambda: item, lambda: best)
 
         def empty() -> Value:
             if default is _NOT_GIVEN:

@@ -168,7 +168,9 @@ def loop(count: Expr, state: Value, body: Callable[[Expr, Value], tuple[Value, E
             # This trace goes on only to learn more, for which one pass of each loop is enough.
             builder.adopt([], region)
             return following
-        if any(a.shape != b.shape for a, b in _images(state, following)) and _has_few_passes(count):
+        shapes = [b.shape for a, b in _images(state, following) if a.shape != b.shape]
+        # Extents that come from the data would only get longer formulas with every pass.
+        if shapes and all(builder.assumptions.knows(n) for each in shapes for n in each) and _has_few_passes(count):
             raise NeedsUnrolling("an array changes its shape in this loop", "keep its shape", at)
         for key, new in region.after.items():
             _common_layout([region.before[key], new])

@@ -29,7 +29,7 @@ from hotloop.frontend.values import (
 from hotloop.ir import ops
 from hotloop.ir.expr import FALSE, TRUE, Expr, any_of, cast, make, select
 from hotloop.ir.program import memory_of
-from hotloop.ir.types import Type
+from hotloop.ir.types import INT64, Type
 
 
 class _Absent:
@@ -207,7 +207,7 @@ def _join_numbers(groups: dict[type, list[tuple[Expr, Value]]], slot: Slot, name
     present = {kind: [each for each in sides if each is not None] for kind, sides in scalars.items()}
     merged: dict[Hashable, Value] = {}
     while present:
-        candidates = sorted(present.values(), key=lambda each: (each[0].is_python, each[0].expr.type.name))
+        candidates = sorted(present.values(), key=lambda each: _preference(each[0]))
         storage, members = max(
             (
                 (model.expr.type, [kind for kind, each in present.items() if _shares(each, model)])
@@ -229,6 +229,29 @@ def _join_numbers(groups: dict[type, list[tuple[Expr, Value]]], slot: Slot, name
             parts = [make(ops.EXACT_CAST, each, type=model.expr.type) for each in stored[: len(model.parts)]]
             merged[kind] = number(kind, *parts)
     return merged
+
+
+def _preference(model: Scalar) -> tuple[bool, str]:
+    return model.is_python, model.expr.type.name
+
+
+def in_one_type(*values: Value) -> list[Expr] | None:
+    """Return integers of mixed types as expressions of one type, which need no tags. None for any other values."""
+    numbers = [each for value in values for _, each in alternatives_of(value)]
+    scalars = [as_scalar(each) for each in numbers if is_number(each)]
+    if len(scalars) < len(numbers) or not all(
+        each.expr.type.is_integer and INT64.holds(each.expr.type) and each.wide is None for each in scalars
+    ):
+        return None
+    models = (each for each in sorted(scalars, key=_preference) if _shares(scalars, each))
+    storage = next((each.expr.type for each in models), INT64)
+
+    def merged(alternatives: list[tuple[Expr, Value]]) -> Expr:
+        (condition, first), *rest = alternatives
+        value = cast(as_scalar(first).expr, storage)
+        return select(condition, value, merged(rest)) if rest else value
+
+    return [merged(alternatives_of(each)) for each in values]
 
 
 def _shares(scalars: list[Scalar], model: Scalar) -> bool:

@@ -4,6 +4,7 @@ import cmath
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -32,6 +33,7 @@ from hotloop.ir.types import FLOAT64, INDEX, INT128, UNSIGNED
 
 Definition = Callable[..., Value]
 _LARGEST_FACTORIAL = 33
+_LARGEST_EXPONENT = math.log(sys.float_info.max)
 
 
 def _require_defined(undefined: Expr) -> None:
@@ -49,6 +51,13 @@ def _math(op: ops.Op, undefined: Callable[..., Expr] | None = None, *, overflows
     if op in (ops.POWER, ops.FMOD, ops.COPYSIGN, ops.ARCTAN2):
         return lambda x, y, /: function(x, y)
     return lambda x, /: function(x)
+
+
+def _exp(x: Value, /) -> Value:
+    """Testing the argument, not the result, lets a loop's checks run first without computing everything twice."""
+    power = as_float(x)
+    current().check(~((power > _LARGEST_EXPONENT) & is_finite(power)), OverflowError, "math range error")
+    return number(float, make(ops.EXP, power))
 
 
 def _plain(kind: type, formula: Callable[[Expr], Expr]) -> Definition:
@@ -249,7 +258,8 @@ def _rect(r: Value, phi: Value, /) -> Value:
 
 REAL_FUNCTIONS: dict[str, Definition] = {
     **{op.name: _math(op, is_infinite) for op in (ops.SIN, ops.COS, ops.TAN)},
-    **{op.name: _math(op, overflows=True) for op in (ops.EXP, ops.EXP2, ops.EXPM1, ops.SINH, ops.COSH)},
+    **{op.name: _math(op, overflows=True) for op in (ops.EXP2, ops.EXPM1, ops.SINH, ops.COSH)},
+    "exp": _exp,
     **{op.name: _math(op) for op in (ops.TANH, ops.CBRT, ops.ERF, ops.ERFC, ops.COPYSIGN)},
     **{op.name: numbers.rounding(op) for op in (ops.FLOOR, ops.CEIL, ops.TRUNC)},
     "sqrt": _math(ops.SQRT, lambda x: x < 0),

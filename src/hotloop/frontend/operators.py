@@ -10,6 +10,7 @@ import numpy as np
 from hotloop.frontend import numbers
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch, distribute
+from hotloop.frontend.joins import in_one_type
 from hotloop.frontend.lessons import Level
 from hotloop.frontend.numpy import (
     contractions,
@@ -47,9 +48,9 @@ from hotloop.frontend.values import (
     type_name,
     usable,
 )
-from hotloop.ir.expr import FALSE, TRUE, Expr, all_of, constant
+from hotloop.ir.expr import FALSE, TRUE, Expr, all_of, cast, constant
 from hotloop.ir.program import memory_of, surely_apart
-from hotloop.ir.types import BOOL
+from hotloop.ir.types import BOOL, INT64
 
 Operator = Callable[..., Any]
 UFUNCS: dict[Operator, np.ufunc] = {
@@ -101,6 +102,13 @@ def _has_methods(function: Operator, operands: tuple[Value, ...]) -> bool:
 
 def operate(function: Operator, *operands: Value) -> Value:
     """Apply any function of the module `operator`."""
+    if function in numbers.COMPARISONS and not is_static(operands) and (pair := in_one_type(*operands)):
+        holds = numbers.COMPARISONS[function](*pair)
+        return distribute(lambda *each: number(np.bool_ if any(map(is_numpy, each)) else bool, holds), *operands)
+    if function is operator.setitem and isinstance(base := operands[0], Array) and isinstance(operands[2], Mixed):
+        # An array of signed integers takes every kind of integer alike, unless an index array picks its elements.
+        if base.dtype.kind == "i" and _is_element(base, operands[1]) and (value := in_one_type(operands[2])):
+            operands = *operands[:2], number(np.int64, cast(value[0], INT64))
     # A container can hold a value of mixed type as it is.
     plain = operands[:2] if function is operator.setitem and not isinstance(operands[0], Array) else operands
     if any(isinstance(usable(each), Mixed) for each in plain):
@@ -108,6 +116,11 @@ def operate(function: Operator, *operands: Value) -> Value:
     if _has_methods(function, operands):
         return current().caller.operate(function, *operands)
     return on_values(function, *operands)
+
+
+def _is_element(array: Array, key: Value) -> bool:
+    items = key if type(key) is tuple else (key,)
+    return len(items) == array.ndim and in_one_type(*items) is not None
 
 
 def on_values(function: Operator, *operands: Value) -> Value:

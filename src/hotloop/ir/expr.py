@@ -273,6 +273,10 @@ def any_of(conditions: Iterable[Expr]) -> Expr:
     return result
 
 
+def conjuncts(condition: Expr) -> list[Expr]:
+    return [x for each in condition.operands for x in conjuncts(each)] if condition.op is ops.AND else [condition]
+
+
 def terms_of(index: Expr) -> tuple[dict[Expr, int], int]:
     """Split an index into the coefficient of each of its atoms, and a constant."""
     if index.op is ops.CONSTANT:
@@ -401,6 +405,10 @@ def _choice(op: Op, type: Type, condition: Expr, a: Expr, b: Expr) -> Expr | Non
         return select(condition, a.operands[1], b)
     if b.op is op and b.operands[0] is condition:
         return select(condition, a, b.operands[2])
+    if type is BOOL and {a, b} & {condition, ~condition}:
+        return select(
+            condition, {condition: TRUE, ~condition: FALSE}.get(a, a), {condition: FALSE, ~condition: TRUE}.get(b, b)
+        )
     if type is BOOL and a.op is ops.CONSTANT:
         return condition | b if a.value else ~condition & b
     if type is BOOL and b.op is ops.CONSTANT:

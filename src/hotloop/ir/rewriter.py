@@ -157,6 +157,18 @@ class Rewriter:
         return replace(loop, counter=position, count=count, body=body, carries=carries, proceed=proceed)
 
 
+class Settler(Rewriter):
+    """Also leaves only the side that is taken, of a branch whose condition comes out constant."""
+
+    def branch(self, branch: Branch) -> None:
+        condition = None if branch.condition is None else self.expr(branch.condition)
+        if condition is not None and condition.is_constant:
+            side = branch.then if condition.value else branch.otherwise
+            self.memo.update(zip(branch.results, self.inline(side), strict=True))
+        else:
+            super().branch(branch)
+
+
 _HANDLERS: dict[type, str] = {
     kind: kind.__name__.lower() for kind in (Allocate, Load, Store, Prefetch, Check, Branch, Loop, Call)
 }

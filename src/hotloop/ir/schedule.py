@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from hotloop.ir.expr import ONE, Var, constant
 from hotloop.ir.program import Block, Loop, Program, walk
-from hotloop.ir.types import INDEX
+from hotloop.ir.types import INDEX, INT32, Type
 
 THREADS = Var("threads", INDEX, ONE, constant(4096))
 # In scalar instructions. Less than this takes about as long as handing it to another thread.
@@ -50,6 +50,10 @@ class Machine(NamedTuple):
     def splits_vectors(self) -> bool:
         """Whether a whole vector goes through the pipes as two halves, so that half vectors are as fast."""
         return self.family == "avx512" and self.cpu == "znver4"
+
+    def divides(self, type: Type) -> bool:
+        """Whether its vectors convert these integers to floats and back, and so can divide them."""
+        return type.bits <= 16 or type is INT32 or (type.bits <= 64 and self.family in ("avx512", "neon"))
 
     @property
     def has_fma(self) -> bool:

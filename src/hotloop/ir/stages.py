@@ -6,8 +6,8 @@ from typing import Any
 
 from hotloop.ir.aliases import Aliases
 from hotloop.ir.expr import Expr, Var, evaluate
-from hotloop.ir.program import Block, Branch, Load, Loop, Statement, Store, counter, walk
-from hotloop.ir.rewriter import Rewriter
+from hotloop.ir.program import Block, Branch, Carry, Load, Loop, Statement, Store, counter, walk
+from hotloop.ir.rewriter import Rewriter, twin
 from hotloop.ir.summary import summarize
 from hotloop.ir.symbolic import LARGEST_EXTENT
 
@@ -93,6 +93,15 @@ def part_of(loop: Loop, start: Expr, count: Expr, rewriter: Rewriter | None = No
     with rewriter.scope():
         rewriter.memo[loop.counter] = start + position
         return replace(loop, counter=position, count=count, body=rewriter.block(loop.body), **changes)
+
+
+def in_parts(loop: Loop, number: Var, count: Expr, start: Expr, length: Expr, before: Sequence[Statement] = ()) -> Loop:
+    """Return a loop over `count` parts of `loop`, in order. Part `number` does `before`, and then its iterations."""
+    carries = tuple(Carry(twin(each.variable), each.initial, each.result) for each in loop.carries)
+    own = (x._replace(initial=y.variable, result=twin(x.result)) for x, y in zip(loop.carries, carries, strict=True))
+    part = part_of(replace(loop, carries=tuple(own)), start, length)
+    body = Block((*before, part), part.defines)
+    return Loop(loop.at, number, count, body, carries, obstacle="it runs the loop inside it a part at a time")
 
 
 def accesses_in(block: Block, around: tuple[Loop, ...] = ()) -> Iterator[tuple[Load | Store, tuple[Loop, ...]]]:

@@ -31,6 +31,7 @@ from hotloop.ir.program import (
 from hotloop.ir.rewriter import Rewriter, nest, twin
 from hotloop.ir.schedule import LEAST_WORK, THREADS, loops_of
 from hotloop.ir.summary import summarize, work_of
+from hotloop.ir.symbolic import interval
 from hotloop.ir.types import FLOAT64
 from hotloop.optimize.dependence import collides_with_itself
 
@@ -53,7 +54,9 @@ def _part(loop: Loop, start: Expr, count: Expr, replacements: dict[Expr, Expr] |
     return replace(loop, counter=position, count=count, body=rewriter.block(loop.body), carries=carries)
 
 
-def _total(loop: Loop, position: Var, count: Expr, statements: list[Statement], terms: list[Expr]) -> list[Statement]:
+def _total(
+    loop: Loop, position: Var, count: Expr, statements: list[Statement], terms: list[Expr], role: str = ""
+) -> list[Statement]:
     """Return a loop that combines `terms` into the results of `loop`. Float32 sums are kept in float64."""
     carries, yields, results = [], [], []
     for carry, term in zip(loop.carries, terms, strict=True):
@@ -62,7 +65,7 @@ def _total(loop: Loop, position: Var, count: Expr, statements: list[Statement], 
         carries.append(Carry(Var("total", type), cast(carry.initial, type), Var("total", type)))
         yields.append(make(carry.combine, carries[-1].variable, cast(term, type)))
         results.append(cast(carries[-1].result, term.type))
-    total = Loop(loop.at, position, count, Block(tuple(statements), tuple(yields)), tuple(carries))
+    total = Loop(loop.at, position, count, Block(tuple(statements), tuple(yields)), tuple(carries), role=role)
     return [total, bind(loop.at, loop.defines, results)]
 
 
@@ -75,7 +78,7 @@ def in_blocks(loop: Loop) -> list[Statement]:
     count = (loop.count + size - 1) // size
     block = counter("block", count)
     part = _part(loop, block * size, minimum(loop.count - block * size, size))
-    return _total(loop, block, count, [part], list(part.defines))
+    return _total(loop, block, count, [part], list(part.defines), "blocks")
 
 
 def in_tasks(loop: Loop, original: Loop, vectorize: Callable[[Block], Block]) -> list[Statement]:
@@ -99,6 +102,8 @@ def in_tasks(loop: Loop, original: Loop, vectorize: Callable[[Block], Block]) ->
     units = (loop.count - 1) // unit + 1
     per_iteration = work_of(original, summary.inner) if loop.work is None else loop.work
     work = minimum(maximum(loop.count, 0), 2**36) * per_iteration
+    if interval(work)[1] < 2 * LEAST_WORK and not loop.carries and not targets:
+        return [loop]
     # The last task leaves the other threads idle, so a long job is cut finer.
     most = minimum(maximum(THREADS * 16, work // (LEAST_WORK * 256)), MOST_TASKS)
     if targets:

@@ -13,6 +13,7 @@ from hotloop.ir.program import Block, Carry, Loop, Program, Statement, counter, 
 from hotloop.ir.rewriter import Rewriter, transform, twin, with_blocks
 from hotloop.ir.symbolic import Assumptions, Prover
 from hotloop.optimize.distribute import around_contractions
+from hotloop.optimize.triangles import as_contraction
 
 _BLOCK = 256
 _MOST_TAPS = 8
@@ -23,9 +24,12 @@ def order_contractions(program: Program) -> Program:
         apart = (around_contractions(x, aliases) if isinstance(x, Loop) else [x] for x in block.statements)
         return Block(tuple(ordered(each) for statements in apart for each in statements), block.yields)
 
-    def ordered(stage: Statement) -> Statement:
-        if contraction_of(stage) is None or not isinstance(stage, Loop):
-            return with_blocks(stage, search)
+    def ordered(statement: Statement) -> Statement:
+        stage = (
+            as_contraction(statement) if program.assumptions.device is None else contraction_of(statement) and statement
+        )
+        if not isinstance(stage, Loop):
+            return with_blocks(statement, search)
         return replace(stage, body=transform(stage.body, lambda each: [_chained(each, program.assumptions)]))
 
     aliases = Aliases(program.body)

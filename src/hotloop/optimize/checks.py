@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from hotloop.ir import ops
-from hotloop.ir.expr import TRUE, ZERO, Expr, cast, make, postorder, substitute
+from hotloop.ir.expr import TRUE, ZERO, Expr, cast, postorder, substitute
 from hotloop.ir.program import Block, Branch, Check, Loop, Statement, expressions_in, walk
 from hotloop.ir.rewriter import Rewriter, transform
 from hotloop.ir.summary import summarize
 from hotloop.ir.symbolic import slope
 from hotloop.ir.types import UNSIGNED
+from hotloop.optimize.integers import as_polynomial
 
 
 def cheapen_checks(block: Block, *, hopeful: bool) -> Block:
@@ -31,7 +32,7 @@ class _Hopeful(Rewriter):
         if check.condition.op is ops.WITHIN:
             position, extent = check.condition.operands
             if not self.computed.isdisjoint(position.variables):
-                lifted = self.expr(_lifted(position))
+                lifted = self.expr(as_polynomial(position))
                 for wrapped in self.wraps.get(position, ()):
                     self.memo.setdefault(wrapped, lifted)
                 position, extent = lifted, self.expr(extent)
@@ -40,16 +41,6 @@ class _Hopeful(Rewriter):
                 )
                 return
         super().check(check)
-
-
-def _lifted(position: Expr) -> Expr:
-    """Rewrite index(k + 1) as index(k) + 1, which has the same bits and shows that neighbours are adjacent."""
-    match position:
-        case Expr(ops.CAST, (Expr(ops.ADD | ops.SUBTRACT, (a, b)) as total,)) if (
-            total.type.bits == 64 and b.is_constant
-        ):
-            return make(total.op, cast(a, position.type), cast(b, position.type))
-    return position
 
 
 def _position(condition: Expr) -> Expr | None:

@@ -1,6 +1,7 @@
 """Dependence analysis: which loops have iterations that can run in any order."""
 
 import math
+from collections.abc import Container
 from dataclasses import replace
 
 from hotloop.ir.aliases import Aliases, role
@@ -79,8 +80,8 @@ def collides_with_itself(loop: Loop, memory: Expr, assumptions: Assumptions | No
     return any(may_collide(a, loop, b, loop, assumptions) for a, b in pairs)
 
 
-def analyse(loop: Loop, aliases: Aliases, assumptions: Assumptions) -> Loop:
-    """Return the loop marked as independent, or with the reason why it is not."""
+def analyse(loop: Loop, aliases: Aliases, assumptions: Assumptions, excused: Container[Expr] = ()) -> Loop:
+    """Return the loop marked as independent, or with the reason why it is not. No iterations meet in `excused`."""
     if loop.proceed is not TRUE:
         return replace(loop, obstacle="it may stop early")
     if WORLD in summarize(loop).written:
@@ -94,7 +95,7 @@ def analyse(loop: Loop, aliases: Aliases, assumptions: Assumptions) -> Loop:
         name = "a temporary array" if role(memory) == "fresh" else f"`{getattr(memory, 'name', '?')}`"
         if role(memory) == "shared" or aliases.others_overlapping(memory, summary):
             return replace(loop, obstacle=f"{name} may overlap another array")
-        if collides_with_itself(new, memory, assumptions):
+        if memory not in excused and collides_with_itself(new, memory, assumptions):
             combining = as_combining_stores(new, memory)
             if combining is None or (assumptions.strict and next(iter(summary.accesses[memory])).buffer.type.is_float):
                 return replace(loop, obstacle=f"an iteration may use an element of {name} that another one writes")

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from hotloop.ir.aliases import Aliases
-from hotloop.ir.contractions import contraction_of
 from hotloop.ir.expr import Expr, Var
 from hotloop.ir.program import Allocate, Block, Load, Loop, Statement, Store, fresh_buffer
 from hotloop.ir.rewriter import Rewriter
+from hotloop.ir.schedule import loops_of
 from hotloop.ir.stages import is_stage, only_reads, slice_for
 from hotloop.ir.summary import summarize
 from hotloop.optimize.promote import escaping_memory
+from hotloop.optimize.triangles import as_contraction
 
 Part = list[Statement]
 
@@ -24,13 +25,23 @@ def distribute(loop: Loop, aliases: Aliases) -> list[Statement]:
 
 def around_contractions(loop: Loop, aliases: Aliases) -> list[Statement]:
     """Make a loop for each contraction inside `loop`, and one for whatever lies between them."""
-    return _split(loop, aliases, lambda part: contraction_of(replace(loop, body=Block(tuple(part)))) is not None)
+
+    def is_contraction(part: Part) -> bool:
+        # Only with their new axis do the temporaries show that each row has its own.
+        expander = _Expander(loop.counter)
+        for each in loop.body.statements:
+            if isinstance(each, Allocate):
+                expander.widen(each, loop.count)
+        stage = replace(loop, body=Block(tuple(part)))
+        return as_contraction(expander.copy_loop(stage, loop.count) if expander.wider else stage) is not None
+
+    return _split(loop, aliases, is_contraction)
 
 
 def _split(loop: Loop, aliases: Aliases, stands_alone: Callable[[Part], bool]) -> list[Statement]:
     """A temporary that several parts touch gets another axis."""
     summary, statements = summarize(loop), loop.body.statements
-    if not is_stage(loop) or sum(isinstance(each, Loop) for each in statements) < 2 or escaping_memory(loop.body):
+    if not is_stage(loop) or sum(bool(loops_of(Block((x,)))) for x in statements) < 2 or escaping_memory(loop.body):
         return [loop]
     written = [memory for each in statements for memory in summarize(each).written]
     allocations = [each for each in statements if isinstance(each, Allocate)]
@@ -61,10 +72,7 @@ def _split(loop: Loop, aliases: Aliases, stands_alone: Callable[[Part], bool]) -
         if len(users) == 1 and len(users[0]) > 1:
             users[0].insert(0, each)
         elif buffers <= {each.buffer}:
-            order = (0, *(axis + 1 for axis in each.order))
-            buffer = fresh_buffer(each.memory.name, each.buffer.type, (loop.count, *each.operands), order)
-            expander.wider[each.buffer] = buffer
-            result.append(Allocate(each.at, buffer, order))
+            result.append(expander.widen(each, loop.count))
         else:
             return [loop]
     for part in parts:
@@ -78,6 +86,11 @@ class _Expander(Rewriter):
     def __init__(self, row: Var) -> None:
         super().__init__()
         self.row, self.wider = row, dict[Expr, Expr]()
+
+    def widen(self, allocation: Allocate, rows: Expr) -> Allocate:
+        order, buffer = (0, *(axis + 1 for axis in allocation.order)), allocation.buffer
+        self.wider[buffer] = fresh_buffer(allocation.memory.name, buffer.type, (rows, *allocation.operands), order)
+        return Allocate(allocation.at, self.wider[buffer], order)
 
     def cell(self, access: Load | Store) -> tuple[Expr, tuple[Expr, ...]]:
         if access.buffer in self.wider:

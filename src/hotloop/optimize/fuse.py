@@ -3,9 +3,11 @@
 Nothing is recomputed, so this always saves memory traffic, and needs no schedule to decide it.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from hotloop.ir.aliases import Aliases
+from hotloop.ir.contractions import contraction_of
 from hotloop.ir.expr import Expr
 from hotloop.ir.program import (
     Allocate,
@@ -18,6 +20,7 @@ from hotloop.ir.program import (
     Store,
     fresh_buffer,
     shape_of,
+    walk,
 )
 from hotloop.ir.rewriter import Rewriter, with_blocks
 from hotloop.ir.summary import Access, Summary, summarize
@@ -91,11 +94,23 @@ def _must_follow(earlier: _Group, later: Summary, aliases: Aliases) -> bool:
     )
 
 
+def _would_spoil(loops: Sequence[Statement], others: Sequence[Statement]) -> bool:
+    """Whether a contraction would end up in a reduction, where its rows could not share their operands."""
+
+    def reduces(loop: Statement) -> bool:
+        inside = walk(Block((loop,)))
+        return any(x.carries if isinstance(x, Loop) else getattr(x, "combine", None) for x in inside)
+
+    return any(map(contraction_of, loops)) and any(reduces(x) and not contraction_of(x) for x in others)
+
+
 def _can_join(group: _Group, loop: Loop, aliases: Aliases) -> bool:
     first, later = group.members[0], summarize(loop)
     if not (isinstance(first, Loop) and first.independent and first.count is loop.count) or _bound(
         group, later, aliases
     ):
+        return False
+    if _would_spoil(group.members, [loop]) or _would_spoil([loop], group.members):
         return False
     for memory, accesses in later.accesses.items():
         owners = group.owners.get(memory, []) if memory in later.written or memory in group.summary.written else []

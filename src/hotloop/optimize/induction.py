@@ -8,7 +8,8 @@ from hotloop.ir.program import Block, Loop
 from hotloop.ir.rewriter import Rewriter
 from hotloop.ir.summary import summarize
 from hotloop.ir.symbolic import facts_from, slope
-from hotloop.ir.types import INDEX, MEMORY
+from hotloop.ir.types import BOOL, INDEX, MEMORY
+from hotloop.optimize.extremes import flag_after, without_guards
 
 
 def closed_form(loop: Loop) -> Block | None:
@@ -23,6 +24,8 @@ def closed_form(loop: Loop) -> Block | None:
             room = substitute(facts[0], {position: constant(0)})
             count = select(loop.count.operands[0], maximum(room // -rate.value + 2, 1), 0)
             return Block((replace(loop, proceed=TRUE, count=count),), loop.defines)
+    if plain := without_guards(loop):
+        return Block((plain,), loop.defines)
     inside: dict[Expr, Expr] = {}
     outside: dict[Var, Expr] = {}
     for carry, following in zip(loop.carries, loop.body.yields, strict=True):
@@ -34,6 +37,9 @@ def closed_form(loop: Loop) -> Block | None:
                 inside[variable] = initial + position * step
             if loop.proceed is TRUE:
                 outside[carry.result] = initial + maximum(loop.count, 0) * step
+        elif variable.type is BOOL and variable in following.variables:
+            if not _reads(loop, variable, but=following) and (last := flag_after(loop, carry, following)) is not None:
+                outside[carry.result] = last
         elif loop.proceed is TRUE and variable.type is not MEMORY and following.variables.isdisjoint(others):
             if not _reads(loop, variable):
                 outside[carry.result] = select(
@@ -45,9 +51,13 @@ def closed_form(loop: Loop) -> Block | None:
     statements, (*yields, proceed) = Rewriter(inside).block(loop.body, [loop.proceed])
     body = Block(statements, tuple(yields[k] for k in kept))
     new = replace(loop, body=body, proceed=proceed, carries=tuple(loop.carries[k] for k in kept))
-    return Block((new,), tuple(outside.get(result, result) for result in loop.defines))
+    return Block((new,), tuple(substitute(outside.get(x, x), outside) for x in loop.defines))
 
 
-def _reads(loop: Loop, variable: Var) -> bool:
+def _reads(loop: Loop, variable: Var, but: Expr | None = None) -> bool:
+    """`but` is its own next value, which does not count."""
+    yields = list(loop.body.yields)
+    if but is not None:
+        yields.remove(but)
     in_statements = any(variable in summarize(each).uses for each in loop.body.statements)
-    return in_statements or any(variable in expr.variables for expr in (*loop.body.yields, loop.proceed))
+    return in_statements or any(variable in expr.variables for expr in (*yields, loop.proceed))

@@ -1,7 +1,7 @@
 """Rewrites of integer expressions that need to know their range."""
 
 from hotloop.ir import ops
-from hotloop.ir.expr import FALSE, TRUE, Expr, cast, make, select
+from hotloop.ir.expr import FALSE, TRUE, Expr, cast, constant, make, select, terms_of
 from hotloop.ir.symbolic import Prover, interval
 from hotloop.ir.types import INDEX, SIGNED
 
@@ -22,6 +22,20 @@ def as_index(node: Expr) -> Expr:
         if ordered or (_never_wraps(node) and all(INDEX.holds(x.type) or _never_wraps(x) for x in operands)):
             lifted = [as_index(operand) for operand in operands]
             return select(node.operands[0], *lifted) if node.op is ops.SELECT else make(node.op, *lifted)
+    return cast(node, INDEX)
+
+
+def as_polynomial(position: Expr) -> Expr:
+    """Rewrite index(k - w) as index(k) - index(w). That has the same bits, and shows how an index moves."""
+    terms, offset = terms_of(position)
+    return sum((_opened(atom) * factor for atom, factor in terms.items()), constant(offset))
+
+
+def _opened(node: Expr) -> Expr:
+    if node.op is ops.CAST and node.operands[0].type.is_integer and node.operands[0].type.bits == 64:
+        return as_polynomial(inner) if (inner := node.operands[0]).type is INDEX else _opened(inner)
+    if node.type is not INDEX and node.op in (ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.NEGATE):
+        return make(node.op, *map(_opened, node.operands))
     return cast(node, INDEX)
 
 

@@ -4,21 +4,32 @@ from collections.abc import Callable
 
 from hotloop.ir.program import Program
 from hotloop.ir.schedule import Machine
+from hotloop.optimize.ahead import compute_ahead
 from hotloop.optimize.algebra import use_algebra
 from hotloop.optimize.chains import order_contractions
+from hotloop.optimize.columns import sum_columns_in_strips, sum_shared_columns
 from hotloop.optimize.dead import drop_dead
 from hotloop.optimize.dependence import find_independent_loops
+from hotloop.optimize.directions import run_forwards
+from hotloop.optimize.distances import split_dependences
 from hotloop.optimize.flatten import flatten_reductions
 from hotloop.optimize.fma import fuse_multiply_adds
 from hotloop.optimize.fuse import fuse
 from hotloop.optimize.inline import inline_stages
+from hotloop.optimize.narrow import narrow_integers
 from hotloop.optimize.pairs import halve_pairs
 from hotloop.optimize.promote import promote
+from hotloop.optimize.ranges import hoist_checks
+from hotloop.optimize.records import search_on_lanes
 from hotloop.optimize.reuse import reuse_across_iterations
+from hotloop.optimize.rows import detach_rows
+from hotloop.optimize.selects import flatten_branches
 from hotloop.optimize.simplify import simplify
 from hotloop.optimize.sink import sink_time_loops
+from hotloop.optimize.snapshots import copy_broadcast_rows
 from hotloop.optimize.speculate import keep_errors_in_order, speculate
 from hotloop.optimize.strips import take_in_strips
+from hotloop.optimize.substitution import block_recurrences
 
 Pass = Callable[[Program], Program]
 
@@ -40,13 +51,32 @@ def fuse_around_time_loops(program: Program) -> Program:
         program = drop_dead_code(simplify(fuse(sunk)))
 
 
+def _fused(program: Program, changed: Program) -> Program:
+    return program if changed.body == program.body else drop_dead_code(simplify(fuse(drop_dead_code(changed))))
+
+
 def inline_and_fuse(program: Program) -> Program:
-    inlined = inline_stages(program)
-    return program if inlined.body == program.body else drop_dead_code(simplify(fuse(drop_dead_code(inlined))))
+    return _fused(program, inline_stages(program))
+
+
+def copy_and_fuse(program: Program) -> Program:
+    return _fused(program, copy_broadcast_rows(program))
+
+
+def form_contractions(program: Program) -> Program:
+    return _fused(program, sum_shared_columns(program))
+
+
+def free_ordered_loops(program: Program) -> Program:
+    """Remove what holds up loops that must run in order: checks, branches, and dependences that are far apart."""
+    for step in (hoist_checks, flatten_branches):
+        if (changed := step(program)).body != program.body:
+            program = find_independent_loops(drop_dead_code(simplify(promote(simplify(changed)))))
+    return search_on_lanes(detach_rows(run_forwards(split_dependences(program))))
 
 
 def reshape_for_lanes(program: Program) -> Program:
-    reshaped = take_in_strips(halve_pairs(program))
+    reshaped = compute_ahead(sum_columns_in_strips(take_in_strips(halve_pairs(block_recurrences(program)))))
     if reshaped.body == program.body:
         return program
     return drop_dead_code(simplify(promote(drop_dead_code(simplify(reshaped)))))
@@ -76,16 +106,17 @@ def passes_for(machine: Machine, caution: int = 0, *, can_rerun: bool = True, fo
         simplify,
         drop_dead_code,
         inline_and_fuse,
+        copy_and_fuse,
         fuse_around_time_loops,
         promote,
         simplify,
         drop_dead_code,
         find_independent_loops,
-        *[reshape_for_lanes] * for_cpu,
-        *[flatten_reductions] * for_cpu,
+        *[form_contractions, free_ordered_loops, reshape_for_lanes, flatten_reductions] * for_cpu,
         use_algebra,
         reuse_across_iterations,
         order_contractions,
         *[choose_fmas] * machine.has_fma,
         attempt_loops,
+        *[narrow_integers] * for_cpu,
     ]

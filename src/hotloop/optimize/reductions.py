@@ -9,7 +9,7 @@ from hotloop.ir.program import Block, Branch, Load, Loop, Statement, Store, iden
 from hotloop.ir.rewriter import Rewriter, with_blocks
 from hotloop.ir.summary import summarize
 from hotloop.ir.symbolic import never_negative
-from hotloop.ir.types import BOOL, INDEX
+from hotloop.ir.types import INDEX
 
 _COMBINES = {
     ops.ADD: ops.ADD, ops.SUBTRACT: ops.ADD, ops.SUM: ops.ADD,
@@ -77,25 +77,8 @@ class _Flow:
         return len(joins) <= 1 and all(self.carries(side) for join in joins for side in join[1:])
 
 
-def _without_running_extremes(loop: Loop) -> Loop:
-    """Some term beats a running maximum just if one beats its first value. The tag of `max(0.0, ...)` asks that."""
-    tests: dict[Expr, Expr] = {}
-    for carry, following in zip(loop.carries, loop.body.yields, strict=True):
-        if following.op in (ops.LARGER, ops.SMALLER) and following.operands[0] is carry.variable:
-            term, beats = following.operands[1], Expr.__gt__ if following.op is ops.LARGER else Expr.__lt__
-            tests[beats(term, carry.variable)] = beats(term, carry.initial)
-    yields = list(loop.body.yields)
-    for position, carry in enumerate(loop.carries):
-        for running, first in tests.items() if carry.variable.type is BOOL else ():
-            flag = carry.variable
-            if yields[position] in (flag & ~running, flag | running):
-                yields[position] = flag | first if yields[position].op is ops.OR else flag & ~first
-    return replace(loop, body=Block(loop.body.statements, tuple(yields)))
-
-
 def find_reductions(loop: Loop, *, reorder_floats: bool = True) -> Loop:
     """Bring each carry that is a reduction into the form `combine(variable, term)`."""
-    loop = _without_running_extremes(loop)
     found: dict[Var, ops.Op] = {}
     for position, carry in enumerate(loop.carries):
         flow, yields = _Flow(carry.variable), list(loop.body.yields)

@@ -6,6 +6,7 @@ while x * x < 4:            square = x * x
                                 square = x * x
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from hotloop.ir.aliases import Aliases, role
@@ -13,44 +14,70 @@ from hotloop.ir.expr import ZERO, Expr, Var, postorder, rewrite, substitute
 from hotloop.ir.program import Block, Carry, Load, Loop, Program, Statement, Store, memory_of
 from hotloop.ir.rewriter import Rewriter, transform, twin
 from hotloop.ir.summary import summarize
+from hotloop.optimize.forwarding import Cell, plainly_distinct
 from hotloop.optimize.promote import load_if
+
+_MOST_STATEMENTS = 400
+# How many iterations an element may be handed on.
+_FARTHEST = 3
 
 
 def reuse_across_iterations(program: Program) -> Program:
-    aliases = Aliases(program.body)
-    return program._replace(body=transform(transform(program.body, lambda each: _forward(each, aliases)), _reuse))
+    return program._replace(body=transform(carry_elements(program.body, Aliases(program.body)), _reuse))
 
 
-def _forward(loop: Statement, aliases: Aliases) -> list[Statement]:
-    """In `x[i] = f(x[i - 1])`, carry the element rather than wait for the store to reach the load."""
-    if not isinstance(loop, Loop) or loop.independent:
-        return [loop]
+def carry_elements(block: Block, aliases: Aliases) -> Block:
+    """In `x[i] = f(x[i - 1], x[i - 2])`, carry the elements rather than wait for the store to reach the loads."""
+    return transform(block, lambda each: _forward(each, aliases) if isinstance(each, Loop) else [each])
+
+
+def _forward(loop: Loop, aliases: Aliases) -> list[Statement]:
     summary, statements = summarize(loop), loop.body.statements
-    others = summary.inner - {loop.counter}
+    if loop.independent or summary.size > _MOST_STATEMENTS:
+        return [loop]
+    others, writes = summary.inner - {loop.counter}, [each for each in statements if summarize(each).written]
+    # What each cell holds at the end of an iteration.
+    held = {
+        (each.buffer, each.index): each.value
+        for k, each in enumerate(writes)
+        if isinstance(each, Store) and not each.combine and _is_spared((each.buffer, each.index), writes[k + 1 :])
+    }
+    loads: list[Load] = []
     for position, load in enumerate(statements):
+        # The first element is loaded before the loop, where no check protects it.
         if summarize(load).raises:
             break
-        if not isinstance(load, Load) or not others.isdisjoint(summarize(load).uses):
-            continue
-        if loop.counter in load.buffer.variables:
-            continue
-        memory = memory_of(load.buffer)
-        writers = [each for each in statements if memory in summarize(each).written]
-        if len(writers) != 1 or role(memory) == "shared" or aliases.others_overlapping(memory, summary):
-            continue
-        store, following = writers[0], tuple(substitute(i, {loop.counter: loop.counter + 1}) for i in load.index)
         if (
-            isinstance(store, Store)
-            and not store.combine
-            and (store.buffer, store.index) == (load.buffer, following)
-            and store in statements[position:]
+            isinstance(load, Load)
+            and others.isdisjoint(summarize(load).uses)
+            and loop.counter not in load.buffer.variables
         ):
-            before: list[Statement] = []
-            first = load.buffer, tuple(substitute(i, {loop.counter: ZERO}) for i in load.index)
-            carry = Carry(load.result, load_if(load.at, loop.count > 0, first, before), twin(load.result))
-            body = Block(statements[:position] + statements[position + 1 :], (*loop.body.yields, store.value))
-            return [*before, *_forward(replace(loop, body=body, carries=(*loop.carries, carry)), aliases)]
-    return [loop]
+            memory = memory_of(load.buffer)
+            is_alone = role(memory) != "shared" and not aliases.others_overlapping(memory, summary)
+            loads += [load] * (is_alone and _is_spared((load.buffer, load.index), statements[:position]))
+
+    def cell_at(load: Load, position: Expr) -> Cell:
+        return load.buffer, tuple(substitute(i, {loop.counter: position}) for i in load.index)
+
+    carried: dict[Load, Expr] = {}
+    for load in loads * _FARTHEST:
+        if load not in carried and (cell := cell_at(load, loop.counter + 1)) in held:
+            carried[load] = held[cell]
+            if _is_spared(own := (load.buffer, load.index), writes):
+                held[own] = load.result
+    if not carried:
+        return [loop]
+    before: list[Statement] = []
+    carries = [
+        Carry(x.result, load_if(x.at, loop.count > 0, cell_at(x, ZERO), before), twin(x.result)) for x in carried
+    ]
+    body = Block(tuple(each for each in statements if each not in carried), (*loop.body.yields, *carried.values()))
+    return [*before, replace(loop, body=body, carries=(*loop.carries, *carries))]
+
+
+def _is_spared(cell: Cell, statements: Sequence[Statement]) -> bool:
+    accesses = (x for each in statements for x in summarize(each).accesses.get(memory_of(cell[0]), ()))
+    return all(plainly_distinct(cell, (each.buffer, each.index)) for each in accesses if each.writes)
 
 
 def _reuse(loop: Statement) -> list[Statement]:

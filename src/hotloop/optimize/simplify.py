@@ -10,9 +10,11 @@ from dataclasses import replace
 
 from hotloop.ir import ops
 from hotloop.ir.aliases import role
+from hotloop.ir.contractions import contraction_of
 from hotloop.ir.expr import FALSE, TRUE, Expr, Var, constant, make, select
 from hotloop.ir.program import Block, Branch, Call, Check, Load, Loop, Program, Statement, Store
 from hotloop.ir.rewriter import Rewriter
+from hotloop.ir.schedule import loops_of
 from hotloop.ir.summary import is_cheap, summarize
 from hotloop.ir.symbolic import Assumptions, Prover, facts_from, interval, never_negative
 from hotloop.ir.types import BOOL, MEMORY
@@ -28,7 +30,11 @@ _MOST_IN_A_NEST = 1200
 
 
 def simplify(program: Program) -> Program:
-    return program._replace(body=_Simplifier(program.assumptions, counter_bounds(program.body)).block(program.body))
+    return program._replace(body=simplify_block(program.body, program.assumptions))
+
+
+def simplify_block(block: Block, assumptions: Assumptions) -> Block:
+    return _Simplifier(assumptions, counter_bounds(block)).block(block)
 
 
 class _Simplifier(Rewriter):
@@ -206,7 +212,19 @@ class _Simplifier(Rewriter):
     def is_short(self, loop: Loop, count: int) -> bool:
         if count > _MOST_UNROLLED_ITERATIONS or count * summarize(loop).size > _MOST_UNROLLED_STATEMENTS:
             return False
-        return count * _unrolled_size(loop.body) <= _MOST_IN_A_NEST
+        return count * _unrolled_size(loop.body) <= _MOST_IN_A_NEST and not _gains_nothing(loop)
+
+
+def _gains_nothing(loop: Loop) -> bool:
+    """Whether it only repeats a deep nest, or is the batch of large products, which are better tiled one by one."""
+    if (contraction := contraction_of(loop)) and loop in contraction.batches:
+        return not any(each.count.is_constant for each in loops_of(loop.body) if each not in contraction.batches)
+    is_alike = not loop.carries and all(loop.counter not in summarize(each).uses for each in loop.body.statements)
+    return is_alike and _depth(loop.body) >= 3 and not any(each.independent for each in loops_of(loop.body))
+
+
+def _depth(block: Block) -> int:
+    return max((isinstance(x, Loop) + _depth(inner) for x in block.statements for inner in x.blocks), default=0)
 
 
 def _unrolled_size(block: Block) -> int:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from hotloop.ir.aliases import Aliases
 from hotloop.ir.contractions import contraction_of
-from hotloop.ir.expr import TRUE, Expr, Var, substitute
+from hotloop.ir.expr import TRUE, Expr, Var, constant, substitute
 from hotloop.ir.program import (
     Allocate,
     Block,
@@ -19,6 +19,7 @@ from hotloop.ir.program import (
     Loop,
     Program,
     Statement,
+    address_of,
     expressions_in,
     fresh_buffer,
     memory_of,
@@ -27,7 +28,7 @@ from hotloop.ir.program import (
 )
 from hotloop.ir.rewriter import Rewriter, copy_elements, nest, with_blocks
 from hotloop.ir.summary import iteration_cost, summarize
-from hotloop.ir.symbolic import Prover
+from hotloop.ir.symbolic import Prover, slope
 from hotloop.ir.types import MEMORY
 from hotloop.optimize.dependence import analyse
 from hotloop.optimize.distribute import around_contractions
@@ -194,4 +195,12 @@ def _pays(loop: Loop, stage: Loop) -> bool:
     strided = sum(stage.counter in variables and not moving.isdisjoint(variables) for _, variables in indexed)
     has_state = any(access.writes and moving.isdisjoint(variables) for access, variables in indexed)
     work = sum(iteration_cost(each) for each in walk(Block((stage,))) if isinstance(each, Loop))
-    return has_state and work >= strided * _WORK_PER_STRIDED_ACCESS
+    # Steps along the contiguous axis turn the stage's scattered accesses into runs.
+    steps = [slope(address_of(x.buffer, x.index), loop.counter, {loop.counter}) for x, _ in indexed]
+    runs = sum(
+        step in (constant(x.buffer.type.size), constant(-x.buffer.type.size))
+        and stage.counter in variables
+        and len(x.index) > 1
+        for step, (x, variables) in zip(steps, indexed, strict=True)
+    )
+    return 2 * runs > strided > 0 or (has_state and work >= strided * _WORK_PER_STRIDED_ACCESS)

@@ -26,6 +26,7 @@ from hotloop.ir.program import (
 )
 from hotloop.ir.rewriter import Rewriter, copy_elements, transform, with_blocks
 from hotloop.ir.summary import summarize, work_of
+from hotloop.ir.sweeps import rows_stand_alone, sweep_of
 from hotloop.ir.symbolic import Assumptions, Prover
 from hotloop.optimize.checks import cheapen_checks
 from hotloop.optimize.dead import drop_dead
@@ -78,6 +79,10 @@ class _Speculator:
                 statement = replace(
                     statement, independent=False, obstacle="it may raise, and its writes cannot be undone"
                 )
+            elif summary.raises and after and (sweep := sweep_of(statement, self.aliases)) and rows_stand_alone(sweep):
+                # Its rows may then run in step.
+                first = cheapen_checks(Block((statement,), statement.defines), hopeful=self.hopeful)
+                guarded = [Branch(statement.at, None, first, _rerun(statement), statement.defines)]
             elif isinstance(statement, Branch) and statement.condition is None and not statement.catches:
                 second = _rerun(statement) if untouched else keep_errors_in_order(statement.otherwise)
                 guarded = [replace(statement, otherwise=second)]

@@ -7,7 +7,8 @@ the cache, it has lanes. Likewise, iterations that each have a scratch array can
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hotloop.ir.expr import Expr, Var, constant, make, minimum, postorder, product
+from hotloop.ir.aliases import Aliases
+from hotloop.ir.expr import TRUE, Expr, Var, constant, make, minimum, postorder, product
 from hotloop.ir.lanes import lane_stride, varying_variables
 from hotloop.ir.program import (
     Allocate,
@@ -26,11 +27,14 @@ from hotloop.ir.program import (
     walk,
 )
 from hotloop.ir.rewriter import Rewriter, transform, twin, with_blocks
+from hotloop.ir.schedule import loops_of
 from hotloop.ir.stages import accesses_in, only_reads
 from hotloop.ir.summary import cost_of, summarize
 from hotloop.ir.symbolic import Assumptions, Prover, largest
 from hotloop.ir.types import Type
+from hotloop.optimize.distribute import around_contractions
 from hotloop.optimize.promote import escaping_memory
+from hotloop.optimize.triangles import as_contraction
 
 _ROWS, _ELEMENTS = 32, 64
 _LONGEST_ROW, _LARGEST_SCRATCH = 512, 1 << 15
@@ -43,6 +47,13 @@ def take_in_strips(program: Program) -> Program:
         statements: list[Statement] = []
         for statement in block.statements:
             if isinstance(statement, Loop) and statement.independent:
+                if len(parts := around_contractions(statement, aliases)) > 1:
+                    statements += search(Block(tuple(parts))).statements
+                    continue
+                # Its lanes go along its columns, and take in whatever follows the sums.
+                if as_contraction(statement):
+                    statements.append(statement)
+                    continue
                 found = _with_shared_scratch(statement, program.assumptions)
                 if found := found or _with_rows_apart(statement, program.assumptions):
                     statements.append(found)
@@ -50,6 +61,7 @@ def take_in_strips(program: Program) -> Program:
             statements.append(with_blocks(statement, search))
         return Block(tuple(statements), block.yields)
 
+    aliases = Aliases(program.body)
     return program._replace(body=search(program.body))
 
 
@@ -94,10 +106,14 @@ class _Strips:
 def _with_shared_scratch(loop: Loop, assumptions: Assumptions) -> Loop | None:
     inside = list(walk(loop.body))
     allocations = [each for each in inside if isinstance(each, Allocate)]
-    if (
-        not allocations
-        or any(isinstance(each, Loop) and each.independent for each in inside)
-        or escaping_memory(loop.body)
+    loops = [each for each in inside if isinstance(each, Loop)]
+    # A recurrence on scalars takes longer than anything that has lanes of its own, unless that is repeated.
+    waits = any(not each.independent and not loops_of(each.body) and not _is_ragged(each, loop) for each in loops)
+    stages = [each for each in loops if each.independent]
+    if not allocations or escaping_memory(loop.body):
+        return None
+    if stages and not (
+        waits and all(x in loop.body.statements and not x.carries and not loops_of(x.body) for x in stages)
     ):
         return None
     if any(isinstance(each, Store) and each.combine for each in inside):
@@ -124,13 +140,17 @@ def _with_shared_scratch(loop: Loop, assumptions: Assumptions) -> Loop | None:
     return strips.whole()
 
 
+def _is_ragged(inner: Loop, loop: Loop) -> bool:
+    return inner.proceed is not TRUE or not summarize(loop).inner.isdisjoint(inner.count.variables)
+
+
 def _with_rows_apart(loop: Loop, assumptions: Assumptions) -> Loop | None:
     statements, summary = loop.body.statements, summarize(loop)
     rows = [each for each in statements if isinstance(each, Loop)]
     if not rows or summary.raises or not all(isinstance(each, Load | Store | Loop) for each in statements):
         return None
     if not all(
-        row.independent and summary.inner.isdisjoint(row.count.variables) and _is_along_a_row(row, loop) for row in rows
+        row.independent and summary.inner.isdisjoint(row.count.variables) and is_along_a_row(row, loop) for row in rows
     ):
         return None
     # The first part ends with the last sum, and the second takes the loads that follow.
@@ -173,7 +193,7 @@ def _with_rows_apart(loop: Loop, assumptions: Assumptions) -> Loop | None:
     return strips.whole()
 
 
-def _is_along_a_row(row: Loop, loop: Loop) -> bool:
+def is_along_a_row(row: Loop, loop: Loop) -> bool:
     """Whether it is the inner loop that should have the lanes."""
     loads = [each for each in row.body.statements if isinstance(each, Load) and loop.counter in summarize(each).uses]
     strides = [lane_stride(each, row.counter, varying_variables(row)) for each in loads]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from hotloop.ir.aliases import Aliases
 from hotloop.ir.contractions import contraction_of
 from hotloop.ir.expr import Var
-from hotloop.ir.program import Allocate, Block, Loop, Program, Statement, walk
+from hotloop.ir.program import Allocate, Block, Branch, Loop, Program, Statement, walk
 from hotloop.ir.rewriter import transform, with_blocks
 from hotloop.ir.schedule import THREADS, Machine
 from hotloop.ir.stages import is_free, nest_of, order_shows
@@ -19,17 +19,21 @@ from hotloop.optimize.flatten import flatten_stage
 from hotloop.optimize.promote import escaping_memory
 from hotloop.schedule.choices import Choices, label_of
 from hotloop.schedule.context import Context
+from hotloop.schedule.cost import lane_obstacle
 from hotloop.schedule.crossing import reorder
+from hotloop.schedule.dots import jam_sums, row_sums
 from hotloop.schedule.edges import split_edges
 from hotloop.schedule.jam import jam_planes, jam_rows
 from hotloop.schedule.padding import pad_grids
 from hotloop.schedule.pipelines import form_pipelines
 from hotloop.schedule.products import tile_contraction
 from hotloop.schedule.recompute import recompute
+from hotloop.schedule.runs import unroll_runs
 from hotloop.schedule.shifting import shift_windows
 from hotloop.schedule.skew import tile_in_time
 from hotloop.schedule.sweeps import tile_sweeps
 from hotloop.schedule.totals import split_totals
+from hotloop.schedule.wavefront import run_as_wavefront
 
 _OF_OUTER_LOOPS = "threads", "lanes", "jam", "planes"
 
@@ -122,7 +126,19 @@ def _alone(statement: Statement, context: Context) -> list[Statement]:
             outer = (label_of(each) for each in nest_of(statement) if each.label != flat.label)
             kept = any(f"{label}.{kind}" in context.choices.pinned for label in outer for kind in _OF_OUTER_LOOPS)
             statement = flat if context.choices.pick(statement, "flat", (0, 1), int(not kept)) else statement
-        context = replace(context, threads=False) if statement.independent else context
+        if fronts := run_as_wavefront(statement, context, _for_caches):
+            return fronts
+        if statement.independent:
+            context = replace(
+                context, threads=False, may_have_lanes=context.may_have_lanes or not lane_obstacle(statement)
+            )
+    elif isinstance(statement, Branch) and statement.condition is None:
+        inside = replace(context, in_attempt=not statement.catches)
+        return [
+            replace(
+                statement, then=_for_caches(statement.then, inside), otherwise=_for_caches(statement.otherwise, context)
+            )
+        ]
     return [with_blocks(statement, lambda inner: _for_caches(inner, context))]
 
 
@@ -132,10 +148,13 @@ def _for_registers(block: Block, context: Context) -> Block:
 
 @_each_once
 def _in_registers(statement: Statement, context: Context) -> list[Statement]:
+    if isinstance(statement, Loop) and any(each.lanes > 1 for each in row_sums(statement)):
+        return jam_sums(statement, context)
     edges: list[Statement] = []
     free = is_free(statement) and isinstance(statement, Loop) and statement.lanes == 1
     if free and isinstance(statement, Loop):
         edges, statement = split_edges(statement, context)
+        statement = unroll_runs(statement, context)
     is_volume = free and isinstance(statement, Loop) and len(nest_of(statement)) == 3
     if _is_open(statement):
         inside = replace(context, streams=False) if getattr(statement, "role", "") == "bands" else context

@@ -25,6 +25,9 @@ class Context:
     streams: bool = True
     # True inside a stage of three loops.
     in_volume: bool = False
+    # True inside a loop that could take the lanes, and inside an attempt, where checks may fail in any order.
+    may_have_lanes: bool = False
+    in_attempt: bool = False
     # What `typical` has guessed so far.
     guesses: dict[Expr, Any] = field(default_factory=dict)
     # The grids whose rows are padded, with the shape of their allocation.

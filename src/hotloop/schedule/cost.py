@@ -63,6 +63,12 @@ def is_spaced(access: Load | Store, loop: Loop) -> bool:
     )
 
 
+def rarely_wide(roots: list[Expr]) -> set[Expr]:
+    """Return the 128-bit formulas that run only when their 64-bit twins cannot."""
+    slow = (node.operands[1] for node in postorder(roots) if node.op is ops.RARE)
+    return {node for node in slow if any(each.type.bits > 64 for each in node.operands)}
+
+
 class Lanes:
     """A loop as the lane axis."""
 
@@ -82,7 +88,11 @@ class Lanes:
             if isinstance(access, Load | Store) and lane_stride(access, self.loop.counter, self.varying) is not None:
                 for position in access.index:
                     roots.remove(position)
-        return [node for node in postorder(roots) if self.varies(node) and not inner.isdisjoint(node.variables)]
+        return [
+            node
+            for node in postorder(roots, rarely_wide(roots))
+            if self.varies(node) and not inner.isdisjoint(node.variables)
+        ]
 
     def _width(self) -> int:
         """Fill a register with the type that does most of the work."""
@@ -139,7 +149,9 @@ class Lanes:
 
     def _op_cost(self, node: Expr) -> float:
         wide = any(each.type.bits > 64 for each in (node, *node.operands))
-        if wide or (node.op in (ops.FLOOR_DIVIDE, ops.REMAINDER) and not node.operands[1].is_constant):
+        divides = node.op in (ops.FLOOR_DIVIDE, ops.REMAINDER) and not node.operands[1].is_constant
+        # A search for a divisor ends at once in most lanes, and the last lane would keep the divider busy for all.
+        if wide or (divides and (not self.machine.divides(node.type) or self.varies(*(x.proceed for x in self.loops)))):
             return (node.op.cost + 2) * self.width
         return node.op.cost * max(node.type.size * self.width / self.machine.vector_bytes, 1)
 
@@ -154,7 +166,7 @@ class Lanes:
             return 1
         if self.only_moves and not (self.loop.carries or beside_another) and is_spaced(access, self.loop):
             return self.width * 6
-        if isinstance(access, Store):
+        if isinstance(access, Store) and (access.combine or not beside_another):
             is_dense = stride is not None and stride.is_constant and 0 < stride.value <= DENSE_STRIDE * size
             return self.width * (0.5 if is_dense and not access.combine and self.machine.vector_bytes > 16 else 2)
         if beside_another or (stride is not None and stride.is_constant and abs(stride.value) <= 8 * size):
@@ -162,7 +174,7 @@ class Lanes:
         # A gathered element takes about two cycles, in which a core runs six scalar instructions or more.
         return self.width * (6 if stride is None and not self._only_wraps(access) else 1.5)
 
-    def _only_wraps(self, access: Load) -> bool:
+    def _only_wraps(self, access: Load | Store) -> bool:
         return all(self.varying.isdisjoint(i.variables - {self.loop.counter}) for i in access.index)
 
     def vectors(self) -> int:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from hotloop.ir import ops
 from hotloop.ir.expr import FALSE, TRUE, ZERO, Expr, constant, maximum, minimum, postorder, rebuild, select, terms_of
 from hotloop.ir.program import Branch, Loop, Statement, counter, expressions_in, walk
-from hotloop.ir.rewriter import Rewriter
+from hotloop.ir.rewriter import Rewriter, Settler
 from hotloop.ir.stages import part_of, typical
 from hotloop.ir.summary import summarize
 from hotloop.ir.symbolic import LARGEST_EXTENT, interval
@@ -38,16 +38,6 @@ def _outcomes(node: Expr) -> Iterator[tuple[Expr, Expr]]:
             yield from ((gap - 1, FALSE if node.op is ops.EQUAL else TRUE) for gap in (a - b, b - a))
 
 
-class _Interior(Rewriter):
-    def branch(self, branch: Branch) -> None:
-        condition = None if branch.condition is None else self.expr(branch.condition)
-        if condition is TRUE or condition is FALSE:
-            side = branch.then if condition is TRUE else branch.otherwise
-            self.memo.update(zip(branch.results, self.inline(side), strict=True))
-        else:
-            super().branch(branch)
-
-
 def _is_moderate(index: Expr, context: Context) -> bool:
     """Whether solving for the counter cannot overflow. The bounds that scheduling computes are within an array."""
     atoms = (x for x in terms_of(index)[0] if any(v.high is None and v.role != "bound" for v in x.variables))
@@ -59,7 +49,7 @@ def _is_small(index: Expr) -> bool:
     return max(map(abs, interval(index))) <= LARGEST_EXTENT
 
 
-def _interior(loop: Loop, roots: list[Expr], context: Context) -> tuple[Expr, Expr, dict[Expr, Expr]]:
+def interior_of(loop: Loop, roots: list[Expr], context: Context) -> tuple[Expr, Expr, dict[Expr, Expr]]:
     """Return the range in which each test comes out as it does halfway, and what the tests then are."""
     others = summarize(loop).inner - {loop.counter}
     start, stop, settled, plain = ZERO, loop.count, dict[Expr, Expr](), dict[Expr, Expr]()
@@ -92,7 +82,7 @@ def split_edges(loop: Loop, context: Context) -> tuple[list[Statement], Loop]:
     # A clamp of an outer counter is computed once for each row, but a branch stays in the way of every element.
     conditions = [x for each in statements if isinstance(each, Branch) for x in each.operands]
     roots, guess = expressions_in(loop.body) if is_innermost else conditions, context.guesses
-    start, stop, settled = _interior(loop, list(roots), context)
+    start, stop, settled = interior_of(loop, list(roots), context)
     if not settled or len(statements) > _MOST_STATEMENTS:
         return [], loop
     count = maximum(loop.count, 0)
@@ -101,7 +91,7 @@ def split_edges(loop: Loop, context: Context) -> tuple[list[Statement], Loop]:
     outside = count - (stop - start)
     if not context.choices.pick(loop, "split", (0, 1), int(4 * typical(outside, guess) < 3 * typical(count, guess))):
         return [], loop
-    interior = _Interior()
+    interior = Settler()
     position = counter(loop.counter.name, stop - start)
     interior.memo[loop.counter] = start + position
     interior.memo.update([(node, interior.expr(value)) for node, value in settled.items()])

@@ -12,11 +12,13 @@ from hotloop.ir.stages import is_free, nest_of, order_shows
 from hotloop.ir.summary import iteration_cost, level, summarize
 from hotloop.schedule.choices import Choices
 from hotloop.schedule.cost import Lanes, lane_obstacle, usual_count
+from hotloop.schedule.dots import row_sums
 
 # Setting up the mask of a loop on lanes, and combining its partial results.
 _LANE_SETUP = 24
 # A scalar reduction this short spends most of its time on its loop and on waiting for its last result.
 _MOST_PAIRED = 24
+_LINE_BYTES = 64
 
 
 def sums_floats(loop: Loop) -> bool:
@@ -132,6 +134,10 @@ def _place_lanes(
 def fix_orders(body: Block, schedule: Schedule) -> Block:
     """Record in each float sum how many partial sums it has. Any later schedule must keep that, and so the bits."""
     plans = dict(zip(loops_of(body), schedule, strict=True))
+    for total in (each for loop in plans for each in row_sums(loop)):
+        # Several rows will be in flight instead.
+        line = max(_LINE_BYTES // (plans[total].lanes * total.carries[0].variable.type.size), 1)
+        plans[total] = plans[total]._replace(vectors=min(plans[total].vectors, line))
 
     def fixed(statement: Statement) -> Statement:
         new = with_blocks(statement, lambda block: Block(tuple(map(fixed, block.statements)), block.yields))

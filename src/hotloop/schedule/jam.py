@@ -13,7 +13,7 @@ from typing import Any
 from hotloop.ir.aliases import Aliases
 from hotloop.ir.expr import TRUE, ZERO, Expr, maximum, select
 from hotloop.ir.lanes import is_streamed
-from hotloop.ir.program import Block, Carry, Load, Loop, Statement, Store, counter, memory_of, strides_of, walk
+from hotloop.ir.program import Block, Load, Loop, Statement, Store, counter, memory_of, strides_of, walk
 from hotloop.ir.rewriter import Rewriter, with_blocks
 from hotloop.ir.stages import disturbs, part_of
 from hotloop.ir.summary import level, summarize
@@ -97,13 +97,13 @@ def _merged(loop: Loop, count: Expr, copies: list[Rewriter]) -> Loop:
         copy.memo[loop.counter] = position
         starts += [(copy.define(carry.variable), copy.expr(carry.initial)) for carry in loop.carries]
     body, yields = _in_step(loop.body, copies)
-    ends = [(copy.define(carry.result), carry.combine) for copy in copies for carry in loop.carries]
-    carries = tuple(Carry(*start, *end) for start, end in zip(starts, ends, strict=True))
+    ends = [(carry, copy.define(carry.result)) for copy in copies for carry in loop.carries]
+    carries = tuple(x._replace(variable=a, initial=b, result=c) for (a, b), (x, c) in zip(starts, ends, strict=True))
     body = Block(body.statements, tuple(value for each in yields for value in each))
     return replace(loop, counter=position, count=count, body=body, carries=carries)
 
 
-def _by(loop: Loop, factor: int, count: Expr, context: Context) -> Loop:
+def jammed_by(loop: Loop, factor: int, count: Expr, context: Context) -> Loop:
     position = counter(loop.counter.name, count)
     body = jammed(loop.body, [{loop.counter: position * factor + k} for k in range(factor)])
     new = share_loads(replace(loop, counter=position, count=count, body=body, jam=factor), context.aliases)
@@ -121,7 +121,7 @@ def jam_rows(loop: Loop, context: Context) -> list[Statement]:
     if len(factors) < 2:
         return [loop]
     alone = _loads_in(loop)
-    fresh = _loads_in(_by(loop, 2, loop.count, context)) - alone
+    fresh = _loads_in(jammed_by(loop, 2, loop.count, context)) - alone
     if fresh >= alone:
         return _jam_crossing(loop, factors, context)
     # Each further row needs `fresh` loads of its own, and shares the rest.
@@ -141,7 +141,7 @@ def jam_rows(loop: Loop, context: Context) -> list[Statement]:
     groups = maximum(loop.count, 0) // factor
     groups = select(is_streamed(results[0]), ZERO, groups) if streams else groups
     rest = part_of(loop, groups * factor, loop.count - groups * factor, usual=1)
-    main = _with_vectors(_by(loop, factor, groups, context), context, "vectors", 1)
+    main = _with_vectors(jammed_by(loop, factor, groups, context), context, "vectors", 1)
     return [main, _with_vectors(rest, context, "row_vectors", 2) if streams else _with_vectors(rest, context)]
 
 
@@ -153,19 +153,22 @@ def _jam_crossing(loop: Loop, factors: list[int], context: Context) -> list[Stat
         return [loop]
     groups = maximum(loop.count, 0) // factor
     rest = part_of(loop, groups * factor, loop.count - groups * factor, usual=1)
-    return [_with_vectors(_by(loop, factor, groups, context), context, "vectors", 1), rest]
+    return [_with_vectors(jammed_by(loop, factor, groups, context), context, "vectors", 1), rest]
 
 
 def jam_planes(loop: Loop, context: Context) -> list[Statement]:
     """`loop` is a free stage over the planes of a volume."""
     alone = _loads_in(loop)
-    if summarize(loop).size > _MOST_STATEMENTS // 4 or _loads_in(_by(loop, 2, loop.count, context)) >= 2 * alone:
+    if summarize(loop).size > _MOST_STATEMENTS // 4 or _loads_in(jammed_by(loop, 2, loop.count, context)) >= 2 * alone:
         return [loop]
     factor = context.choices.pick(loop, "planes", (1, 2, 3, 4), 2 if _has_large_planes(loop, unknown=False) else 1)
     if factor == 1:
         return [loop]
     groups = maximum(loop.count, 0) // factor
-    return [_by(loop, factor, groups, context), part_of(loop, groups * factor, loop.count - groups * factor, usual=1)]
+    return [
+        jammed_by(loop, factor, groups, context),
+        part_of(loop, groups * factor, loop.count - groups * factor, usual=1),
+    ]
 
 
 def _has_large_planes(loop: Loop, *, unknown: bool) -> bool:

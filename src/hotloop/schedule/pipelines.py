@@ -16,7 +16,7 @@ from dataclasses import replace
 
 from hotloop.ir import ops
 from hotloop.ir.contractions import contraction_of
-from hotloop.ir.expr import ONE, ZERO, Expr, Var, make, maximum, minimum, product, select
+from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, Var, make, maximum, minimum, product, select
 from hotloop.ir.program import (
     Allocate,
     Block,
@@ -57,6 +57,7 @@ _MOST_STAGES, _MOST_IN_ONE_FUNCTION = 128, 3
 _STEPS, _WIDTHS = (1, 2, 4, 8, 16), (128, 256, 512, 1024, 2048, 4096, 8192, 2**20)
 # A tile is at least this many times as large as the edges that it recomputes.
 _HALOS = 16
+_SMALL = 64
 
 
 def runs_of(block: Block, context: Context, belongs: Callable[[Statement], bool]) -> Iterator[list[Statement]]:
@@ -102,7 +103,13 @@ def _last_group(run: list[Statement], temporaries: dict[Expr, tuple[Allocate, in
         summary = summarize(loop)
         if number > 1:
             is_private = summary.written <= temporaries.keys() and is_free(loop)
-            if not is_private or not context.choices.pick(loop, "joins", (0, 1), 1):
+            # An array of a few cache lines, such as the optimizer makes for a strip, has nothing to gain.
+            sizes = (product(temporaries[memory][0].operands) for memory in summary.written)
+            if (
+                not is_private
+                or all((x <= _SMALL) is TRUE for x in sizes)
+                or not context.choices.pick(loop, "joins", (0, 1), 1)
+            ):
                 break
             pending |= summary.written
         for memory in summary.accesses.keys() & temporaries.keys():

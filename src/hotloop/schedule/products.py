@@ -11,12 +11,27 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from hotloop.ir.contractions import Contraction
-from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, Var, cast, constant, maximum, minimum, product, select, substitute
+from hotloop.ir.contractions import FEW_ROWS, Contraction
+from hotloop.ir.expr import (
+    ONE,
+    TRUE,
+    ZERO,
+    Expr,
+    Var,
+    any_of,
+    cast,
+    constant,
+    maximum,
+    minimum,
+    product,
+    select,
+    substitute,
+)
 from hotloop.ir.lanes import lane_stride
 from hotloop.ir.program import (
     Allocate,
     Block,
+    Branch,
     Load,
     Loop,
     Prefetch,
@@ -29,11 +44,11 @@ from hotloop.ir.program import (
     memory_of,
 )
 from hotloop.ir.rewriter import Rewriter, transform, with_blocks
-from hotloop.ir.schedule import loops_of
+from hotloop.ir.schedule import LEAST_WORK, loops_of
 from hotloop.ir.stages import accesses_in
 from hotloop.ir.summary import summarize, work_of
 from hotloop.ir.symbolic import slope
-from hotloop.ir.types import FLOAT64
+from hotloop.ir.types import BOOL, FLOAT64
 from hotloop.optimize.unroll import unrolled
 from hotloop.schedule.context import Context, parts_for, share_of
 from hotloop.schedule.cost import Lanes
@@ -43,6 +58,7 @@ _MOST_PACKED_BYTES = 128 << 20
 # Of a block that is cut short so that a faster thread can take more blocks.
 _LEAST_TILES = 2
 _MOST_UNROLLED_PRODUCTS = 9**3
+_AHEAD = 16
 _BLOCK_ROWS = (24, 48, 96, 192, 384)
 
 
@@ -111,7 +127,7 @@ class _Tile(NamedTuple):
 class _Tiler:
     def __init__(self, stage: Loop, contraction: Contraction, context: Context) -> None:
         self.stage, self.context, self.at = stage, context, stage.at
-        self.batches, self.rows, columns, body, sums = contraction
+        self.batches, self.rows, columns, body, sums, self.is_guarded = contraction
         body = transform(body, _collapsed)
         self.columns = replace(columns, body=body)
         self.lanes, pick = Lanes(self.columns, context.machine, set()).width, context.choices.pick
@@ -120,10 +136,14 @@ class _Tiler:
         # Each row of each sum also takes a register for its address.
         room = context.machine.registers * 3 // 4 // sums
         self.room, self.most_rows = room, max(8 // sums, 1)
-        wide = pick(stage, "panel", (1, 2, 3, 4), 4 if room >= 24 else 2 if room >= 4 else 1)
+        needs_packing = self._needs_packing()
+        # A few rows would not pay for packing. They stream the operand instead, a panel to each task.
+        self.streams = needs_packing and self._has_few_rows()
+        wide = pick(stage, "panel", (1, 2, 3, 4), 4 - self.streams if room >= 24 else 2 if room >= 4 else 1)
         self.wide = _Tile(self.lanes, wide, pick(stage, "rows", (1, 2, 3, 4, 6, 8, 12), self._filling(wide).rows))
         self.narrow = _Tile(self.lanes, 1, pick(stage, "last_rows", (1, 2, 4, 6, 8, 12), self.most_rows))
-        self.packs = bool(pick(stage, "pack", (0, 1), int(self._needs_packing())))
+        self.packs = bool(pick(stage, "pack", (0, 1), int(needs_packing and not self.streams)))
+        self.streams &= not self.packs
 
     def _filling(self, vectors: int, lanes: int = 0) -> _Tile:
         return _Tile(lanes or self.lanes, vectors, max(min(self.room // vectors, self.most_rows), 1))
@@ -152,11 +172,18 @@ class _Tiler:
         halves = -(-columns // (self.lanes // 2))
         return self.context.machine.splits_vectors and halves in (3, 5)
 
+    def _is_contiguous(self) -> bool:
+        position = self.columns.counter
+        return all(lane_stride(x, position, {position}) is constant(x.buffer.type.size) for x, _ in self.operands)
+
+    def _has_few_rows(self) -> bool:
+        is_few, assumptions = _total(self.rows) <= FEW_ROWS, self.context.assumptions
+        return not self.batches and self._is_contiguous() and assumptions.knows(is_few) and assumptions.decide(is_few)
+
     def _needs_packing(self) -> bool:
         """An operand that is contiguous along the columns, and fits the cache, does well enough where it is."""
-        position, size, is_contiguous = self.columns.counter, constant(0.0, FLOAT64), True
+        size, is_contiguous = constant(0.0, FLOAT64), self._is_contiguous()
         for load, loops in self.operands:
-            is_contiguous &= lane_stride(load, position, {position}) is constant(load.buffer.type.size)
             extents = (*self._extents(loops), self.columns.count, constant(load.buffer.type.size))
             size += math.prod((cast(each, FLOAT64) for each in extents), start=size.like(1))
         assumptions = self.context.assumptions
@@ -180,14 +207,16 @@ class _Tiler:
             blocks = (blocks + parts - 1) // parts * parts
         block, batch = counter("block", blocks), counter("batch", batches)
         first, last = share_of(block, blocks, rows, self.wide.rows) if self.context.threads else (ZERO, rows)
-        if self.batches and not self.packs:
+        if self.streams or (self.batches and not self.packs):
             blocks, first, last = ONE, ZERO, rows
-        packing, tiles = list[Statement](), list[Statement]()
+        packing, tiles = list[Statement](), list[Loop]()
         for tile, start, stop, masked in self._strips(count):
             if start is not stop:
                 packed, panels = self._panels(tile, masked, start, stop, _unflattened(self.batches, batch), packing)
                 tiles.append(self._tiles(panels, packed, tile.rows, first, last))
         work = minimum(minimum(rows, 2**30) * row_work, 2**50)
+        if self.streams:
+            tiles = [replace(each, independent=True, work=constant(2 * LEAST_WORK)) for each in tiles]
         if first is not ZERO:
             each_work = minimum(work // blocks, 2**24)
             tiles = [Loop(self.at, block, blocks, Block(tuple(tiles)), independent=True, work=each_work, role="rows")]
@@ -232,6 +261,8 @@ class _Tiler:
             packing += [Allocate(self.at, buffer, tuple(range(len(shape)))), replace(copies, work=work)]
         panel, column, length, rewriter = begin()
         body = _Unpacker(rewriter.memo, buffers, panel, column).block(self.columns.body)
+        if self.streams:
+            body = transform(body, lambda each: [_fetching_down(each, column, width)])
         return on_lanes(column, length, body), Loop(self.at, panel, count, Block(), role="panels")
 
     def _tiles(self, panels: Loop, columns: Loop, height: int, first: Expr, last: Expr) -> Loop:
@@ -246,11 +277,46 @@ class _Tiler:
                 positions.append(_unflattened(self.rows, row + k if is_even else minimum(row + k, last - 1)))
             else:
                 positions.append(_following(self.rows, positions[-1], TRUE if is_even else row + k < last))
-        body = jammed(Block((columns,)), positions)
-        if len(self.rows) == 1 and not self.batches and self.context.choices.pick(self.stage, "prefetch", (0, 1), 1):
+        if self.is_guarded:
+            body = _where_needed(columns, positions, [TRUE if is_even else row + k < last for k in range(height)])
+        else:
+            body = jammed(Block((columns,)), positions)
+        if (
+            len(self.rows) == 1
+            and not (self.batches or self.streams)
+            and self.context.choices.pick(self.stage, "prefetch", (0, 1), 1)
+        ):
             body = transform(body, lambda each: [_fetching_next(each, tile, height)])
         tiles = Loop(self.at, tile, count, body, jam=height, role="register tiles")
         return replace(panels, body=Block((share_loads(tiles, self.context.aliases),)))
+
+
+def _where_needed(columns: Loop, positions: list[dict[Any, Expr]], are_real: list[Expr]) -> Block:
+    """Return a tile that is skipped unless a corner is inside its guard. A row that is there twice is finished once."""
+    *sums, guard = columns.body.statements
+    assert isinstance(guard, Branch) and guard.condition is not None
+    is_real = Var("real", BOOL)
+    once = replace(columns, body=Block((*sums, replace(guard, condition=guard.condition & is_real))))
+    tile = jammed(Block((once,)), [{**x, is_real: y} for x, y in zip(positions, are_real, strict=True)])
+    corners = ({**x, columns.counter: y} for x in (positions[0], positions[-1]) for y in (ZERO, columns.count - 1))
+    return Block((Branch(columns.at, any_of(substitute(guard.condition, x) for x in corners), tile, Block()),))
+
+
+def _fetching_down(loop: Statement, column: Var, width: int) -> Statement:
+    """Have a sum fetch the panel's later rows, which lie too far apart for the hardware to follow."""
+    if not isinstance(loop, Loop):
+        return loop
+    hints = tuple(
+        Prefetch(
+            x.at,
+            x.buffer,
+            tuple(substitute(i, {column: constant(k), loop.counter: loop.counter + _AHEAD}) for i in x.index),
+        )
+        for x in loop.body.statements
+        if isinstance(x, Load) and column in summarize(x).uses
+        for k in (*range(0, width, 64 // x.buffer.type.size), width - 1)
+    )
+    return replace(loop, body=Block((*loop.body.statements, *hints), loop.body.yields))
 
 
 def _fetching_next(loop: Statement, tile: Var, height: int) -> Statement:

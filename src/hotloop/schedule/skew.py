@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hotloop.ir import ops
+from hotloop.ir.contractions import contraction_of
 from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, all_of, constant, maximum, minimum, select, terms_of
 from hotloop.ir.program import (
     Allocate,
@@ -131,6 +132,9 @@ def _place(stage: Statement, accesses: dict[Access, Expr], axis: int, period: Ex
 def tile_in_time(loop: Loop, context: Context) -> list[Statement] | None:
     """Inside a loop on threads the arrays are those of one iteration, and are taken to fit the cache."""
     if loop.independent or loop.proceed is not TRUE or summarize(loop).raises or not context.threads:
+        return None
+    # Cut into bands of a few rows, a contraction would lose its register tiles.
+    if any(map(contraction_of, loop.body.statements)):
         return None
     try:
         before, swapping, after = as_swapping(loop, context)

@@ -13,11 +13,14 @@ from hotloop.ir.aliases import role
 from hotloop.ir.expr import TRUE, ZERO, Expr, from_terms, postorder, product, select, substitute, terms_of
 from hotloop.ir.lanes import DENSE_STRIDE, is_streamed, split_address
 from hotloop.ir.program import Load, Loop, Prefetch, Store, address_of, memory_of, shape_of
+from hotloop.ir.summary import summarize
 from hotloop.ir.symbolic import slope
 from hotloop.ir.types import BOOL, INT64, UNSIGNED, Type
 from hotloop.ir.windows import row_of
 
 _PREFETCH_BYTES = 4096
+# Fewer neighbouring stores than this go one lane at a time.
+_LEAST_RUN = 4
 
 
 def _stored(type: Type) -> Type:
@@ -116,6 +119,8 @@ class Access(Values):
         if not lanes.prefetches or role(memory) == "none" or self.find(key := (memory, row, "prefetched")):
             return
         self.bind(key, True)
+        if self._is_read_again(row):
+            return
         start, span = self._starts(memory, address, stride.value)[0], self.width * lanes.vectors * stride.value
         down = None if lanes.rows is None else slope(row, lanes.rows.counter, {lanes.rows.counter})
         if (ahead := self._next_strip(row)) is not None and role(memory) != "fresh":
@@ -126,6 +131,15 @@ class Access(Values):
         elif down is not ZERO and memory not in self.aligned and (memory, row + down) not in lanes.loaded:
             # What follows a tile's row in memory is another tile's. Its own next rows go to the second cache.
             self.prefetch_lines(start, span, self.scalar(down * (1 if lanes.rows.jam > 1 else 2)))
+
+    def _is_read_again(self, row: Expr) -> bool:
+        """Whether each iteration of the loop around reads the same run, which is then in the cache."""
+        outer = next((k for k in reversed(range(len(self.around))) if self.around[k].role != "blocks"), None)
+        if outer is None:
+            return False
+        assert self.lanes
+        own = {self.lanes.counter, *(each.counter for each in self.around[outer + 1 :])}
+        return summarize(self.around[outer]).inner.isdisjoint(row.variables - own)
 
     def _next_strip(self, row: Expr) -> Expr | None:
         """Inside the lanes, a loop over one strip of rows reads them again. Return the bytes to the next strip."""
@@ -393,6 +407,11 @@ class Access(Values):
             for number, piece in enumerate(() if whole else pieces):
                 mask = self._row_mask(self._masks()[number // count], number % count * self.width, count, list(columns))
                 self._write(type, piece, self.code.at(starts[0], number * self.width * size), mask)
+        elif not first.combine and stride is not None and max(columns) + 1 == len(columns) >= _LEAST_RUN:
+            start, spare = split_address(first)[0] + min(offsets), self.code.slot(f"[{LONGEST_ROW} x i8]", 64)
+            for number, each in enumerate(self._safe_offsets(memory, start, spare)):
+                pointers = transposes.lane_pointers(self.code, self.data(memory), each, self.width)
+                transposes.store_columns(self.code, type, pointers, [columns[k][number] for k in range(len(columns))])
         elif len(stores) == 1 and (usual := self._usually_contiguous(address, size)):
             self._fork(usual[0], lambda: contiguous(usual[1], size), lambda: self._scatter(stores, values))
         else:

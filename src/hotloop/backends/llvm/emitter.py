@@ -13,7 +13,7 @@ from hotloop.backends.llvm.text import UNLIKELY, Code, Module, type_text
 from hotloop.backends.llvm.timers import Timers
 from hotloop.backends.llvm.values import Slot
 from hotloop.ir import ops
-from hotloop.ir.expr import TRUE, Expr, Var, constant, postorder
+from hotloop.ir.expr import TRUE, Expr, Var, constant, make, postorder
 from hotloop.ir.probes import Probes, Reading
 from hotloop.ir.program import (
     ADDRESS_OF,
@@ -40,6 +40,7 @@ from hotloop.ir.program import (
 )
 from hotloop.ir.schedule import THREADS, Machine
 from hotloop.ir.summary import summarize
+from hotloop.ir.symbolic import interval
 from hotloop.ir.types import BOOL, MEMORY, Type
 from hotloop.optimize.promote import escaping_memory
 
@@ -375,7 +376,21 @@ class _Emitter(Loops):
             code.do(instruction)
 
     def check(self, check: Check) -> None:
-        code, failed = self.code, self.holds_anywhere(~check.condition)
+        code, condition = self.code, check.condition
+        if condition.op is not ops.WITHIN or self.varies(condition) or interval(condition.operands[0])[0] >= 0:
+            self.fail_if(self.holds_anywhere(~condition), check)
+            return
+        # A negative index is rare. Wrapping it out of line takes three instructions off the way to each element.
+        position, extent = map(self.scalar, condition.operands)
+        code.store("i64", position, wrapped := code.slot("i64"))
+        with self.scope_if(code.value(f"icmp uge i64 {position}, {extent}"), UNLIKELY):
+            code.store("i64", moved := code.value(f"add i64 {position}, {extent}"), wrapped)
+            self.fail_if(code.value(f"icmp uge i64 {moved}, {extent}"), check)
+        if (node := make(ops.WRAP, *condition.operands)).op is ops.WRAP and not self.find(node):
+            self.bind(node, code.load("i64", wrapped))
+
+    def fail_if(self, failed: str, check: Check) -> None:
+        code = self.code
         if fallback := self.fallback(check.failure):
             code.branch(failed, fallback, UNLIKELY)
             return

@@ -13,7 +13,7 @@ from hotloop.backends.llvm.shifting import Shifter
 from hotloop.backends.llvm.text import LIKELY, LOOPING, UNLIKELY, Code, type_text, vector_literal
 from hotloop.backends.llvm.values import Lanes, Slot, Vectors
 from hotloop.ir import ops
-from hotloop.ir.expr import FALSE, ZERO, Expr, Var, all_of, constant, maximum, select, substitute
+from hotloop.ir.expr import FALSE, ZERO, Expr, Var, all_of, conjuncts, constant, maximum, select, substitute
 from hotloop.ir.lanes import lane_stride, split_address, varying_variables
 from hotloop.ir.program import (
     Block,
@@ -104,7 +104,7 @@ class Loops(Access):
     def ordered_loop(self, loop: Loop) -> None:
         code = self.code
         ragged, diverges = self.varies(loop.count), self.varies(loop.count) or self.varies(loop.proceed)
-        plain_exit = not ragged and all(map(self.varies, _conjuncts(loop.proceed)))
+        plain_exit = not ragged and all(map(self.varies, conjuncts(loop.proceed)))
         carried = [self.slot_for(carry.variable) for carry in loop.carries]
         # Lanes that have left run on with values that nobody reads. Their results are set aside as they go.
         read = [k for k, carry in enumerate(loop.carries) if diverges and carry.result in self.used]
@@ -126,7 +126,7 @@ class Loops(Access):
             running.put(self.active(loop.count > 0))
         going = code.slot("i1")
         # The reasons to stop that all lanes share stay out of the masks.
-        reasons = _conjuncts(loop.proceed & (loop.counter + 1 < loop.count))
+        reasons = conjuncts(loop.proceed & (loop.counter + 1 < loop.count))
         own = all_of(each for each in reasons if self.varies(each))
         shared = all_of(each for each in reasons if not self.varies(each))
 
@@ -369,9 +369,3 @@ def _is_brief(loop: Loop, size: int) -> bool:
 def _rows_written(loop: Loop, memory: Expr) -> set[Expr]:
     stores = (each for each in walk(loop.body) if isinstance(each, Store))
     return {split_address(each)[0] for each in stores if memory_of(each.buffer) is memory}
-
-
-def _conjuncts(condition: Expr) -> list[Expr]:
-    return (
-        [part for each in condition.operands for part in _conjuncts(each)] if condition.op is ops.AND else [condition]
-    )

@@ -9,7 +9,7 @@ from hotloop.ir import ops
 from hotloop.ir.expr import Expr
 from hotloop.ir.schedule import Machine
 from hotloop.ir.symbolic import interval
-from hotloop.ir.types import BOOL, FLOAT64, INT64, SIGNED, UNSIGNED, Type
+from hotloop.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, SIGNED, UNSIGNED, Type
 
 # For floats, and for integers.
 _INSTRUCTIONS = {
@@ -25,6 +25,8 @@ _INTRINSICS = {
     ops.FMA: "fma", ops.SQRT: "sqrt", ops.FLOOR: "floor", ops.CEIL: "ceil", ops.TRUNC: "trunc", ops.RINT: "rint",
     ops.COPYSIGN: "copysign",
 }  # fmt: skip
+
+_LARGEST_EXACT = 2**53
 
 
 class Speller:
@@ -162,9 +164,7 @@ class Speller:
         for _, test in awkward:
             b = self.choose(type, test, one, b)
         signed = least < 0 or low < 0
-        quotient = (
-            self._wide_quotient(a, b) if type.bits > 64 else self.binary("sdiv" if signed else "udiv", type, a, b)
-        )
+        quotient = self._wide_quotient(a, b) if type.bits > 64 else self._quotient(node, a, b, signed=signed)
         rest = self.binary("sub", type, a, self.binary("mul", type, quotient, b))
         if signed:
             opposed = self.binary("icmp slt", type, self.binary("xor", type, rest, b), zero)
@@ -176,6 +176,34 @@ class Speller:
         return quotient if wants_quotient else rest
 
     spell_floor_divide = spell_remainder = _divide
+
+    def _quotient(self, node: Expr, a: str, b: str, *, signed: bool) -> str:
+        """Vectors divide only floats. Truncated, their quotient is exact for integers that they hold exactly."""
+        code, type = self.code, node.type
+
+        def lane_by_lane() -> str:
+            return self.binary("sdiv" if signed else "udiv", type, a, b)
+
+        def as_floats() -> str:
+            kind, whole = (FLOAT32, INT32) if type.bits <= 16 else (FLOAT64, INT32 if type is INT32 else INT64)
+            x, y = (self.convert(self.convert(each, type, whole), whole, kind) for each in (a, b))
+            return self.convert(self.convert(self.binary("fdiv", kind, x, y), kind, whole), whole, type)
+
+        if self.width == 1 or not self.machine.divides(type):
+            return lane_by_lane()
+        if all(abs(end) <= _LARGEST_EXACT for each in node.operands for end in interval(each)):
+            return as_floats()
+        middle = self.literal(_LARGEST_EXACT // 2 * signed, type)
+        both = self.binary("or", type, *(self.binary("add", type, each, middle) for each in (a, b)))
+        large = self.binary("icmp uge", type, both, self.literal(_LARGEST_EXACT, type))
+        bits, slot = code.value(f"bitcast {self.text(BOOL)} {large} to i{self.width}"), code.slot(self.text(type), 64)
+        code.either(
+            code.value(f"icmp eq i{self.width} {bits}, 0"),
+            lambda: code.store(self.text(type), as_floats(), slot),
+            lambda: code.store(self.text(type), lane_by_lane(), slot),
+            LIKELY,
+        )
+        return code.load(self.text(type), slot)
 
     def _unsigned_quotient(self, a: str, divisor: int, type: Type, is_small: bool) -> str:
         """Divide by a constant that is no power of two. LLVM does that well only for some types."""

@@ -41,16 +41,33 @@ def load_columns(code: Code, type: Type, pointers: Sequence[str], columns: Seque
             continue
         pieces = [code.load(type_text(type, size), pointer, start * type.size) for pointer in pointers]
         rows = [concatenate(code, scalar, pieces[first::size], size) for first in range(size)]
-        # Transpose every size-by-size block at once, by swapping ever larger off-diagonal blocks.
-        for step in (1 << level for level in range(size.bit_length() - 1)):
-            for first in (each for each in range(size) if not each & step):
-                a, b = rows[first], rows[first + step]
-                rows[first] = code.shuffle(vector, a, b, [width + k - step if k & step else k for k in range(width)])
-                rows[first + step] = code.shuffle(
-                    vector, a, b, [width + k if k & step else k + step for k in range(width)]
-                )
-        found = {**dict(enumerate(rows, start)), **found}
+        found = {**dict(enumerate(_transposed(code, vector, width, rows), start)), **found}
     return found
+
+
+def _transposed(code: Code, vector: str, width: int, rows: Sequence[str]) -> list[str]:
+    """Transpose every square block of `rows` at once, by swapping ever larger off-diagonal blocks."""
+    rows, size = list(rows), len(rows)
+    for step in (1 << level for level in range(size.bit_length() - 1)):
+        for first in (each for each in range(size) if not each & step):
+            a, b = rows[first], rows[first + step]
+            rows[first] = code.shuffle(vector, a, b, [width + k - step if k & step else k for k in range(width)])
+            rows[first + step] = code.shuffle(vector, a, b, [width + k if k & step else k + step for k in range(width)])
+    return rows
+
+
+def store_columns(code: Code, type: Type, pointers: Sequence[str], columns: Sequence[str]) -> None:
+    """Store a vector for each of the neighbouring columns from each lane's pointer on."""
+    width, start = len(pointers), 0
+    vector = type_text(type, width)
+    while start < len(columns):
+        size = min(1 << (len(columns) - start).bit_length() - 1, width, 32 // type.size)
+        rows = _transposed(code, vector, width, columns[start : start + size])
+        for lane, pointer in enumerate(pointers):
+            row, first = rows[lane % size], lane - lane % size
+            piece = code.shuffle(vector, row, "poison", list(range(first, first + size)))
+            code.store(f"<{size} x {type_text(type)}>", piece, pointer, start * type.size)
+        start += size
 
 
 def table_rows(

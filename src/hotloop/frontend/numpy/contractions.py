@@ -16,6 +16,7 @@ from hotloop.frontend.numpy.ufuncs import apply
 from hotloop.frontend.objects import hosts
 from hotloop.frontend.objects.forms import NOTHING
 from hotloop.frontend.values import Array, Axis, DType, Element, Value, memory_order, static
+from hotloop.ir.contractions import FEW_ROWS
 from hotloop.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, all_of, minimum, product
 
 # One label for each axis. Axes with the same label move together.
@@ -47,7 +48,7 @@ def _suits_blas(dtype: DType, rows: Expr, depth: Expr, columns: Expr) -> Expr:
         return FALSE
     sides = [minimum(extent, BLAS_VOLUME) for extent in (rows, depth, columns)]
     large = all_of(side >= BLAS_SIDE for side in sides) & (product(sides) >= BLAS_VOLUME)
-    large &= TRUE if dtype.kind == "c" else depth > BLAS_DEPTH
+    large &= TRUE if dtype.kind == "c" else (depth > BLAS_DEPTH) & (rows > FEW_ROWS)
     large &= FALSE if current().assumptions.device else TRUE
     return current().settle(large) if dtype.char in "fdFD" and not any(map(_is_short, sides)) else FALSE
 
@@ -92,7 +93,7 @@ def _contract(
         return result
 
     return branch(
-        _suits_blas(kind, *shape[-3:]) if matrices else FALSE,
+        _suits_blas(kind, shape[-3], shape[-1], shape[-2]) if matrices else FALSE,
         by_blas,
         lambda: reduce_box(combining_op(np.add, kind), convert((ZERO,), kind), kind, shape, order, summed, term),
     )
@@ -212,7 +213,8 @@ def vdot(a: Value, b: Value, /) -> Value:
 
 
 def outer(a: Value, b: Value, out: Value = None) -> Value:
-    return apply(np.multiply, shapes.ravel(a)[:, None], shapes.ravel(b), out=out)
+    x, y = (each if as_array(each).ndim == 1 else shapes.ravel(each) for each in (a, b))
+    return apply(np.multiply, as_array(x)[:, None], as_array(y), out=out)
 
 
 def kron(a: Value, b: Value) -> Value:

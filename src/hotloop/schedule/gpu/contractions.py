@@ -70,7 +70,7 @@ class _Tiler:
         self.tiles: dict[tuple[Type, int], Expr] = {}
 
     def statements(self) -> list[Statement] | None:
-        batches, rows, columns, body, _ = self.contraction
+        batches, rows, columns, body, *_ = self.contraction
         is_inside = Var("inside", BOOL)
         body = transform(body, lambda x: [Branch(x.at, is_inside, Block((x,)), Block()) if isinstance(x, Store) else x])
         positions: list[dict[Any, Expr]] = []

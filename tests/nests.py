@@ -1,0 +1,108 @@
+"""Generated nests of scalar loops whose iterations depend on each other. They use integers, so every order is exact."""
+
+import random
+import textwrap
+
+
+def sweep(choose):
+    """Rows and columns in either direction, that read and write their neighbours."""
+
+    def near():
+        i, j = (name + choose(["", "", " - 1", " + 1", " - 2", " + 2"]) for name in "ij")
+        return choose([f"{grid}[{i}, {j}]"] * 5 + [f"b[{i}, {j}]", f"x[{j}]", f"y[{i}]"])
+
+    def span(extent):
+        return choose(
+            [f"2, {extent} - 2"] * 4 + [f"{extent} - 3, 1, -1", f"2, {extent} - 2, 2", f"p[0], {extent} - p[1]"]
+        )
+
+    grid = choose(["a", "a", "t"])
+    edge = [f"{grid}[i, 1]", f"{grid}[i - 1, 1]", f"{grid}[i, m - 2]", f"{grid}[i - 1, m - 3]", "x[1]", "y[i]"]
+    steps = [
+        lambda: f"{grid}[i, j] = {near()} + {near()} * 3 - {near()}",
+        lambda: f"{grid}[i, j] = min({near()}, {grid}[i, j - 1]) + max(0, {near()})",
+        lambda: f"{near()} += {near()} >> 1",
+        lambda: f"left = left * 3 + {near()}\nx[j] = left ^ x[j]",
+        lambda: f"total += {near()} & 7",
+        lambda: f"v = {near()} & 15\nif v > best:\n    best, place = v, i * m + j",
+        lambda: f"if {near()} & 1:\n    {grid}[i, j] = {near()} + 1\nelse:\n    {grid}[i, j] = {near()} - left",
+        lambda: f"if {choose(['j + 3 < m', 'j > 2', 'i > 3', 'i + 4 < n'])}:\n    {near()} += left + {near()}",
+        lambda: f"{grid}[i, j] += y[{grid}[i, j - 1] % {choose([5, 5, 41])}]",
+    ]
+    body = "\n".join(choose(steps)() for _ in range(choose([1, 2, 2, 3])))
+    before = choose(["left = np.int64(1)"] * 2 + [f"left = {choose(edge)}", f"left = y[i]\n{choose(edge)} = i"])
+    after = choose(["pass", "pass", f"{choose(edge)} = left"])
+    return f"for i in range({span('n')}):\n" + _inside(
+        f"{before}\nfor j in range({span('m')}):\n{_inside(body)}\n{after}"
+    )
+
+
+def distances(choose):
+    """One row, in which an iteration uses a fixed element, or one at a distance that the data give."""
+    span = choose(
+        ["max(d, 0), m + min(d, 0)", "m - 1 + min(d, 0), max(d, 0) - 1, -1", "p[0], m - 3", "abs(d), m - abs(d), 2"]
+    )
+    reads = ["x[j - d]", "x[j - d]", "x[k]", "x[j]", "a[k, j]", "a[i, k]", "a[i, j - d]", "x[j // 2]", "x[m - 1 - j]"]
+    steps = [
+        lambda: f"x[j] = {choose(reads)} * 3 + {choose(reads)} + 1",
+        lambda: f"a[i, j] = min(a[i, j], {choose(reads)} + {choose(reads)})",
+        lambda: f"if {choose(reads)} & 2:\n    {choose(reads)} += j",
+        lambda: f"total += {choose(reads)} & 3",
+    ]
+    body = "\n".join(choose(steps)() for _ in range(choose([1, 1, 2])))
+    head = f"d, k = shifts[i % len(shifts)], {choose(['i', 'p[0]', 'i // 2'])}"
+    return f"for i in range(n):\n{_inside(head)}\n" + _inside(f"for j in range({span}):\n{_inside(body)}")
+
+
+def triangle(choose):
+    """Sums of products over squares and triangles, in any order of the loops, perhaps of what they write."""
+    columns = choose(["n", "i", "i + 1", "i, n", "i + 1, n", "n - i", "n - 1, -1, -1"])
+    terms = choose(["n", "n", "j", "j", "i", "j + 1, n", "j - 1"])
+    target = choose(["t[i, j]", "a[i, j]", "a[i, j]", "a[j, i]", "x[j]"])
+    left, right = (choose(["a", "b", "b"]) + choose(each) for each in (["[i, k]", "[k, i]"], ["[j, k]", "[k, j]"]))
+    product = choose([f"{left} * {right}"] * 3 + [f"x[k] * {right}"])
+    finish = choose(["pass", f"{target} ^= j", f"{target} += a[j, j]", f"t[j, i] = {target}"])
+    if "j" not in terms and choose([True, False]):
+        inner = f"for k in range({terms}):\n    for j in range({columns}):\n        {target} += {product}"
+        body = f"for j in range({columns}):\n    {target} *= 3\n{inner}"
+    elif choose([True, False]):
+        body = f"for j in range({columns}):\n" + _inside(
+            f"for k in range({terms}):\n    {target} -= {product}\n{finish}"
+        )
+    else:
+        total = f"s = {choose([target, 'np.int64(0)'])}\nfor k in range({terms}):\n    s += {product}\n{target} = s"
+        body = f"for j in range({columns}):\n" + _inside(f"{total}\n{finish}")
+    return f"for i in range(n):\n{_inside(body)}"
+
+
+def slices(choose):
+    """Whole rows and columns, of arrays that are being overwritten."""
+    steps = [
+        "a[:] = np.minimum(a, a[:, k : k + 1] + a[k : k + 1, :])",
+        "a -= x * a[k]",
+        "a[k + 1 :, k:] += np.outer(a[k + 1 :, k], a[k, k:])",
+        "a[:k] ^= a[k] + y[:k, None]",
+        "a[:, k] = a[:, k - 1] * 3 + b[:, k]",
+        "t[:, m - 1 - k] = t[:, m - k] + a[:, k - 1] * b[:, k]",
+        "t[k, k:] = a[:, k] @ b[:, k:]",
+        "t[k, :k] += b[k, :k] @ a[:k, :k]",
+        "x += y[:k] @ b[:k]",
+        "y[k] = a[k, :k] @ y[:k] + 1",
+        "y[k:] += b[k:] @ x",
+    ]
+    loops = ("\n".join(choose(steps) for _ in range(choose([1, 1, 2]))) for _ in range(choose([1, 2])))
+    return "\n".join(f"for k in range(1, n):\n{_inside(each)}" for each in loops)
+
+
+def _inside(lines):
+    return textwrap.indent(lines, "    ")
+
+
+FAMILIES = (sweep, distances, triangle, sweep, slices)
+
+
+def source_of(seed):
+    """The function takes two grids `a` and `b`, a row `x`, a column `y`, two margins `p` and some `shifts`."""
+    body = FAMILIES[seed % len(FAMILIES)](random.Random(seed).choice)
+    head = "n, m = a.shape\nt = a + b\ntotal, best, place = np.int64(0), np.int64(3), -1"
+    return "def program(a, b, x, y, p, shifts):\n" + _inside(f"{head}\n{body}\nreturn t, total, best, place") + "\n"
