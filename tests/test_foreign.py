@@ -1,7 +1,9 @@
 """Kernels call C through ctypes and cffi without Python, and do what the plain function does."""
 
 import ctypes
+import os
 import sys
+import sysconfig
 import threading
 
 import cffi
@@ -132,6 +134,21 @@ def test_cffi_takes_arrays(path):
     natively(use, random(9))
     assert isinstance(agree(use, random(9)[::2]), ValueError)
     assert isinstance(agree(lambda x: c.at(ffi.from_buffer("float[]", x)), random(3)), TypeError)
+
+
+def test_a_compiled_cffi_module_is_called_natively(tmp_path, monkeypatch):
+    headers = sysconfig.get_path("include")
+    if sys.platform != "linux" or not os.path.exists(f"{headers}/Python.h"):
+        pytest.skip("it needs Linux, and Python's headers")
+    builder = cffi.FFI()
+    builder.cdef("void scale(double *, long, double);")
+    builder.set_source("compiled_own", SOURCE)
+    builder.emit_c_code(str(tmp_path / "own.c"))
+    run(tool("cc"), "-shared", "-fPIC", f"-I{headers}", "own.c", "-o", "compiled_own.so", folder=tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    from compiled_own import ffi, lib
+
+    natively(lambda x: lib.scale(ffi.from_buffer("double[]", x), len(x), 3), random(5))
 
 
 def test_a_changed_pointer_or_prototype_is_never_stale(c):

@@ -6,13 +6,13 @@ The address is read from the object at each call, and the prototype is guarded.
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
+from types import BuiltinFunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch, distribute
-from hotloop.frontend.inputs import Method
 from hotloop.frontend.numpy import shapes
 from hotloop.frontend.objects import pointers
 from hotloop.frontend.objects.pointers import THROUGH_CALLBACK, Pointer, Variable, cffi, is_cdata
@@ -35,13 +35,12 @@ class _Kind(NamedTuple):
 
 
 def definition_of(function: Value) -> Callable[..., Value] | None:
-    if isinstance(function, Method) and isinstance(library := function.owner, Outside):
-        if (library.stands_for.__module__, library.stands_for.__name__) != ("_cffi_backend", "Lib"):
-            return None
+    if type(function) is BuiltinFunctionType and type(function.__self__).__module__ == "_cffi_backend":
         # A compiled cffi module wraps each of its functions, and keeps them for ever.
-        inputs, pointer = current().inputs, cffi().addressof(library.example, function.name)
-        inputs.guard(library.source, "is", library.example)
-        return functools.partial(_spread, _call_cffi, Outside(pointer, inputs.constant(pointer)), function.name)
+        pointer = cffi().addressof(function.__self__, function.__name__)
+        return functools.partial(
+            _spread, _call_cffi, Outside(pointer, current().inputs.constant(pointer)), function.__name__
+        )
     if isinstance(function, Outside) and isinstance(function.example, ctypes._CFuncPtr):  # type: ignore[attr-defined]
         return functools.partial(_spread, _call_ctypes, function, _name_of(function))
     if isinstance(function, Outside) and is_cdata(function.example):
