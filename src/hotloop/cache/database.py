@@ -100,7 +100,7 @@ class Database:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
             # A reader may have to roll back what a killed writer left.
             address = f"{self.path.as_uri()}?mode={'rwc' if writes else 'rw'}"
-            with closing(sqlite3.connect(address, self.patience, isolation_level=None, uri=True)) as connection:
+            with closing(sqlite3.connect(address, timeout=self.patience, isolation_level=None, uri=True)) as connection:
                 if writes:
                     # A commit is the journal's deletion, which only this setting makes durable.
                     connection.execute("PRAGMA synchronous = EXTRA")
