@@ -3,10 +3,9 @@
 python benchmarks/clusters.py [threads] [dask] [mpi]
 
 The time runs from asking for the ensemble to holding all of its results in one process. One and two threads of a
-plain call show what the machine itself allows.
+plain call show what the machine itself allows. The cores at work are the seconds spent in kernels over that time.
 """
 
-import functools
 import os
 import statistics
 import subprocess
@@ -14,12 +13,13 @@ import sys
 import sysconfig
 import time
 import zlib
+from typing import NamedTuple
 
 import numpy as np
 
 import hotloop
 
-MEMBERS, STEPS, ROUNDS = 2**16, 25_000, 5
+MEMBERS, STEPS, ROUNDS = 2**16, 60_000, 3
 
 
 @hotloop.jit
@@ -32,16 +32,22 @@ def ensemble(numbers, steps):
     return angle
 
 
-def timed(run):
+class Run(NamedTuple):
+    seconds: float
+    checksum: float
+    in_kernels: float = np.nan
+
+
+def timed(function, *arguments, **keywords):
     start = time.perf_counter()
-    result = run()
-    return time.perf_counter() - start, zlib.crc32(result)
+    return function(*arguments, **keywords), time.perf_counter() - start
 
 
 def on_threads():
     def run(threads):
         hotloop.set_threads(threads)
-        return timed(lambda: ensemble(np.arange(MEMBERS), STEPS))
+        result, seconds = timed(ensemble, np.arange(MEMBERS), STEPS)
+        return Run(seconds, zlib.crc32(result))
 
     ensemble(np.arange(MEMBERS // 4), STEPS)
     hotloop.settle()
@@ -50,20 +56,23 @@ def on_threads():
 
 def on_dask():
     import dask.array as da
-    from dask.distributed import Client
+    from dask.distributed import Client, get_task_stream
 
     with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
         both = list(client.nthreads())
 
         def run(workers, members=MEMBERS):
-            numbers = da.arange(members, chunks=members // 8)
-            results = numbers.map_blocks(ensemble, STEPS, meta=np.empty(0))
-            return client.compute(results, workers=workers, sync=True)
+            lazy = da.arange(members, chunks=members // 8).map_blocks(ensemble, STEPS, meta=np.empty(0))
+            with get_task_stream() as tasks:
+                result, seconds = timed(client.compute, lazy, workers=workers, sync=True)
+            spans = [span for task in tasks.data if "ensemble" in str(task["key"]) for span in task["startstops"]]
+            busy = sum(span["stop"] - span["start"] for span in spans if span["action"] == "compute")
+            return Run(seconds, zlib.crc32(result), busy)
 
         for worker in both:
             run([worker], MEMBERS // 8)
         client.run(hotloop.settle)
-        return [[timed(functools.partial(run, both[:count])) for count in (1, 2)] for _ in range(ROUNDS)]
+        return [[run(both[:count]) for count in (1, 2)] for _ in range(ROUNDS)]
 
 
 def as_rank():
@@ -73,17 +82,17 @@ def as_rank():
     numbers = np.array_split(np.arange(MEMBERS), world.size)[world.rank]
     ensemble(numbers[:1024], STEPS)
     world.barrier()
-    seconds, checksum = timed(lambda: np.concatenate(world.gather(ensemble(numbers, STEPS)) or [[]]))
+    parts, seconds = timed(lambda: world.gather(timed(ensemble, numbers, STEPS)))
     if world.rank == 0:
-        print(seconds, checksum)
+        results, busy = zip(*parts, strict=True)
+        print(seconds, zlib.crc32(np.concatenate(results)), sum(busy))
 
 
 def on_mpi():
     def run(ranks):
         mpiexec = os.path.join(sysconfig.get_path("scripts"), "mpiexec")
         command = [mpiexec, "-hosts", "127.0.0.1", "-bind-to", "core", "-n", str(ranks), sys.executable, __file__]
-        seconds, checksum = subprocess.run([*command, "rank"], check=True, stdout=subprocess.PIPE).stdout.split()
-        return float(seconds), int(checksum)
+        return Run(*map(float, subprocess.check_output([*command, "rank"]).split()))
 
     return [[run(ranks) for ranks in (1, 2)] for _ in range(ROUNDS)]
 
@@ -94,9 +103,11 @@ elif __name__ == "__main__":
     os.environ["HOTLOOP_THREADS"] = "1"
     checksums, engines = set(), {"threads": on_threads, "dask": on_dask, "mpi": on_mpi}
     for name in sys.argv[1:] or engines:
-        runs = list(zip(*engines[name](), strict=True))
-        one, two = (statistics.median(seconds for seconds, _ in each) for each in runs)
-        checksums.update(checksum for each in runs for _, checksum in each)
-        rounds = ", ".join(f"{a:.2f}/{b:.2f}" for (a, _), (b, _) in zip(*runs, strict=True))
-        print(f"{name:8} one {one:.3f} s, two {two:.3f} s, {one / two:.2f}x  (rounds: {rounds})", flush=True)
+        rounds = engines[name]()
+        one, two = (statistics.median(each[k].seconds for each in rounds) for k in (0, 1))
+        cores = statistics.median(run.in_kernels / run.seconds for _, run in rounds)
+        checksums.update(run.checksum for each in rounds for run in each)
+        at_work = f", {cores:.2f} cores at work" * (name != "threads")
+        each_round = ", ".join(f"{a.seconds:.2f}/{b.seconds:.2f}" for a, b in rounds)
+        print(f"{name:8} one {one:.2f} s, two {two:.2f} s, {one / two:.2f}x{at_work} ({each_round})", flush=True)
     print("all results have the same bits" if len(checksums) == 1 else "THE RESULTS DIFFER")
