@@ -148,7 +148,8 @@ def test_arrays_inside_arguments_are_copied_unless_a_copy_would_share_them():
 
 def test_no_time_changes_nothing_and_a_bad_budget_is_refused():
     kernel, x = hotloop.jit(double), random(5000)
-    best = kernel.tune(x, seconds=60)
+    best = kernel.tune(x, seconds=float("inf"))
+    assert best["loop1.vectors"] == 1
     assert (kernel.tune(x, seconds=0), len(Database().rows())) == (best, 1)
     for seconds in (-1, float("nan"), "3", True):
         with pytest.raises(ValueError, match="seconds must be"):

@@ -6,8 +6,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 _SECONDS_BETWEEN_FRAMES = 0.2
-# No more seconds than these are kept back, however long the budget is.
-_MOST_KEPT = 600.0
+# A budget may be infinite, so its shares are those of at most so many seconds.
+_LONGEST = 1e6
 
 
 class Budget:
@@ -27,7 +27,7 @@ class Budget:
             redirect_stderr=False,
             disable=not (console.is_terminal or console.is_jupyter),
         )
-        self._task = self._bar.add_task(name, total=seconds if seconds < 1e9 else None, status=self.status)
+        self._task = self._bar.add_task(name, total=seconds if seconds < _LONGEST else None, status=self.status)
 
     def __enter__(self) -> "Budget":
         if not self._bar.disable:
@@ -41,7 +41,7 @@ class Budget:
         return max(self.start + self.seconds - time.monotonic(), 0)
 
     def has_left(self, share: float) -> bool:
-        return self.goes_on() and self.left() >= min(self.seconds * share, _MOST_KEPT)
+        return self.goes_on() and self.left() >= min(self.seconds, _LONGEST) * share
 
     def goes_on(self) -> bool:
         spent = time.monotonic() - self.start
