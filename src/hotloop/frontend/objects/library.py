@@ -106,7 +106,7 @@ def call(
     if function is getattr and python_type(arguments[0]).__module__.startswith("scipy.integrate"):
         # A solver's time may start as an int, and go on as either kind of float.
         forms = merge(forms, *(number_form(x) for x in (float, np.float64) if forms and forms[0].key in (int, float)))
-    if name in _MAYBE_COMPLEX or home.endswith("scimath"):
+    if name in _MAYBE_COMPLEX or "scimath" in home:
         forms = merge(*(_retyped(forms, kind) for kind in "fc"))
     if builder.errstate:
         run = functools.partial(_under, builder.errstate, run)
