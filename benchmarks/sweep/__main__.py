@@ -47,7 +47,7 @@ def measure(point, options):
         return {"outcome": "skipped"}
     getattr(race.ours, "precompile", lambda *_: None)(*race.arguments)
     if options.warm_up:
-        return {}
+        return {"outcome": "compiled"}
     if not race.check():
         return {"outcome": "wrong"}
     times = measures.best_times(race[:2], race.arguments, time.thread_time if options.cpu_time else time.perf_counter)
@@ -77,7 +77,7 @@ def sweep(options, folder):
     if unknown := set(options.interface or ()) - set(INTERFACES):
         sys.exit(f"the interfaces are {', '.join(INTERFACES)}, not {', '.join(unknown)}")
     points = [*(design.growing(options) if options.growth else design.points(options, INTERFACES))]
-    file = folder / ("growth.jsonl" if options.growth else "ratios.jsonl")
+    file = folder / f"{'growth' if options.growth else 'ratios'}{'-warmed' * options.warm_up}.jsonl"
     file.touch()
     rows = [json.loads(line) for line in file.read_text().splitlines()]
     done = {design.Point(*map(row.get, design.Point._fields)): row for row in rows}
@@ -91,11 +91,10 @@ def sweep(options, folder):
         while pending and time.monotonic() < end:
             point = pending.pop(0)
             row = point._asdict() | outcome_of(point, options)
-            if not options.warm_up:
-                # A second timing is more samples of the same two times.
-                row.update({k: min(row[k], done[point][k]) for k in SIDES if k in row and point in doubted})
-                done[point] = row
-                print(json.dumps(row), file=results)
+            # A second timing is more samples of the same two times.
+            row.update({k: min(row[k], done[point][k]) for k in SIDES if k in row and point in doubted})
+            done[point] = row
+            print(json.dumps(row), file=results)
     rows = [done[each] for each in points if each in done]
     if not options.warm_up:
         (report.print_growth if options.growth else report.print_ratios)(rows, options.worst)
