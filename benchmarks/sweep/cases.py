@@ -147,6 +147,9 @@ def forms_of(case):
     return [case]
 
 
+FORMS = {form: family for case, family in CASES.items() for form in forms_of(case)}
+
+
 @functools.cache
 def function_of(form, template="{}"):
     """Return a function whose source can be found, as that of a user's would be."""

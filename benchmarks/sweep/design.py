@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from arguments import DTYPES, LAID_OUT, LAYOUTS, MAKERS, SHAPED, SHAPES, TYPED, Data, private
-from cases import CASES, forms_of, function_of, parameters_of
+from cases import FORMS, function_of, parameters_of
 
 SIZES = tuple(10**k for k in range(1, 8))
 # A sample takes one size from each of these.
@@ -49,8 +49,7 @@ def _choices(form, dtypes, layouts, shapes):
 
 
 def forms(patterns):
-    found = [(form, family) for case, family in CASES.items() for form in forms_of(case)]
-    return [form for form, family in found if any(re.search(each, form) or each == family for each in patterns or [""])]
+    return [form for form, family in FORMS.items() if any(x == family or re.search(x, form) for x in patterns or [""])]
 
 
 def points(options, interfaces):

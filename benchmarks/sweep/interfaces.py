@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from arguments import MAKERS, TYPED, private
-from cases import CASES, function_of, parameters_of
+from cases import FORMS, function_of, parameters_of
 
 import hotloop
 
@@ -97,7 +97,7 @@ def vectorize(form, data):
     sample = None if writes(form) else plain(*_arguments(form, data._replace(size=100)))
     if names <= set("xy") and isinstance(sample, np.generic):
         return vmap(form, data, _over_rows)
-    if names <= set("abpq") and np.ndim(sample) == 2 and CASES.get(form) in ("ufuncs", "elementwise"):
+    if names <= set("abpq") and FORMS[form] in ("ufuncs", "elementwise") and np.ndim(sample) == 2:
         return _race(form, data, plain, _kernel(plain, hotloop.vectorize), _arguments(form, data))
     return None
 
@@ -155,7 +155,7 @@ def _words(array):
 
 def export(form, data):
     """The call goes through ctypes, which would hide the time of a small one. Exports take no gaps and no library."""
-    if data.size < 10_000 or data.layout != "C" or CASES.get(form) == "library" or not _gives_one_array(form, data):
+    if data.size < 10_000 or data.layout != "C" or FORMS[form] == "library" or not _gives_one_array(form, data):
         return None
     plain, arguments, (library, allocates) = function_of(form), _arguments(form, data), _exported(form, data)
     want = np.asarray(plain(*arguments))
