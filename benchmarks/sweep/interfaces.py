@@ -170,6 +170,9 @@ def export(form, data):
             library.kernel_free(address)
         return got
 
+    if any(np.may_share_memory(want, each) for each in arguments):
+        # A caller in C gets no view.
+        plain = function_of(form, "np.array({}, order='C')")
     return Race(plain, ours, arguments, lambda: agree(ours(keeping=True), want, _looseness(data)))
 
 

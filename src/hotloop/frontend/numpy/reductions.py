@@ -124,8 +124,12 @@ def fold(
     read: Reader,
     *,
     pairwise: bool = True,
+    usual: int = 0,
 ) -> Element:
-    """Combine the elements along `axes` into `start`, in loops that may be reordered."""
+    """Combine the elements along `axes` into `start`, in loops that may be reordered.
+
+    `usual` is about how long they are, for extents that scheduling would take to be short.
+    """
     if not axes:
         return tuple(make(op, a, b) for a, b in zip(start, read(index), strict=True))
     builder, count = current(), shape[axes[0]]
@@ -133,12 +137,24 @@ def fold(
     carries = tuple(Carry(Var("total", x.type), x, Var("total", x.type), op, pairwise and op is ops.ADD) for x in start)
     with builder.nested(loop=True) as statements:
         terms = (
-            fold(op, tuple(identity(op, x.type) for x in start), axes[1:], shape, index, read, pairwise=pairwise)
+            fold(
+                op,
+                tuple(identity(op, x.type) for x in start),
+                axes[1:],
+                shape,
+                index,
+                read,
+                pairwise=pairwise,
+                usual=usual,
+            )
             if axes[1:]
             else read(index)
         )
     yields = tuple(make(op, carry.variable, term) for carry, term in zip(carries, terms, strict=True))
-    builder.emit(Loop(builder.at, position, count, Block(tuple(statements), yields), carries, independent=True))
+    body = Block(tuple(statements), yields)
+    builder.emit(
+        Loop(builder.at, position, count, body, carries, independent=True, usual=0 if count.is_constant else usual)
+    )
     return tuple(carry.result for carry in carries)
 
 
@@ -259,7 +275,8 @@ def is_lasting(array: Array) -> bool:
 
 def _until_decided(op: ops.Op, start: Expr, axes: list[int], shape: Index, read: Reader) -> Reader:
     """Do `any` or `all` over parts that grow, so that an early answer is quick and a late one still gets threads."""
-    cut = next((each for each in axes if not shape[each].is_constant), axes[0])
+    steps = (product(shape[each] for each in axes[k + 1 :]) for k in range(len(axes)))
+    cut = next(each for each, step in zip(axes, steps, strict=True) if current().assumes(step <= _LONG_SEARCH))
     first = _LONG_SEARCH if current().assumptions.device else _FIRST_PART
     least = ONE * first // maximum(product(shape[each] for each in axes if each != cut), 1) + 1
 
@@ -271,7 +288,7 @@ def _until_decided(op: ops.Op, start: Expr, axes: list[int], shape: Index, read:
             def term(index: Index) -> Element:
                 return read([i + done if k == cut else i for k, i in enumerate(index)])
 
-            (answer,) = fold(op, (start,), axes, part, [*origin], term)
+            (answer,) = fold(op, (start,), axes, part, [*origin], term, usual=_FIRST_PART)
             undecided = ~answer if op is ops.OR else answer
             return (number(int, done + part[cut]), number(np.bool_, answer)), undecided & (part[cut] < rest)
 
