@@ -92,7 +92,7 @@ _TEXT = {
         np.bincount(g) ; np.bincount(k) ; np.bincount(g, x) ; np.digitize(x, s) ; np.histogram(x, 50)
         np.histogram(x, 50, (-2, 2)) ; np.histogram(x, s) ; np.histogram(x, 20, weights=y) ; np.interp(x, s, s)
         np.interp(o, s, s) ; np.interp(o, o, x) ; np.interp(0.5, o, x) ; np.searchsorted(s, x)
-        np.interp(o, o * abs(o), x) ; np.interp(x, s * abs(s), s) ; np.searchsorted(o, x[:99999])
+        np.interp(o, o * abs(o / 2), x) ; np.interp(x, s * abs(s / 2), s) ; np.searchsorted(o, x[:99999])
         np.searchsorted(o, o) ; o.searchsorted(x[0]) ; np.sort(v[:, :3]) ; np.median(v[:, :3], 1)
     """,
     "elementwise": """

@@ -16,7 +16,7 @@ from hotloop.backends.llvm.text import Module
 from hotloop.runtime.words import Routine, Word, state
 
 MOST_THREADS = 256
-_SPIN_NANOSECONDS = 300_000
+_GREEDY_NANOSECONDS, _SPIN_NANOSECONDS = 20_000, 300_000
 _LINE, _HALF = 16, 2**32
 _FOR_READING = ("i32 0", "i32 3", "i32 1")
 
@@ -115,6 +115,9 @@ def _worker(module: Module, x86: bool) -> None:
                 code.branch(seat.watch(Seat.JOB).truth, ready)
                 code.pause(x86)
             waited = code.now() - start
+            with code.given(waited > _GREEDY_NANOSECONDS):
+                # The system may have woken this thread on the caller's core.
+                code.yield_processor()
             with code.given((waited > _SPIN_NANOSECONDS) | (waited < 0)):
                 seat.atomic(Seat.ASLEEP, "xchg", 1)
                 # Whoever clears the flag decides: a caller that did so has also rung the bell.
