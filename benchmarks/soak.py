@@ -6,6 +6,7 @@ counts only the time in which it runs itself, so the two may be suspended togeth
 
 import argparse
 import collections
+import ctypes
 import faulthandler
 import gc
 import itertools
@@ -34,14 +35,24 @@ import programs
 from test_generated_programs import load, summary
 
 import hotloop
+from hotloop.runtime import buffers, layouts, native
 
 ACTIVITIES = ["hot 0", "hot 1", "fresh", "forks", "interrupts", "housekeeping"]
 # The last quarter of the run may use this much more than the second. The first fills the pools and the caches.
-ALLOWED_GROWTH = {"resident MB": 1.05, "mappings": 1.1, "files": 1.5, "threads": 1.5}
+ALLOWED_GROWTH = {"resident MB": 1.05, "live MB": 1.05, "mappings": 1.1, "files": 1.5, "threads": 1.5}
 
 
 def tell(kind, value=1):
     os.write(1, json.dumps([kind, value]).encode() + b"\n")
+
+
+def live_megabytes():
+    """Return what glibc has handed out, less the buffers that wait for reuse. Resident memory also has the gaps."""
+    measure = ctypes.CDLL(None).mallinfo2
+    measure.restype = type("Words", (ctypes.Structure,), {"_fields_": [("words", ctypes.c_size_t * 10)]})
+    words, pool = measure().words, native.runtime().library["buffer_pool"]
+    places = range(buffers.Pool.BYTES, buffers.POOL_WORDS, buffers._WORDS_OF_EACH)
+    return (words[4] + words[7] - sum(layouts.word_at(pool + 8 * each) for each in places)) / 1e6
 
 
 class Case:
@@ -122,6 +133,7 @@ class Soak:
         # Some are met again, when their code may be in memory, on disk, or evicted.
         Fresh(next(self.seeds) - self.chooser.choice([0, 0, 3, 40])).check()
         tell("new kernels")
+        tell("live MB", live_megabytes())
 
     def forks(self):
         seed = next(self.seeds)
@@ -207,7 +219,8 @@ def usage_of(pid):
 
 def watch(worker, options):
     """Return the counts of what was done, the samples of what was in use, the faults, and the seconds that it ran."""
-    counts, samples, faults, child, unread = collections.Counter(), [], [], None, b""
+    counts, samples, faults, unread = collections.Counter(), [], [], b""
+    latest = {"child": None, "live MB": 0}
     ran, before, last_seen = 0.0, time.monotonic(), dict.fromkeys(ACTIVITIES, 0.0)
     while worker.poll() is None:
         if select.select([worker.stdout], [], [], 0.2)[0]:
@@ -216,8 +229,8 @@ def watch(worker, options):
                 if kind == "fault":
                     faults.append(value)
                     print(value, flush=True)
-                elif kind == "child":
-                    child = value
+                elif kind in latest:
+                    latest[kind] = value
                 else:
                     counts[kind] += value
                     last_seen[kind] = ran
@@ -225,12 +238,12 @@ def watch(worker, options):
         if ran > options.minutes * 60:
             worker.stdin.close()
         elif ran > len(samples):
-            samples.append(usage_of(worker.pid))
+            samples.append({**usage_of(worker.pid), "live MB": latest["live MB"]})
             if len(samples) % 300 == 0:
                 print(f"{ran / 60:.0f} min: {samples[-1]}, {len(faults)} faults", flush=True)
         if stuck := [name for name in ACTIVITIES if ran - last_seen[name] > options.patience]:
             faults.append(f"no progress in {', '.join(stuck)} for {options.patience:g} s")
-            for pid in filter(None, (child, worker.pid)):
+            for pid in filter(None, (latest["child"], worker.pid)):
                 os.kill(pid, signal.SIGUSR1)
                 time.sleep(2)
                 os.kill(pid, signal.SIGKILL)
