@@ -22,7 +22,7 @@ LAYERS = [
     "runtime",
     "tuning",
     "runtime.kernel runtime.gpu.kernel",
-    "derivatives low_level random tables threadpools ufuncs",
+    "derivatives fourier low_level random tables threadpools ufuncs",
     "profiling exporting",
     "__init__",
     "cli",

@@ -79,7 +79,7 @@ def test_a_search_on_lanes_finds_the_first_of_equal_terms(size):
     for pool in pools[:: 1 if size < 1000 else 2]:
         x, wanted = generator.choice(pool, size), generator.random(size) < 0.5
         agree(extremes, x, wanted, kernel=kernel, ulps=0)
-    assert "on 4 x" in kernel.explain(x, wanted).ir or "lanes" in str(kernel.explain(x, wanted))
+    assert "each lane" in kernel.explain(x, wanted).ir or size == 1
 
 
 def filtered(x, y, gain):
@@ -160,3 +160,35 @@ def test_each_product_of_a_chain_is_tiled(rows):
     kernel = hotloop.jit(layers)
     agree(layers, *arguments, kernel=kernel, ulps=256)
     assert sum(name.endswith(".panel") for name in kernel.explain(*arguments).schedule) == 3
+
+
+def smooth_each(signals, steps, block):
+    result = np.empty_like(signals)
+    for number in range((len(signals) + block - 1) // block):
+        for row in range(number * block, min(number * block + block, len(signals))):
+            old, new = signals[row].copy(), np.zeros(signals.shape[1], signals.dtype)
+            for _ in range(steps):
+                for k in range(1, len(old)):
+                    new[k] = old[k] + new[k - 1] // 2
+                old, new = new, old
+            result[row] = old
+    return result
+
+
+def test_rows_that_swap_buffers_of_their_own_are_independent():
+    arguments, kernel = (random(300, 90, dtype="i8"), 5, 128), hotloop.jit(smooth_each)
+    agree(smooth_each, *arguments, kernel=kernel)
+    assert "each row" in kernel.explain(*arguments).ir
+
+
+def damped(w, steps):
+    k = np.fft.fftfreq(len(w))
+    for _ in range(steps):
+        w = w - 0.1 * np.fft.ifft2(k[:, None] * np.fft.fft2(w) * k).real
+    return w
+
+
+def test_a_time_loop_whose_shapes_come_from_a_library_stays_a_loop():
+    kernel = hotloop.jit(damped)
+    agree(damped, random(6, 6), 10, kernel=kernel, ulps=64)
+    assert kernel.explain(random(6, 6), 10).ir.count("call fft2") == 1

@@ -248,11 +248,11 @@ class Builder:
         """Return the condition that a wide integer fits half its width."""
         half = SIGNED[wide.type.bits // 2]
         low, high = interval(wide)
-        if (low < half.low or high > half.high) and self.loop_depth and self._fits_with_usual_inputs(wide):
+        if (low < half.low or high > half.high) and self.loop_depth and self.fits_with_usual_inputs(wide):
             return TRUE
         return TRUE if half.low <= low and high <= half.high else make(ops.FITS, wide)
 
-    def _fits_with_usual_inputs(self, wide: Expr) -> bool:
+    def fits_with_usual_inputs(self, wide: Expr) -> bool:
         """Guard that the inputs in `wide` are under 2**31, where that is so and is enough."""
         inputs: set[Var] = set()
         pending, seen = [wide], set[Expr]()

@@ -126,6 +126,10 @@ def _integer(function: Operator, a: Scalar, b: Scalar | None = None) -> Value:
     if function in (operator.floordiv, operator.mod):
         divisor = b.expr if b.wide is None else b.wide
         builder.check(divisor.differs(0), ZeroDivisionError, "integer division or modulo by zero")
+        # The count of blocks in `(n + size - 1) // size` bounds every index in the loop over them.
+        a, b = (
+            Scalar(int, x.parts) if x.wide is not None and builder.fits_with_usual_inputs(x.wide) else x for x in (a, b)
+        )
     if a.wide is None and b.wide is None:
         result = function(a.expr, b.expr)
         if function is operator.floordiv and interval(a.expr)[0] == INDEX.low and not builder.proves(b.expr >= 0):

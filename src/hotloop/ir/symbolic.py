@@ -104,6 +104,8 @@ def _combine(op: ops.Op, parts: list[Interval]) -> Interval | None:
             return min(a // c, a // d), max(b // c, b // d)
         case ops.FLOOR_DIVIDE if c == 0:
             return min(a, 0), max(b, 0)
+        case ops.FLOOR_DIVIDE:
+            return -max(-a, b), max(-a, b)
         case ops.REMAINDER:
             return min(c + 1, 0), max(d - 1, 0)
         case ops.AND if a >= 0 or c >= 0:

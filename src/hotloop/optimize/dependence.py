@@ -90,8 +90,14 @@ def analyse(loop: Loop, aliases: Aliases, assumptions: Assumptions, excused: Con
     for carry in new.carries:
         if not carry.combine:
             return replace(loop, obstacle=f"`{carry.variable.name}` depends on its value in the iteration before")
+    # The buffers that an iteration makes and swaps are no other iteration's.
+    inner = summarize(loop).inner
+    roots = (root for memory in summarize(loop).written & inner for root in aliases.roots(memory))
+    keeps_its_own = not assumptions.device and all(role(root) == "fresh" and root in inner for root in roots)
     summary = summarize(new)
     for memory in [each for each in summary.accesses if each in summary.written]:
+        if keeps_its_own and memory in summary.inner:
+            continue
         name = "a temporary array" if role(memory) == "fresh" else f"`{getattr(memory, 'name', '?')}`"
         if role(memory) == "shared" or aliases.others_overlapping(memory, summary):
             return replace(loop, obstacle=f"{name} may overlap another array")

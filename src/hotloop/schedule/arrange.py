@@ -21,7 +21,7 @@ from hotloop.schedule.choices import Choices, label_of
 from hotloop.schedule.context import Context
 from hotloop.schedule.cost import lane_obstacle
 from hotloop.schedule.crossing import reorder
-from hotloop.schedule.dots import jam_sums, row_sums
+from hotloop.schedule.dots import jam_sums, with_sums_jammed
 from hotloop.schedule.edges import split_edges
 from hotloop.schedule.jam import jam_planes, jam_rows
 from hotloop.schedule.padding import pad_grids
@@ -148,8 +148,10 @@ def _for_registers(block: Block, context: Context) -> Block:
 
 @_each_once
 def _in_registers(statement: Statement, context: Context) -> list[Statement]:
-    if isinstance(statement, Loop) and any(each.lanes > 1 for each in row_sums(statement)):
-        return jam_sums(statement, context)
+    if jammed := jam_sums(statement, context):
+        return jammed
+    if isinstance(statement, Loop) and not _is_open(statement):
+        return [with_sums_jammed(statement, context)]
     edges: list[Statement] = []
     free = is_free(statement) and isinstance(statement, Loop) and statement.lanes == 1
     if free and isinstance(statement, Loop):

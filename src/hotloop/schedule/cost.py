@@ -8,13 +8,14 @@ from hotloop.ir.lanes import DENSE_STRIDE, lane_stride, split_address, thrifty_o
 from hotloop.ir.program import Allocate, Block, Branch, Load, Loop, Store, memory_of, walk
 from hotloop.ir.schedule import Machine
 from hotloop.ir.summary import USUAL_COUNT, expressions_at_level, level, summarize
+from hotloop.ir.symbolic import interval
 from hotloop.ir.types import MEMORY
 
 # An axis of an array is taken to be this long, since schedules do not depend on sizes.
 _USUAL_EXTENT = 256
 # Lanes that have left a loop idle until the last one has.
 _DIVERGENCE = 1.5
-_STAGGERED = 16
+_STAGGERED, _IDLE_DIVISIONS = 16, 8
 
 
 def usual_count(loop: Loop, outer: set[Var]) -> float:
@@ -23,6 +24,8 @@ def usual_count(loop: Loop, outer: set[Var]) -> float:
         return loop.usual
     if loop.count.is_constant and loop.proceed.is_constant:
         return float(loop.count.value)
+    if 0 < (most := interval(loop.count)[1]) <= USUAL_COUNT:
+        return most
     ragged = any(variable.high is None for variable in loop.count.variables & outer)
     return USUAL_COUNT if ragged or not loop.proceed.is_constant else _USUAL_EXTENT
 
@@ -150,8 +153,10 @@ class Lanes:
     def _op_cost(self, node: Expr) -> float:
         wide = any(each.type.bits > 64 for each in (node, *node.operands))
         divides = node.op in (ops.FLOOR_DIVIDE, ops.REMAINDER) and not node.operands[1].is_constant
-        # A search for a divisor ends at once in most lanes, and the last lane would keep the divider busy for all.
-        if wide or (divides and (not self.machine.divides(node.type) or self.varies(*(x.proceed for x in self.loops)))):
+        if divides and self.varies(*(each.proceed for each in self.loops)):
+            # A search for a divisor ends at once in most lanes, and the last one keeps the divider busy for all.
+            return _IDLE_DIVISIONS * node.op.cost * self.width
+        if wide or (divides and not self.machine.divides(node.type)):
             return (node.op.cost + 2) * self.width
         return node.op.cost * max(node.type.size * self.width / self.machine.vector_bytes, 1)
 

@@ -1,9 +1,12 @@
 """Summing several rows in one pass, so that they share their loop, their common operand and the wait for each total."""
 
+from dataclasses import replace
+
 from hotloop.ir.expr import maximum
 from hotloop.ir.program import Load, Loop, Statement, Store
+from hotloop.ir.rewriter import transform
 from hotloop.ir.stages import is_stage, only_reads, part_of
-from hotloop.ir.summary import iteration_cost, summarize
+from hotloop.ir.summary import iteration_cost, summarize, work_of
 from hotloop.schedule.context import Context
 from hotloop.schedule.jam import jammed_by
 
@@ -26,8 +29,18 @@ def row_sums(rows: Statement) -> list[Loop]:
     return sums if len(sums) == 1 and iteration_cost(sums[0]) <= _MOST_COST else []
 
 
-def jam_sums(rows: Loop, context: Context) -> list[Statement]:
-    [total] = row_sums(rows)
+def with_sums_jammed(loop: Loop, context: Context) -> Loop:
+    """`loop` is one whose split into tasks shows in a result, so that split must go by the work that it had."""
+    body = transform(loop.body, lambda each: jam_sums(each, context) or [each])
+    work = work_of(loop, summarize(loop).inner) if loop.work is None and not loop.pinned else loop.work
+    return loop if body == loop.body else replace(loop, body=body, work=work)
+
+
+def jam_sums(rows: Statement, context: Context) -> list[Statement]:
+    """Return nothing for a statement that is no stage of row sums on lanes."""
+    total = next(iter(row_sums(rows)), None)
+    if total is None or total.lanes == 1 or not isinstance(rows, Loop):
+        return []
     factor = context.choices.pick(rows, "sums", (1, 2, 4, 8), 4 if total.vectors * len(total.carries) <= 4 else 1)
     if factor == 1:
         return [rows]

@@ -19,8 +19,6 @@ from hotloop.ir.types import BOOL, INT64, UNSIGNED, Type
 from hotloop.ir.windows import row_of
 
 _PREFETCH_BYTES = 4096
-# Fewer neighbouring stores than this go one lane at a time.
-_LEAST_RUN = 4
 
 
 def _stored(type: Type) -> Type:
@@ -407,7 +405,7 @@ class Access(Values):
             for number, piece in enumerate(() if whole else pieces):
                 mask = self._row_mask(self._masks()[number // count], number % count * self.width, count, list(columns))
                 self._write(type, piece, self.code.at(starts[0], number * self.width * size), mask)
-        elif not first.combine and stride is not None and max(columns) + 1 == len(columns) >= _LEAST_RUN:
+        elif not first.combine and stride is not None and max(columns) + 1 == len(columns) > 1:
             start, spare = split_address(first)[0] + min(offsets), self.code.slot(f"[{LONGEST_ROW} x i8]", 64)
             for number, each in enumerate(self._safe_offsets(memory, start, spare)):
                 pointers = transposes.lane_pointers(self.code, self.data(memory), each, self.width)

@@ -5,6 +5,7 @@ What it returns is found by trying it on examples while compiling, and checked o
 
 import contextlib
 import functools
+import importlib
 import io
 import random
 import sys
@@ -48,6 +49,8 @@ _REFUSED_MODULES = ("scipy.io", "scipy.datasets", "numpy.ctypeslib", "numpy.f2py
 _MAYBE_COMPLEX = frozenset(
     "eig eigvals fractional_matrix_power funm logm poly polyroots real_if_close roots sqrtm".split()
 )
+_TRANSFORMS = frozenset(f"{kind}fft{axes}" for kind in ("", "i", "r", "ir") for axes in ("", "2", "n"))
+_fourier = functools.cache(functools.partial(importlib.import_module, "hotloop.fourier"))
 # These raise on most examples.
 _ROOT_FINDERS = frozenset("bisect brenth brentq ridder toms748".split())
 # The argument whose shape the result has, unless a keyword asks for another.
@@ -108,6 +111,8 @@ def call(
         forms = merge(forms, *(number_form(x) for x in (float, np.float64) if forms and forms[0].key in (int, float)))
     if name in _MAYBE_COMPLEX or "scimath" in home:
         forms = merge(*(_retyped(forms, kind) for kind in "fc"))
+    if home.startswith("numpy.fft") and name in _TRANSFORMS and not (builder.errstate or builder.assumptions.strict):
+        run = hosts.with_keywords(functools.partial(_transform, name, **fixed), names)
     if builder.errstate:
         run = functools.partial(_under, builder.errstate, run)
     result = callbacks.call_watched(name, run, values, forms, _repair_for(name, forms))
@@ -130,6 +135,11 @@ def _prepared(value: Value) -> Value:
     if isinstance(value, Outside):
         builder.inputs.lend(value)
     return value
+
+
+def _transform(name: str, *arguments: Any, **keywords: Any) -> Any:
+    """It runs with the kernel, never with the compiler, and is a user of hotloop like any other library."""
+    return _fourier().transform(name, *arguments, **keywords)
 
 
 def _under(settings: dict[str, Any], function: Callable[..., Any], *arguments: Any) -> Any:
