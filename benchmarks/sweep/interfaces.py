@@ -122,7 +122,8 @@ def _gradient(function):
 
 def grad(form, data):
     """NumPy evaluates the sum of the result's squares twice, which gives it one slope. hotloop gives them all."""
-    if data.dtype != "float64" or not _gives_one_array(form, data) or parameters_of(form)[0] not in TYPED:
+    # A step would put the points of a long sorted vector out of order.
+    if data.dtype != "float64" or not _gives_one_array(form, data) or parameters_of(form)[0] not in TYPED - {"o"}:
         return None
     if np.result_type(function_of(form)(*_arguments(form, data._replace(size=100)))) != np.float64:
         return None

@@ -72,6 +72,11 @@ def rarely_wide(roots: list[Expr]) -> set[Expr]:
     return {node for node in slow if any(each.type.bits > 64 for each in node.operands)}
 
 
+def _carries_floats(loop: Loop) -> bool:
+    """Without lanes, each of its iterations would wait several cycles for the last."""
+    return any(carry.variable.type.is_float for carry in loop.carries)
+
+
 class Lanes:
     """A loop as the lane axis."""
 
@@ -125,6 +130,15 @@ class Lanes:
             if isinstance(statement, Load | Store):
                 row = memory_of(statement.buffer), split_address(statement)[0], type(statement)
                 total += self._access_cost(statement, row in rows)
+                if (
+                    loop is not self.loop
+                    and row not in rows
+                    and is_spaced(statement, loop)
+                    and not _carries_floats(loop)
+                ):
+                    # The inner loop would take it one by one too, but in the order of memory.
+                    across = lane_stride(statement, self.loop.counter, self.varying)
+                    total += self.width * 5 * (across is not None and not across.is_constant)
                 if loop is not self.loop and row not in rows and self._breaks_a_run(statement, loop):
                     total += self.width * (3 if isinstance(statement, Store) else 1)
                 rows.add(row)
@@ -169,7 +183,7 @@ class Lanes:
             and (stride.value or isinstance(access, Load))
         ):
             return 1
-        if self.only_moves and not (self.loop.carries or beside_another) and is_spaced(access, self.loop):
+        if self.only_moves and not (_carries_floats(self.loop) or beside_another) and is_spaced(access, self.loop):
             return self.width * 6
         if isinstance(access, Store) and (access.combine or not beside_another):
             is_dense = stride is not None and stride.is_constant and 0 < stride.value <= DENSE_STRIDE * size
