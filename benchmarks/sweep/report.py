@@ -4,8 +4,8 @@ import collections
 import statistics
 
 TARGET, GROWTH_LIMIT = 0.95, 12
-# A change in resident memory under this says nothing.
-_NOISE_BYTES = 16 << 20
+# The C library may serve less than this from pages that are resident already.
+_NOISE_BYTES = 32 << 20
 
 
 def _name(row):
