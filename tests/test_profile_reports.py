@@ -5,6 +5,7 @@ import json
 import os
 import runpy
 import shutil
+import subprocess
 import sys
 
 import numpy as np
@@ -167,8 +168,9 @@ def test_the_page_in_a_browser(measured, script, browser, tmp_path):
 def test_the_command_runs_a_script_and_reports_however_it_ends(script, tmp_path, monkeypatch, argument, status):
     monkeypatch.setattr(sys, "argv", sys.argv)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     result = CliRunner().invoke(
-        app, ["profile", "-o", str(tmp_path / "x.json"), "--regions", "11", str(script), argument]
+        app, ["profile", "-o", str(tmp_path / "x.json"), "--regions", "99, 11", str(script), argument]
     )
     assert (result.exit_code, result.stdout) == (status, f"[{argument!r}]\n")
     assert "for i in range(a.size)" in result.stderr and ("ZeroDivisionError" in result.stderr) == (status == 1)
@@ -176,8 +178,24 @@ def test_the_command_runs_a_script_and_reports_however_it_ends(script, tmp_path,
 
 
 @pytest.mark.parametrize(
-    "options", [["-o", "x.txt"], ["-o", "absent/x.html"], ["--regions", "all"], ["--repeat", "-1"]]
+    "options",
+    [["-o", "x.txt"], ["-o", "absent/x.html"], ["-o", f"{__file__}/x.html"], ["--regions", "all"], ["--repeat", "-1"]],
 )
 def test_the_command_refuses_bad_options_before_it_runs(script, options):
     result = CliRunner().invoke(app, ["profile", *options, str(script)])
     assert (result.exit_code, result.stdout) == (2, "") and result.stderr.startswith("hotloop: ")
+
+
+def test_a_script_lasts_as_long_as_its_threads_and_stays_the_main_module(tmp_path):
+    (tmp_path / "late.py").write_text(
+        "import atexit, concurrent.futures, hotloop, pickle, sys, threading\n"
+        "class State: pass\n"
+        "@hotloop.jit\ndef late(x):\n    return x + 1\n"
+        "def work():\n    threading.main_thread().join()\n    print(late(1), sys.argv)\n"
+        "(idle := concurrent.futures.ThreadPoolExecutor()).submit(int)\n"
+        "threading.Thread(target=work).start()\n"
+        "atexit.register(lambda: print(type(pickle.loads(pickle.dumps(State()))) is State))\n"
+    )
+    words = sys.executable, "-m", "hotloop", "profile", "late.py"
+    result = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, timeout=120, check=True)
+    assert result.stdout == "2 ['late.py']\nTrue\n" and "late: 1 call" in result.stderr

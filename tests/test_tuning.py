@@ -127,7 +127,9 @@ def test_tuning_does_not_repeat_an_effect(capsys):
         return u * 2
 
     for kernel in map(hotloop.jit, (accumulate, talks)):
-        assert kernel.tune(u := random(22, 32), seconds=60) == kernel.explain(u).schedule
+        with pytest.warns(RuntimeWarning, match=f"{kernel.__name__}` was not tuned: it") as warned:
+            assert kernel.tune(u := random(22, 32), seconds=60) == kernel.explain(u).schedule
+        assert warned[0].filename == __file__
     assert (total.any(), capsys.readouterr().out, Database().rows()) == (False, "", [])
 
 
@@ -136,14 +138,26 @@ def test_arrays_inside_arguments_are_copied_unless_a_copy_would_share_them():
         common = np.zeros(5000)
 
     def bump(state, fields):
-        state.common += 1
-        fields["u"] += 1
+        state.common[:] += 1
+        fields["u"][:] += 1
 
     state, fields = State(), {"u": np.zeros(5000)}
     hotloop.jit(lambda fields: np.add(fields["u"], 1, out=fields["u"])).tune(fields, seconds=60)
     assert len(Database().rows()) == 1
-    hotloop.jit(bump).tune(state, fields, seconds=60)
+    with pytest.warns(RuntimeWarning, match="cannot be copied"):
+        hotloop.jit(bump).tune(state, fields, seconds=60)
     assert (len(Database().rows()), State.common.any(), fields["u"].any()) == (1, False, False)
+
+
+def test_a_wrong_call_is_not_taken_for_one_with_nothing_to_tune():
+    kernel, a = hotloop.jit(mix), random(30, 30)
+    for method in (kernel.tune, kernel.borrow):
+        with pytest.raises(TypeError, match="missing"):
+            method(a)
+        with pytest.raises(ValueError, match="broadcast"):
+            method(a, a[:5])
+    assert "This call raises TypeError" in str(kernel.explain(a))
+    assert "raises" not in str(kernel.explain(a, a))
 
 
 def test_no_time_changes_nothing_and_a_bad_budget_is_refused():
@@ -388,6 +402,7 @@ def command(*words, status=0):
 
 def test_the_command_tunes_each_size_of_a_script_whose_calls_run_once(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", []), monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     monkeypatch.setenv("HOTLOOP_AUTO_SPECIALIZE", "0"), monkeypatch.setenv("HOTLOOP_AUTO_SCHEDULE", "0")
     (script := tmp_path / "model.py").write_text(
         "import hotloop, numpy as np, sys\n@hotloop.jit\ndef bump(x):\n    x += 1\n"

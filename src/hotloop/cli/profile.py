@@ -27,10 +27,11 @@ def profile(
     # The script may change the folder.
     paths = [each.absolute() for each in output or ()]
     with reporting_bad_settings():
-        measured = hotloop.profile(regions if regions.isalpha() else regions.split(","), repeat=repeat)
+        plan = regions if regions.isalpha() else [each.strip() for each in regions.split(",")]
+        measured = hotloop.profile(plan, repeat=repeat)
         for path in paths:
             format_of(path)
-            if not os.access(path if path.exists() else path.parent, os.W_OK):
+            if not (path.parent.is_dir() and os.access(path if path.exists() else path.parent, os.W_OK)):
                 raise ValueError(f"{path} cannot be written")
     if perf_map:
         os.environ["HOTLOOP_PERF_MAP"] = "1"
@@ -39,5 +40,6 @@ def profile(
             run_script(script, arguments)
     finally:
         typer.echo(str(measured), err=True)
-        for path in paths:
-            measured.save(path)
+        with reporting_bad_settings():
+            for path in paths:
+                measured.save(path)

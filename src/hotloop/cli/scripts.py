@@ -1,9 +1,12 @@
 """Running the user's script, for `hotloop profile` and `hotloop tune`."""
 
-import runpy
+import builtins
 import sys
+import threading
 import traceback
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated
 
 import typer
@@ -15,14 +18,22 @@ Arguments = Annotated[list[str] | None, typer.Argument(help="Its arguments.")]
 
 
 def run_script(script: Path, arguments: list[str] | None) -> None:
-    """It ends as Python would, with a traceback that starts in the script."""
+    """It ends as Python would, with a traceback that starts in the script, and once its threads have ended."""
     sys.argv, sys.path[0] = [str(script), *(arguments or ())], str(script.resolve().parent)
-    path = str(script.absolute())
+    path, earlier = str(script.absolute()), set(threading.enumerate())
+    # `runpy` would take the module away again, while the script's threads and exit handlers still need it.
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    loader = SourceFileLoader("__main__", path)
+    vars(module).update(__file__=path, __loader__=loader, __builtins__=builtins)
     try:
-        runpy.run_path(path, run_name="__main__")
+        exec(compile(script.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     except (Exception, KeyboardInterrupt) as error:
         frames = error.__traceback__
         while frames and frames.tb_frame.f_code.co_filename != path:
             frames = frames.tb_next
         traceback.print_exception(type(error), error, frames)
         raise typer.Exit(130 if isinstance(error, KeyboardInterrupt) else 1) from None
+    finally:
+        if any(not each.daemon for each in set(threading.enumerate()) - earlier):
+            # Python's own wait at exit. Joining them would hang on an idle executor, which only this tells to stop.
+            threading._shutdown()  # type: ignore[attr-defined]

@@ -13,6 +13,7 @@ from hotloop.ir.program import (
     Block,
     Branch,
     Call,
+    Check,
     Foreign,
     HostFunction,
     Loop,
@@ -107,6 +108,7 @@ class Explanation:
             [
                 f"{program.name}, compiled for {machine.cpu} ({machine.family})",
                 "",
+                *_certain_error(program.body),
                 *self._sketch,
                 *lines,
                 *self._decisions(),
@@ -132,6 +134,15 @@ class Explanation:
             for each in self._translation.decisions
         ]
         return ["", "schedule = {", *lines, "}"] if lines else []
+
+
+def _certain_error(body: Block) -> list[str]:
+    """A call with the wrong arguments compiles to its error, and would look like a function that has no loops."""
+    for each in body.statements:
+        if isinstance(each, Check) and each.failure and each.condition.is_constant and not each.condition.value:
+            message = "" if each.values else f": {each.failure.build(())}"
+            return [f"This call raises {each.failure.kind.__name__}{message}", ""]
+    return []
 
 
 def _lines(places: set[Location]) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
@@ -108,11 +109,21 @@ class Kernel(Variants, Generic[P, R]):
 
     def tune(self, /, *arguments: Any, seconds: float = 5.0, **keywords: Any) -> dict[str, int]:
         """Time schedules for about `seconds`, leaving the arguments alone. Store the best, and return it."""
-        return {} if self._disabled else self._tune(arguments, keywords, seconds, False).schedule
+        return self._best_schedule(arguments, keywords, seconds, False)
 
     def borrow(self, /, *arguments: Any, seconds: float = 5.0, **keywords: Any) -> dict[str, int]:
         """Like `tune`, but time only the three schedules that the nearest loop nests in the database lend."""
-        return {} if self._disabled else self._tune(arguments, keywords, seconds, True).schedule
+        return self._best_schedule(arguments, keywords, seconds, True)
+
+    def _best_schedule(
+        self, arguments: tuple[Any, ...], keywords: dict[str, Any], seconds: float, borrows: bool
+    ) -> dict[str, int]:
+        if self._disabled:
+            return {}
+        outcome = self._tune(arguments, keywords, seconds, borrows)
+        if not outcome.can_be_timed:
+            warnings.warn(f"`{self._record.name}` was {outcome.remark}", RuntimeWarning, stacklevel=3)
+        return outcome.schedule
 
     def _tune(self, arguments: tuple[Any, ...], keywords: dict[str, Any], seconds: float, borrows: bool) -> Outcome:
         from hotloop.tuning.search import tune

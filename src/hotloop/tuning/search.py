@@ -44,6 +44,7 @@ class Outcome(NamedTuple):
     distance: float | None = None
     remark: str = ""
     is_greedy: bool = True
+    can_be_timed: bool = True
 
 
 def tune(
@@ -58,7 +59,11 @@ def tune(
             Database().verify()
         tuner = _Tuner(Trial(kernel, arguments, keywords), budget)
         if tuner.trial.obstacle:
-            return Outcome(tuner.best.schedule, remark=f"not tuned: {tuner.trial.obstacle}")
+            return Outcome(tuner.best.schedule, remark=f"not tuned: {tuner.trial.obstacle}", can_be_timed=False)
+        if not any(len(each.legal) > 1 for each in tuner.trial.greedy.decisions):
+            # A call with the wrong arguments compiles to little more than its error, which this raises.
+            tuner.trial.seconds_of(tuner.trial.greedy)
+            return Outcome(tuner.best.schedule, remark="not tuned: it has no decisions to tune")
         try:
             tuner.borrow() if borrows else tuner.search()
         finally:

@@ -66,8 +66,6 @@ class Trial:
             self.subject = Subject.of(program, advice.hardware_of(self.options.target), pinned)
         if self.written and not self._has_like_copies():
             self.obstacle = "it writes to arguments that cannot be copied as they are"
-        if not self.obstacle and not any(len(each.legal) > 1 for each in self.greedy.decisions):
-            self.obstacle = "it has no decisions to tune"
 
     def session(self) -> AbstractContextManager[Any]:
         if not self.options.target:
