@@ -448,3 +448,14 @@ def test_text_and_bytes():
         return checksum, f"{strong / len(sequence):.1%} of {sequence[:3]!r}", mirrored.lower(), "%d" % ord(sequence[0])  # noqa: UP031
 
     assert agree(summary, "GATTACA", b"\x00\xff123") is None
+
+
+def test_the_items_of_a_mapping_that_is_empty_at_first():
+    def total(table):
+        found = 0
+        for _, pair in table.items():
+            found += pair[0]
+        return found
+
+    kernel = hotloop.jit(total)
+    assert [kernel(OrderedDict(each)) for each in ({}, {"a": (2, 0), "b": (3, 0)}, {})] == [0, 5, 0]

@@ -28,6 +28,11 @@ from hotloop.ir.symbolic import LARGEST_EXTENT
 from hotloop.ir.types import BOOL, INDEX, MEMORY
 
 
+def _possible(forms: Forms) -> Forms:
+    """A tuple with an item of no form cannot occur, such as a pair from a dict that never holds a value."""
+    return tuple(form for form in forms if form[0] != "tuple" or all(map(_possible, form[2])))
+
+
 def assemble(forms: Forms, variables: list[Var]) -> tuple[Value, Result]:
     """Return a value of `forms` in new variables, which are added to `variables`, and how Python fills them."""
 
@@ -35,7 +40,7 @@ def assemble(forms: Forms, variables: list[Var]) -> tuple[Value, Result]:
         variables.extend(new)
         return tuple(range(len(variables) - len(new), len(variables)))
 
-    if len(forms) != 1:
+    if len(forms := _possible(forms)) != 1:
         conditions = [Var("kind", BOOL) for _ in forms]
         positions = place(*conditions)
         pairs = [assemble((form,), variables) for form in forms]
