@@ -5,6 +5,7 @@ import math
 import sys
 import threading
 
+import cloudpickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -181,3 +182,15 @@ def test_an_error_in_a_filter_is_raised():
     # Python may keep what it is given.
     ndimage.generic_filter(image, low_level_callable(lambda x: kept.append(x) or 0, "generic_filter"), 1)
     assert_allclose(np.ravel(kept), image.ravel())
+
+
+def test_an_event_keeps_its_attributes():
+    def ground(t, y):
+        return y[0]
+
+    ground.terminal = True
+    event = hotloop.jit(ground)
+    event.direction = -1
+    for each in (event, cloudpickle.loads(cloudpickle.dumps(event))):
+        path = integrate.solve_ivp(lambda t, y: [math.cos(t)], (0, 20), [-0.5], events=each, rtol=1e-8)
+        assert_allclose(path.t[-1], 5 * math.pi / 6, rtol=1e-4)

@@ -7,7 +7,7 @@ import inspect
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from hotloop.diagnostics import switch
@@ -40,6 +40,7 @@ class Kernel(Variants, Generic[P, R]):
     def __init__(self, function: Callable[P, R], options: Options = DEFAULTS) -> None:
         functools.update_wrapper(self, function, updated=())
         super().__init__(function, options, Record(getattr(function, "__qualname__", type(function).__name__)))
+        vars(self).update(self._attributes_of(function))
         self._disabled = switch("HOTLOOP_DISABLE")
         if self._disabled:
             self._compile = function  # type: ignore[method-assign]
@@ -63,11 +64,17 @@ class Kernel(Variants, Generic[P, R]):
 
         return pickling.reduce(self, sys._getframe().f_back)
 
-    def __setstate__(self, state: tuple[Any, Any]) -> None:
+    def __setstate__(self, state: tuple[Any, Any, dict[str, Any]]) -> None:
         from hotloop.runtime import pickling
 
         type(self).__init__(self, *state[0])
         pickling.receive(self, state[1])
+        vars(self).update(state[2])
+
+    def _attributes_of(self, function: Callable[..., Any]) -> dict[str, Any]:
+        """Return what the user has set on a function or a kernel, such as the `terminal` of an event of `solve_ivp`."""
+        found = vars(function) if isinstance(function, FunctionType | Kernel) else {}
+        return {name: x for name, x in found.items() if name[0] != "_" and not hasattr(type(self), name)}
 
     def __deepcopy__(self, _: object = None) -> Self:
         """A function is its own copy."""
@@ -176,7 +183,8 @@ def jit(
     if function is None:
         return functools.partial(jit, device=device, specialize=names, math=math, nan_to_zero=nan_to_zero)
     if not callable(function):
-        raise TypeError(f"jit takes a function, not {type(function).__name__}")
+        hint = ". Types need no declaring" * isinstance(function, str | list)
+        raise TypeError(f"jit takes a function, not {type(function).__name__}{hint}")
     options = Options(math, bool(nan_to_zero), names, device=chosen, keeps_device=device not in (None, "cpu"))
     _check_parameters(function, names)
     if isinstance(function, Kernel):

@@ -60,7 +60,10 @@ def reduce(kernel: Any, caller: FrameType | None) -> str | tuple[Any, ...]:
     if by_name(kernel):
         return (_find, (kernel.__module__, kernel.__qualname__, sources)) if sources else str(kernel.__qualname__)
     # The parts come after the kernel itself, since a function's globals may hold its kernel.
-    return copyreg.__newobj__, (type(kernel),), (tuple(map(portable, kernel._parts())), sources)  # type: ignore[attr-defined]
+    inherited = kernel._attributes_of(kernel.__wrapped__)
+    own = {k: x for k, x in kernel._attributes_of(kernel).items() if k not in inherited or inherited[k] is not x}
+    state = tuple(map(portable, kernel._parts())), sources, own
+    return copyreg.__newobj__, (type(kernel),), state  # type: ignore[attr-defined]
 
 
 def _find(module: str, name: str, sources: Sources) -> Any:
