@@ -198,3 +198,11 @@ def test_a_kernel_that_calls_another_has_a_recipe_on_disk():
 def test_only_definitions_travel_as_text():
     data = cloudpickle.dumps(hotloop.jit(lambda x: x))
     assert b"def smooth(u):" in data and b"FIELD = np.random." + b"default_rng" not in data
+
+
+@pytest.mark.parametrize("function", [lambda x: x[0], lambda x: (x * x).sum()])
+def test_a_labelled_array_is_refused_with_a_way_out(function):
+    labelled = xr.DataArray(np.arange(3.0))
+    for each in (labelled, labelled.to_series()):
+        with pytest.raises(hotloop.CompileError, match=rf"np.asarray\(x\)` in place of the {type(each).__name__}"):
+            hotloop.jit(function)(each)

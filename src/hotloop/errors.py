@@ -70,5 +70,13 @@ class CompileError(Exception):
         return f"{self.problem}{place}\nWay out: {self.remedy}"
 
 
+def after_conversion(things: tuple[object, ...], remedy: str) -> str:
+    """Put a better way out first if there is another library's array, whose own code can seldom be compiled."""
+    for kind in map(type, things):
+        if hasattr(kind, "__array__") and kind.__module__.partition(".")[0] not in ("numpy", "hotloop"):
+            return f"pass `np.asarray(x)` in place of the {kind.__name__}, or else {remedy}"
+    return remedy
+
+
 class DatabaseError(ValueError):
     """A tuning database, an exported file or a server's answer cannot be used. Nothing of it has been changed."""

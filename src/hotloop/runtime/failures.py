@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hotloop.backends.llvm.abi import Status
-from hotloop.errors import CompileError, Location
+from hotloop.errors import CompileError, Location, after_conversion
 from hotloop.ir.program import Failure
 from hotloop.ir.types import Type
 
@@ -35,6 +35,6 @@ def refuse_result(label: str, at: Location, result: object) -> None:
     )
     raise CompileError(
         f"`{label}` gave {reprlib.repr(result)}, and the code was not compiled for this {kind}",
-        "call it through `hotloop.callback`, which takes an example of its result",
+        after_conversion((result,), "call it through `hotloop.callback`, which takes an example of its result"),
         at,
     )

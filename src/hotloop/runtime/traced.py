@@ -7,7 +7,7 @@ finds this process's own objects for the code to refer to.
 from typing import Any, NamedTuple
 
 from hotloop.diagnostics import tracing
-from hotloop.errors import CompileError
+from hotloop.errors import CompileError, after_conversion
 from hotloop.frontend.trace import trace
 from hotloop.ir import serialize
 from hotloop.ir.expr import evaluate
@@ -38,6 +38,7 @@ def trace_call(function: Any, arguments: tuple[Any, ...], keywords: dict[str, An
             program, interface = trace(function, arguments, keywords, options, Transformer)
         except CompileError as error:
             # The compiler's own frames would bury the user's line.
-            raise CompileError(error.problem, error.remedy, error.at) from (error if tracing() else None)
+            remedy = after_conversion((*arguments, *keywords.values()), error.remedy)
+            raise CompileError(error.problem, remedy, error.at) from (error if tracing() else None)
         table = Table()
         return Traced(program.name, serialize.dump((program, interface), table, extend=True), table, interface)
