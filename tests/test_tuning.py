@@ -160,6 +160,17 @@ def test_a_wrong_call_is_not_taken_for_one_with_nothing_to_tune():
     assert "raises" not in str(kernel.explain(a, a))
 
 
+def test_an_interrupt_keeps_the_best_so_far_and_shows_no_frames_of_the_search(fastest, monkeypatch):
+    def interrupted(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(search._Tuner, "confirm", interrupted)
+    with pytest.raises(KeyboardInterrupt) as raised:
+        hotloop.jit(double).tune(x := random(5000), seconds=60)
+    assert raised.traceback[-1].name == "tune"
+    assert served(double, x) == {"vectors": 1}
+
+
 def test_no_time_changes_nothing_and_a_bad_budget_is_refused():
     kernel, x = hotloop.jit(double), random(5000)
     best = kernel.tune(x, seconds=float("inf"))

@@ -33,7 +33,7 @@ def tune(
         database.add([])
 
     def report(name: str, arrays: str, outcome: Outcome) -> None:
-        rows.append((name, arrays, outcome.timed, _verdict(outcome)))
+        rows.append((name, arrays, outcome.timed or "-", _verdict(outcome)))
 
     # The script may change the folder, and background work would spoil the times.
     os.environ.update(HOTLOOP_DATABASE=str(database.path), HOTLOOP_AUTO_SPECIALIZE="0", HOTLOOP_AUTO_SCHEDULE="0")

@@ -66,6 +66,9 @@ def tune(
             return Outcome(tuner.best.schedule, remark="not tuned: it has no decisions to tune")
         try:
             tuner.borrow() if borrows else tuner.search()
+        except KeyboardInterrupt as interrupt:
+            # The compiler's own frames would bury the user's line.
+            raise interrupt.with_traceback(None) from None
         finally:
             # After Ctrl-C too. That nothing borrowed was better says little about the greedy schedule.
             if tuner.best is not tuner.first or (tuner.timed and not borrows):
