@@ -430,6 +430,19 @@ def test_the_command_tunes_each_size_of_a_script_whose_calls_run_once(tmp_path, 
     assert "No kernel of that name" in command("tune", "--kernel", "other", script, "x")
 
 
+def test_the_command_does_not_start_on_results_that_it_could_not_store(tmp_path, monkeypatch):
+    Database().add([])
+    (script := tmp_path / "model.py").write_text("print('started')")
+    connect = sqlite3.connect
+    # Permissions do not stop root.
+    monkeypatch.setattr(sqlite3, "connect", lambda x, **rest: connect(x.replace("=rwc", "=ro"), **rest))
+    output = command("tune", script, status=2)
+    assert "cannot write" in output and "started" not in output
+    with pytest.warns(RuntimeWarning, match="only this process") as warned:
+        hotloop.jit(double).tune(random(5000), seconds=60)
+    assert warned[0].filename == __file__
+
+
 def test_records_move_by_export_import_and_merge(tmp_path):
     first, second, file = (tmp_path / name for name in ("a.sqlite", "b.sqlite", "x.json"))
     Database(first).add([Row(RECORDS[0], "[bold]secret"), Row(RECORDS[1])])

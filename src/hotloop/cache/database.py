@@ -188,6 +188,12 @@ class Database:
             connection.executemany(_ADD, values)
         return new
 
+    def require_writable(self) -> None:
+        """SQLite begins a transaction on a read-only file, and refuses only its first change."""
+        with self._transaction(writes=True) as connection:
+            assert connection
+            connection.execute(f"PRAGMA user_version = {VERSION}")
+
     def remove(self, identities: Sequence[str]) -> None:
         with self._transaction(writes=True) as connection:
             assert connection

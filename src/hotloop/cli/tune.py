@@ -30,7 +30,7 @@ def tune(
         if not seconds >= 0:
             raise ValueError(f"--seconds must be zero or more, not {seconds}")
         database.verify()
-        database.add([])
+        database.require_writable()
 
     def report(name: str, arrays: str, outcome: Outcome) -> None:
         rows.append((name, arrays, outcome.timed or "-", _verdict(outcome)))

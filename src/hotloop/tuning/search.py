@@ -190,7 +190,7 @@ class _Tuner:
                 database.add([Row(tuning._replace(time=max([tuning.time, *times])), self.kernel._record.name)])
             except Unavailable as error:
                 advice.unsaved.insert(0, tuning)
-                warnings.warn(f"this tuning serves only this process: {error}", RuntimeWarning, stacklevel=4)
+                warnings.warn(f"this tuning serves only this process: {error}", RuntimeWarning, stacklevel=6)
             self._serving()
         client.exchange_soon(at_once=True)
 
