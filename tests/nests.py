@@ -105,4 +105,8 @@ def source_of(seed):
     """The function takes two grids `a` and `b`, a row `x`, a column `y`, two margins `p` and some `shifts`."""
     body = FAMILIES[seed % len(FAMILIES)](random.Random(seed).choice)
     head = "n, m = a.shape\nt = a + b\ntotal, best, place = np.int64(0), np.int64(3), -1"
-    return "def program(a, b, x, y, p, shifts):\n" + _inside(f"{head}\n{body}\nreturn t, total, best, place") + "\n"
+    return (
+        "import numpy as np\ndef program(a, b, x, y, p, shifts):\n"
+        + _inside(f"{head}\n{body}\nreturn t, total, best, place")
+        + "\n"
+    )

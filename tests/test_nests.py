@@ -34,7 +34,8 @@ def test_a_generated_nest_gives_python_s_integers(seed, small_tiles):
     ):
         a, b = (random(n, m, dtype="i8", seed=k) for k in (0, 1))
         shifts = np.array([1, 0, -1, 17, -20, 3, -2, 40]) % m - m * (np.array([1, 0, -1, 17, -20, 3, -2, 40]) < 0)
-        agree(function, a, b, a[0] + 1, b[:, 0] + 2, np.array(margins), shifts, kernel=kernel, ulps=0)
+        error = agree(function, a, b, a[0] + 1, b[:, 0] + 2, np.array(margins), shifts, kernel=kernel, ulps=0)
+        assert isinstance(error, IndexError | None)
 
 
 def relax(u, source):
@@ -192,3 +193,28 @@ def test_a_time_loop_whose_shapes_come_from_a_library_stays_a_loop():
     kernel = hotloop.jit(damped)
     agree(damped, random(6, 6), 10, kernel=kernel, ulps=64)
     assert kernel.explain(random(6, 6), 10).ir.count("call fft2") == 1
+
+
+@pytest.mark.parametrize("seed", [x for x in SEEDS[:: 1 + 2 * (len(SEEDS) <= 50)] if x % len(nests.FAMILIES) in (2, 4)])
+def test_no_schedule_of_a_generated_nest_changes_a_float(seed):
+    function, results = load(nests.source_of(seed).replace("^=", "-="), f"<float nest {seed}>"), []
+    for choices in (None, at_random(seed)):
+        a, b = (random(70, 75, seed=k) / 99 for k in (0, 1))
+        arguments = a, b, a[0] + 1, b[:, 0] + 2, np.array([2, 2]), np.array([1])
+        results.append((kernel_for(function, choices=choices)(*arguments), arguments))
+    assert_same(results[1], results[0], 0)
+
+
+def loss(features, weights):
+    scores = np.tanh(features @ weights)
+    return np.sum(scores**2), scores @ features
+
+
+def test_rows_summed_together_inside_a_sum_on_threads_change_no_bit():
+    arguments, results = (random(3001, 70), random(70)), []
+    for rows in (1, 4, 8):
+        choices = Choices(otherwise=lambda x, rows=rows: rows if x.kind == "sums" else x.greedy)
+        results.append(kernel_for(loss, choices=choices)(*arguments))
+        assert rows in [each.value for each in choices.made.values() if each.kind == "sums"]
+    assert_same(results[1:], [results[0]] * 2, 0)
+    assert_same(results[0], loss(*arguments), 256)
