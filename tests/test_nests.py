@@ -218,3 +218,16 @@ def test_rows_summed_together_inside_a_sum_on_threads_change_no_bit():
         assert rows in [each.value for each in choices.made.values() if each.kind == "sums"]
     assert_same(results[1:], [results[0]] * 2, 0)
     assert_same(results[0], loss(*arguments), 256)
+
+
+def mirrored_tails(a, t):
+    for i in range(len(a)):
+        for j in range(len(a)):
+            t[j, i] = a[i, j] + a[i, j:].sum()
+
+
+def test_a_tiled_stage_may_hold_a_sum_whose_length_varies():
+    choices = Choices(otherwise=lambda decision: 16 if decision.kind == "tile" else decision.greedy)
+    kernel = kernel_for(mirrored_tails, choices=choices)
+    agree(mirrored_tails, random(40, 40, dtype="i8"), np.zeros((40, 40), int), kernel=kernel)
+    assert 16 in choices.schedule.values()

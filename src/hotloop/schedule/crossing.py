@@ -55,5 +55,6 @@ def _tiled(outer: Loop, inner: Loop, body: Block, side: int) -> Loop:
         return part_of(loop, number * side, minimum(loop.count - number * side, side), usual=side)
 
     nest = part(_around(outer, part(replace(inner, body=body), tile % across)), tile // across)
-    work = minimum(work_of(replace(inner, body=body), summarize(nest).inner | {outer.counter}) * side**2, 2**24)
+    whole = replace(inner, body=body)
+    work = minimum(work_of(whole, summarize(whole).inner | {outer.counter}) * side**2, 2**24)
     return Loop(outer.at, tile, down * across, Block((nest,)), independent=True, work=work, role="tiles")
