@@ -85,8 +85,8 @@ class Hot(Case):
 
     def __init__(self, seeds):
         self.arguments, self.expected = [oracle.random(301, 269, dtype="i4", seed=k) for k in (0, 1)], None
-        # Some of the programs only raise an error.
-        while self.expected is None:
+        # Some of the programs only raise an error, and those that enlarge their image would look like growth.
+        while self.expected is None or "np.empty((2" in self.source or "np.repeat" in self.source:
             self.seed = next(seeds)
             super().__init__(pipelines.source_of(self.seed))
             self.expected, _ = oracle.outcome(self.run, [self.function], {})
