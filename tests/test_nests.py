@@ -223,7 +223,10 @@ def test_rows_summed_together_inside_a_sum_on_threads_change_no_bit():
 def mirrored_tails(a, t):
     for i in range(len(a)):
         for j in range(len(a)):
-            t[j, i] = a[i, j] + a[i, j:].sum()
+            total = a[i, j]
+            for k in range(j, len(a)):
+                total += a[i, k]
+            t[j, i] = total
 
 
 def test_a_tiled_stage_may_hold_a_sum_whose_length_varies():
