@@ -301,8 +301,9 @@ def test_mistake_raises_what_numpy_raises(function):
     [
         (63, 64, "c16", False),
         (64, 64, "c16", True),
-        (16, 2048, "f4", False),
-        (16, 2049, "f4", True),
+        (17, 2048, "f4", False),
+        (16, 2049, "f4", False),
+        (17, 2049, "f4", True),
         (7, 6000, "f8", False),
     ],
 )

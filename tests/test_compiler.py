@@ -114,7 +114,8 @@ def test_each_target_has_its_vectors_and_needs_no_compiler_helper(family, vector
 def test_body_names_nothing_of_python():
     source = hotloop.jit(everything).explain(np.ones(9), np.ones(9, int), 5).source
     functions = re.findall(r"^define[^@]*@(\w+)(.*?)^}", source, re.MULTILINE | re.DOTALL)
-    assert [name for name, text in functions if "Py" in text] == ["entry"]
+    assert [name for name, text in functions if "Py" in text] == ["entry", "search_namespace"]
+    assert [name for name, text in functions if "@search_namespace" in text] == ["entry"]
 
 
 def test_explain_tells_by_line_what_fused_and_what_held_a_loop_back():
