@@ -21,7 +21,15 @@ _data = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
 os.environ["HOTLOOP_DATABASE"] = _database = os.path.join(_data.name, "tuning.sqlite")
 pytest.register_assert_rewrite("oracle", "devices")
 pytest_plugins = ["devices"]
-compiler.observers.append(lambda name, program: verify(program))
+_verified = [None]
+
+
+@compiler.observers.append
+def _verify(name, program):
+    """Most passes leave most programs as they are."""
+    if (program.parameters, program.body) != _verified[0]:
+        verify(program)
+        _verified[0] = program.parameters, program.body
 
 
 @pytest.fixture(autouse=True)

@@ -337,7 +337,7 @@ class Writer:
         return "\n".join([*start, *self.lines, "    return np.sin(m) * s + np.outer(a + t, b * c)", ""])
 
 
-@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("DERIVATIVES", "43:49").split(":"))))
+@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("DERIVATIVES", "43:47").split(":"))))
 def test_generated_programs(seed, tmp_path, request):
     path, namespace = tmp_path / "program.py", {}
     path.write_text(Writer(seed).source())

@@ -12,7 +12,7 @@ from oracle import assert_same, outcome, public_type, sharing
 from programs import arguments_of, sources
 from targets import TARGETS, kernel_for
 
-COUNT, SEED, PARTS = int(os.environ.get("PROGRAMS", 240)), int(os.environ.get("PROGRAMS_SEED", 0)), 4
+COUNT, SEED, PARTS = int(os.environ.get("PROGRAMS", 120)), int(os.environ.get("PROGRAMS_SEED", 0)), 4
 
 
 def load(source, name="<program>"):

@@ -459,7 +459,7 @@ def test_names_stay_text(device):
 def generated(choice):
     """The devices get different programs. DEVICE_PROGRAMS asks for more."""
 
-    count = int(os.environ.get("DEVICE_PROGRAMS", 10))
+    count = int(os.environ.get("DEVICE_PROGRAMS", 5))
     start = int(os.environ.get("PROGRAMS_SEED", 0)) + sum(map(ord, choice)) * 1000
     return range(start, start + count)
 

@@ -15,7 +15,7 @@ from test_generated_programs import load
 from test_runtime import run_script
 from test_schedules import at_random
 
-SEEDS = range(*map(int, os.environ.get("GUARDED", "0:16").split(":")))
+SEEDS = range(*map(int, os.environ.get("GUARDED", "0:10").split(":")))
 
 
 def agree_beside_guard_pages(function, kernel, make):

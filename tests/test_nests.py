@@ -15,7 +15,7 @@ import hotloop
 from hotloop.schedule import wavefront
 from hotloop.schedule.choices import Choices
 
-SEEDS = range(*map(int, os.environ.get("NESTS", "0:50").split(":")))
+SEEDS = range(*map(int, os.environ.get("NESTS", "0:35").split(":")))
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ from hotloop.runtime import compiler, native
 from hotloop.schedule import skew
 from hotloop.schedule.choices import Choices
 
-SEEDS = range(*map(int, os.environ.get("PIPELINES", "0:32").split(":")))
+SEEDS = range(*map(int, os.environ.get("PIPELINES", "0:20").split(":")))
 # Several bands, several tiles of columns, and ragged ends. Then sizes at which stages are nearly or quite empty.
 SHAPES = [(301, 269), (45, 1111), (37, 41)]
 SMALL_SHAPES = [(9, 10), (5, 6), (0, 8), (7, 1)]

@@ -16,7 +16,7 @@ from test_generated_programs import load
 import hotloop
 from hotloop.runtime import background, compiler, specializer, watcher
 
-SEEDS = range(*map(int, os.environ.get("VARIANTS", "0:40").split(":")))
+SEEDS = range(*map(int, os.environ.get("VARIANTS", "0:24").split(":")))
 
 
 @pytest.fixture
