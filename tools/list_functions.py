@@ -66,7 +66,8 @@ These are supported too. The ones that work on text or on real containers call P
 | Function | Form |
 | --- | --- |
 | `matmul`, `dot`, `inner`, `tensordot` | Float or complex matrices with no extent under {side}, and {volume:,} \
-multiplications or more. Real ones also need more than {depth:,} terms in each sum. They go to NumPy's BLAS |
+multiplications or more. Real ones also need more than {depth:,} terms in each sum, and more than {rows} rows. \
+They go to NumPy's BLAS |
 | `einsum` | `optimize`, or subscripts as lists |
 | `pad` | Modes other than `constant`, `edge`, `reflect`, `symmetric` and `wrap` |
 | `linalg.norm` | Matrix norms other than Frobenius' |
@@ -131,6 +132,7 @@ def page():
         python=listed(map(name_of, [*builtins.FUNCTIONS, *containers.FUNCTIONS])),
         depth=contractions.BLAS_DEPTH,
         longest_sort=sorting.LONGEST_SORT,
+        rows=contractions.FEW_ROWS,
         side=contractions.BLAS_SIDE,
         volume=contractions.BLAS_VOLUME,
     )
