@@ -307,7 +307,9 @@ def races(context, options):
 def tests(context, options):
     folder = Path(__file__).parents[1] / "tests"
     environment = {name: value for name, value in os.environ.items() if name != "HOTLOOP_DEVICE"}
-    done = subprocess.run([sys.executable, "-m", "pytest", "-q", *folder.glob("test_gpu_*.py")], env=environment)
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", *folder.glob("test_gpu_*.py")], env={**environment, "EVERY_DEVICE": "1"}
+    )
     options.failures += done.returncode != 0
 
 

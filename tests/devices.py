@@ -3,6 +3,7 @@
 OpenCL runs in both styles. CUDA runs on a GPU if there is one. Otherwise NVIDIA's bindings load a
 stand-in for the driver, which runs what the host's compiler makes of each kernel. Either way NVRTC
 compiles each kernel for sm_80 and sm_90. With DEVICES=required, a device that is missing fails its tests.
+Each test of kernels runs on one of the three, which keeps the suite short. With EVERY_DEVICE=1 it runs on all.
 """
 
 import ctypes
@@ -12,6 +13,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import zlib
 from pathlib import Path
 
 import pytest
@@ -23,6 +25,9 @@ from hotloop.cache import keys
 # Two devices to split work over, and one compile of each kernel rather than two.
 os.environ.setdefault("POCL_DEVICES", "pthread pthread")
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+# The sanitizer of the stand-in's kernels would otherwise swallow the report of any later crash in this process.
+os.environ.setdefault("UBSAN_OPTIONS", "handle_segv=0:handle_sigbus=0:handle_sigfpe=0")
+_STYLES = ["opencl as a cpu", "opencl as a gpu", "cuda"]
 _SOURCES = Path(__file__).parent / "cuda"
 _scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
 # A subprocess keeps to this folder too, since the stand-in's binaries are paths.
@@ -102,7 +107,18 @@ def require(name):
         _missing(error)
 
 
-@pytest.fixture(params=["opencl as a cpu", "opencl as a gpu", "cuda"])
+def pytest_collection_modifyitems(items):
+    def has_its_turn(item):
+        style = getattr(item, "callspec", None) and item.callspec.params.get("device")
+        if item.path.name != "test_gpu_kernels.py" or style not in _STYLES:
+            return True
+        return style == _STYLES[zlib.crc32(item.name.replace(style, "").encode()) % len(_STYLES)]
+
+    if not os.environ.get("EVERY_DEVICE"):
+        items[:] = filter(has_its_turn, items)
+
+
+@pytest.fixture(params=_STYLES)
 def device(request, monkeypatch):
     return use(request.param, monkeypatch)
 

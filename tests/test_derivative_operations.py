@@ -2,6 +2,7 @@
 
 import cmath
 import math
+import os
 
 import numpy as np
 import pytest
@@ -145,12 +146,18 @@ ALGEBRA = {
 }
 
 
+EVERY_INPUT, SLOW = bool(os.environ.get("EVERY_INPUT")), "it compiles for 20 s, so it needs EVERY_INPUT=1"
+
+
 @pytest.mark.parametrize("name", ALGEBRA)
 @pytest.mark.parametrize("imaginary", [0, 0.3j])
 def test_linear_algebra(name, imaginary):
+    if imaginary and name == "cholesky" and not EVERY_INPUT:
+        pytest.skip(SLOW)
     slopes_agree(ALGEBRA[name], SOLID + imaginary * B, B + imaginary * A)
 
 
+@pytest.mark.skipif(not EVERY_INPUT, reason=SLOW)
 def test_second_derivatives_of_linear_algebra():
     def likelihood(a):
         covariance = a @ a.T
