@@ -30,7 +30,7 @@ from hotloop.ir.summary import WORLD, cost_of, summarize
 from hotloop.ir.sweeps import sweep_of
 from hotloop.ir.symbolic import Prover
 from hotloop.ir.types import MEMORY
-from hotloop.optimize.selects import is_in_range
+from hotloop.optimize.promote import is_in_range
 from hotloop.optimize.strips import is_along_a_row
 
 _STRIP, _LEAST_COUNT, _LONGEST_ROW = 64, 8, 64
@@ -88,7 +88,7 @@ def _split(loop: Loop, has_lanes: bool, aliases: Aliases, program: Program) -> L
         is_free &= not any(aliases.may_overlap(a, b) for a in own.accesses for b in summary.written)
         # Whatever follows a check may be safe only because of it.
         if is_free and any(summarize(x).raises for x in rest):
-            is_free = isinstance(each, Load) and is_in_range(each, program.assumptions)
+            is_free = isinstance(each, Load) and is_in_range((each.buffer, each.index), program.assumptions)
         (free if is_free else rest).append(each)
         waiting = waiting.difference(each.defines) if is_free else waiting
     if all(any(summarize(each).raises for each in part) for part in (free, rest)):

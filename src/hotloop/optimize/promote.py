@@ -200,8 +200,7 @@ class _Search:
 
     def when_safe(self, cell: Cell, loop: Loop) -> Expr | None:
         """Return a condition under which the cell is in range, and which holds whenever the loop touches it."""
-        inside = [(i >= 0) & (i < n) for i, n in zip(cell[1], shape_of(cell[0]), strict=True)]
-        if role(memory_of(cell[0])) != "joined" and all(map(Prover((), self.assumptions).holds, inside)):
+        if is_in_range(cell, self.assumptions):
             return TRUE
         for statement in loop.body.statements:
             if isinstance(statement, Load | Store) and (statement.buffer, statement.index) == cell:
@@ -209,6 +208,12 @@ class _Search:
             if summarize(statement).raises:
                 break
         return None
+
+
+def is_in_range(cell: Cell, assumptions: Assumptions) -> bool:
+    """Whether it is safe to touch wherever its index is defined, whichever branches were taken."""
+    inside = [(i >= 0) & (i < n) for i, n in zip(cell[1], shape_of(cell[0]), strict=True)]
+    return role(memory_of(cell[0])) != "joined" and all(map(Prover((), assumptions).holds, inside))
 
 
 def load_if(at: Location, condition: Expr, cell: Cell, output: list[Statement]) -> Expr:

@@ -8,13 +8,13 @@ else:
 
 from dataclasses import replace
 
-from hotloop.ir.aliases import role
 from hotloop.ir.expr import postorder, select
-from hotloop.ir.program import Branch, Load, Loop, Program, Statement, Store, bind, memory_of, shape_of, walk
+from hotloop.ir.program import Branch, Load, Loop, Program, Statement, Store, bind, walk
 from hotloop.ir.rewriter import transform, with_blocks
 from hotloop.ir.summary import cost_of, summarize
-from hotloop.ir.symbolic import Assumptions, Prover
+from hotloop.ir.symbolic import Assumptions
 from hotloop.ir.types import MEMORY
+from hotloop.optimize.promote import is_in_range
 
 _MOST_LOADS, _MOST_COST = 6, 16
 
@@ -28,12 +28,6 @@ def flatten_branches(program: Program) -> Program:
         return [with_blocks(loop, lambda body: transform(body, lambda x: _flat(x, loop, program.assumptions) or [x]))]
 
     return program._replace(body=transform(program.body, in_loop))
-
-
-def is_in_range(load: Load, assumptions: Assumptions) -> bool:
-    """Whether it is safe wherever its index is defined, whichever branches were taken."""
-    inside = ((i >= 0) & (i < n) for i, n in zip(load.index, shape_of(load.buffer), strict=True))
-    return role(memory_of(load.buffer)) != "joined" and all(map(Prover((), assumptions).holds, inside))
 
 
 def _flat(branch: Statement, loop: Loop, assumptions: Assumptions) -> list[Statement] | None:
@@ -54,7 +48,7 @@ def _flat(branch: Statement, loop: Loop, assumptions: Assumptions) -> list[State
         return None
     known = set(postorder(x for each in loop.body.statements if not each.blocks for x in each.operands))
     if cost_of(values, known, summarize(loop).inner) > _MOST_COST or not all(
-        is_in_range(x, assumptions) for x in loads
+        is_in_range((x.buffer, x.index), assumptions) for x in loads
     ):
         return None
     merged = [replace(a, value=select(branch.condition, a.value, b.value)) for a, b in zip(*stores, strict=True)]
