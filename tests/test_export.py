@@ -239,6 +239,13 @@ def test_bad_requests_are_explained(tmp_path, function, options, kind, problem):
         hotloop.export(function, np.ones(3), path=tmp_path / "kernel", **options)
 
 
+@pytest.mark.parametrize("stem", ["c", "M.so", "pthread", "stdc++", "gfortran"])
+def test_a_library_never_hides_the_systems(tmp_path, stem):
+    with pytest.raises(ValueError, match="would hide the system's own"):
+        hotloop.export(abs, 1.0, path=tmp_path / stem, name="magnitude")
+    assert not list(tmp_path.iterdir())
+
+
 def test_only_its_own_files_are_replaced(tmp_path, monkeypatch):
     (tmp_path / "own.f90").write_text("program own\nend")
     with pytest.raises(FileExistsError, match="not written by hotloop"):

@@ -1,11 +1,14 @@
 """What users expect of any function: its name, its help, its errors in a notebook, and limits on its threads."""
 
+import copy
 import inspect
+import pickle
 import pydoc
 import re
 import subprocess
 import sys
 import traceback
+import weakref
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -112,3 +115,27 @@ def test_the_notebook(tmp_path, monkeypatch):
     earth, moon, spring = map(float, re.findall(r": ([\d.]+) s", shown))
     assert moon / earth == pytest.approx((9.81 / 1.62) ** 0.5, 1e-3)
     assert spring == pytest.approx(2 * np.pi / 1.62**0.5, 1e-3)
+
+
+class Circle:
+    def __init__(self, radius):
+        self.radius = radius
+
+    @hotloop.jit
+    def arc(self, angle: float) -> float:
+        """Its length."""
+        return self.radius * angle
+
+
+def test_a_bound_kernel_is_like_any_method():
+    circle = Circle(2.0)
+    arc = circle.arc
+    assert inspect.ismethod(arc) and arc.__self__ is circle and arc.__func__ is Circle.arc
+    assert (arc.__name__, arc.__doc__, arc.__module__) == ("arc", "Its length.", __name__)
+    assert str(inspect.signature(arc)) == "(angle: float) -> float" and "bound method Circle.arc" in repr(arc)
+    assert arc == circle.arc == weakref.WeakMethod(arc)() != Circle(2.0).arc and len({arc, circle.arc}) == 1
+    copies = [pickle.loads(pickle.dumps(arc)), copy.deepcopy(arc), copy.copy(arc), type("Holder", (), {"f": arc})().f]
+    circle.radius = 3.0
+    assert [each(angle=2.0) for each in copies] == [4.0, 4.0, 6.0, 6.0]
+    assert hotloop.jit(lambda f, c: f(1.0) + c.arc(2.0) + circle.arc(4.0))(arc, Circle(1.0)) == 17.0
+    assert hotloop.grad(arc)(1.0) == hotloop.jit(arc)(1.0) == 3.0

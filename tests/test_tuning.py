@@ -21,6 +21,7 @@ from test_search import eager, heat  # noqa: F401
 from typer.testing import CliRunner
 
 import hotloop
+from hotloop.cache import tunings
 from hotloop.cache.database import Database, Row
 from hotloop.cli.main import app
 from hotloop.runtime import advice, compiler
@@ -181,6 +182,49 @@ def test_no_time_changes_nothing_and_a_bad_budget_is_refused():
             kernel.tune(x, seconds=seconds)
 
 
+def test_a_tune_that_is_cut_short_stores_no_greedy_record(fastest, monkeypatch):
+    monkeypatch.setattr(search, "_neighbours", lambda *_: iter([{"vectors": 1}]))
+    fastest.clear()
+    x, shares = random(5000), iter([True])
+    with monkeypatch.context() as patch:
+        patch.setattr(progress.Budget, "has_left", lambda *_: next(shares, False))
+        assert hotloop.jit(double)._tune((x,), {}, 60, False).timed == 1
+    assert not Database().rows()
+    hotloop.jit(double).tune(x, seconds=60)
+    assert [each.tuning.schedule for each in Database().rows()] == [{}]
+
+
+def test_code_that_was_only_briefly_tuned_is_still_searched(request):
+    best = hotloop.jit(relax).tune(u := random(150, 200), 5, seconds=60)
+    jobs, kernel = request.getfixturevalue("eager"), hotloop.jit(relax)
+    assert "tuned on this device" in str(kernel.explain(u, 5))
+    heat(kernel, u, 5)
+    hotloop.settle()
+    report = kernel.explain(u, 5)
+    assert jobs == ["build_finalists"] and report.searched != best and "A searched schedule" in str(report)
+    assert is_rebuilt_exactly(kernel, u, 5)
+
+
+def test_a_method_is_tuned_and_explained_with_its_instance():
+    class Model:
+        scale = 3
+
+        @hotloop.jit
+        def step(self, x):
+            return x * self.scale
+
+    model, x = Model(), random(5000)
+    model.step.precompile(x)
+    assert model.step.stats()[:2] == (0, 1)
+    best = model.step.tune(x, seconds=60)
+    assert best["loop1.vectors"] == 1
+    assert model.step.borrow(x, seconds=60) == model.step.explain(x).searched == best
+    assert Model.step.explain(model, x).searched == best
+    pinned = model.step.with_schedule(best)
+    assert pinned.explain(x).schedule == best
+    assert_same(pinned(x), x * 3, 0)
+
+
 def test_a_fresh_result_serves_despite_cached_code_and_outlasts_the_cache(fastest):
     x = random(5000)
     hotloop.jit(double)(x)
@@ -253,6 +297,7 @@ def test_tuned_code_is_still_specialized_and_keeps_its_schedule(request, monkeyp
     def divide(x, k):
         return x // k
 
+    monkeypatch.setattr(tunings, "THOROUGH", 1)
     best = hotloop.jit(divide).tune(x := random(5000, dtype="i4"), 7, seconds=60)
     jobs, kernel = request.getfixturevalue("eager"), hotloop.jit(divide)
     monkeypatch.setenv("HOTLOOP_AUTO_SPECIALIZE", "1")

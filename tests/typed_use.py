@@ -30,6 +30,8 @@ def right() -> None:
     assert_type(bare(1.0, steps=2), float)
     assert_type(with_options("a"), int)
     assert_type(Model().energy(1.0), float)
+    assert_type(Model().energy.with_schedule({})(1.0), float)
+    assert_type(Model().energy.tune(1.0), dict[str, int])
     assert_type(Model.energy(Model(), 1.0), float)
     assert_type(bare.with_schedule({})(1.0), float)
     assert_type(bare.__name__, str)

@@ -22,6 +22,8 @@ LARGEST_FILE, LARGEST_MESSAGE = 1 << 28, 1 << 20
 # How near the hardware of a record is to ours, nearest first.
 LEVELS = ("device", "architecture", "vendor")
 LAST_TIME = 10**11
+# A record that timed fewer schedules may have missed those that the background search would find.
+THOROUGH = 8
 
 
 class Hardware(NamedTuple):

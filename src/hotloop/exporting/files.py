@@ -22,7 +22,7 @@ from hotloop.exporting.cuda import NVCC, DeviceLinker, device_for
 from hotloop.exporting.fortran import module_of
 from hotloop.exporting.header import MARK, Facts, header_of
 from hotloop.exporting.linkage import Linker
-from hotloop.exporting.names import function_name
+from hotloop.exporting.names import function_name, require_own_library
 from hotloop.exporting.signature import Signature, outputs_of, signature_of
 from hotloop.exporting.variants import Example, Variant, variants_for
 from hotloop.ir.interface import ArrayInput
@@ -65,6 +65,7 @@ def export(
     """
     stem = _stem_of(path)
     name, machine = function_name(stem.name, name), machine_for(cpu, target)
+    require_own_library(stem.name)
     if not callable(kernel):
         raise TypeError(f"export takes a kernel or a function, not {type(kernel).__name__}")
     function, own = plain_function(kernel)

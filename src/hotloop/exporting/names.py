@@ -25,6 +25,12 @@ FORTRAN_NAMES = (
     "c_double_complex c_f_pointer c_float c_float_complex c_int c_int8_t c_int16_t c_int32_t c_int64_t "
     "c_null_char c_ptr"
 ).split()
+# What the compilers of C, C++, Fortran and CUDA link by themselves, and the other parts of the system's C library.
+_LIBRARIES = frozenset(
+    "c m pthread dl rt util resolv anl crypt mvec gcc gcc_s gcc_eh stdc++ c++ c++abi supc++ unwind atomic ssp gomp omp "
+    "iomp5 gfortran quadmath asan ubsan tsan lsan cuda cudart cudart_static cudadevrt system objc kernel32 user32 "
+    "advapi32 shell32 ntdll msvcrt ucrt ucrtbase mingw32 mingwex winpthread".split()
+)
 _RESERVED_FORMS = re.compile(r"u?int\d+_t|hotloop_.*", re.IGNORECASE)
 
 
@@ -74,6 +80,15 @@ def function_name(stem: str, chosen: object) -> str:
     if name.endswith("_") or name.lower() in FORTRAN_NAMES or hasattr(library, name):
         raise ValueError(f"{name.rstrip('_')!r} means something in C or Fortran: use another path, or give a name")
     return name
+
+
+def require_own_library(stem: str) -> None:
+    """A linker looks in the folders of `-L` first, and some file systems ignore case."""
+    if stem.lower() in _LIBRARIES:
+        raise ValueError(
+            f"a library named {stem!r} would hide the system's own from programs that link with its folder: "
+            f"use another path, such as '{stem}_kernel'"
+        )
 
 
 def comment_lines(text: str, width: int = 100) -> list[str]:

@@ -319,7 +319,8 @@ class Inputs:
             return thing
         if is_number(thing):
             return self._number(source, thing, name)
-        is_method = kind is MethodType or (kind is BuiltinFunctionType and not isinstance(thing.__self__, _NOT_OWNERS))
+        has_function = kind is MethodType or hasattr(kind, "_is_hotloop_method")
+        is_method = has_function or (kind is BuiltinFunctionType and not isinstance(thing.__self__, _NOT_OWNERS))
         if not is_method and (isinstance(thing, _BY_IDENTITY) or (isroutine(thing) and current().caller.knows(thing))):
             # A built-in class or ufunc gives a new method each time.
             is_bound = isinstance(thing, BuiltinFunctionType) and isinstance(thing.__self__, type | np.ufunc)
@@ -334,7 +335,7 @@ class Inputs:
 
         if kind in (slice, range):
             return (slice if kind is slice else make_range)(*map(attribute, ("start", "stop", "step")))
-        if kind is MethodType:
+        if has_function:
             return Bound(attribute("__func__"), (attribute("__self__"),), {})
         if is_method:
             self.guard(source.then("attribute", "__name__"), "equals", thing.__name__)

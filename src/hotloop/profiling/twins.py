@@ -142,7 +142,7 @@ def rebuild(
         return compiler.build(traced, kernel._caution, machine, choices, plan), words
     job = lineage.general.frozen, traced.table.descriptions, words.hex(), list(lineage.values), machine
     with compiler.thawed(*job, plan) as thawed:
-        if schedule is not None and not lineage.general.tuned:
+        if schedule is not None and not lineage.code.match:
             assume_like_sizes(thawed.program, thawed.sizes)
         return thawed.build(Choices(schedule)), words
 
@@ -171,7 +171,7 @@ def make_twin(
 
             name_code(kernel._record.name, code.image, variant.entry)
         layout = Layout(kernel._record.name, plan.rows, plan.ledgers, plan.sizes, words)
-        if lineage.lent and tuple(lineage.key) == kernel._key_of(traced):
-            lent = serialize.load(lineage.lent, traced.table)
+        if lineage.code.lent and tuple(lineage.key) == kernel._key_of(traced):
+            lent = serialize.load(lineage.code.lent, traced.table)
             layout.distances = {plan.provenance.region_of(at): far for at, far in lent}
         return Twin(variant, layout, lineage, [])

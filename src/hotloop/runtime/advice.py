@@ -60,7 +60,7 @@ def _advice(program: str, device: Device | None) -> str | None:
     database = Database(patience=_PATIENCE)
     if not (database.stamp() or unsaved):
         return ""
-    from hotloop.cache.tunings import LEVELS
+    from hotloop.cache.tunings import LEVELS, THOROUGH
 
     hardware, tunings = hardware_of(device), [each for each in unsaved if each.program == program]
     try:
@@ -75,7 +75,7 @@ def _advice(program: str, device: Device | None) -> str | None:
     for level, match in enumerate(LEVELS):
         for each in (x for x in tunings if x.hardware.level_of(hardware) == level):
             schedule, distances = carried_over(each.schedule, each.hardware, hardware), [x.distance for x in each.nests]
-            entries.setdefault(tuple(each.sizes), (each.sizes, schedule, match, distances))
+            entries.setdefault(tuple(each.sizes), (each.sizes, schedule, match, distances, each.timed >= THOROUGH))
     kept = list(entries.values())[:_MOST_SIZES]
     # A record in which the greedy schedule won matters only where it overrules another.
     while kept and not kept[-1][1]:
@@ -84,7 +84,7 @@ def _advice(program: str, device: Device | None) -> str | None:
 
 
 def advice_for(device: Device | None, program: str) -> str:
-    """Return the sizes, the schedule, the match of hardware and the distances of each record, in the order to try."""
+    """Return each record's sizes, schedule, match of hardware, distances and thoroughness, in the order to try."""
     return _advice(program, device) or ""
 
 

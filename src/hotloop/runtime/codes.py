@@ -68,11 +68,6 @@ class Lineage(NamedTuple):
     code: Code
     values: tuple[Any, ...]
 
-    @property
-    def lent(self) -> str:
-        """A specialized variant that has a schedule has taken over that of tuned code."""
-        return self.code.lent or (self.general.lent if self.code.schedule else "")
-
 
 def sizes_in(code: Code, parameters: bytes, *, all_integers: bool = False) -> tuple[int, ...]:
     """Return the integers on which the counts of a call's loops depend."""

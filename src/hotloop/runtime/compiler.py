@@ -211,7 +211,7 @@ def build(
         program, _, _, lowered = _optimize_all(program, interface, caution, machine, dump.program, choices, plan=plan)
         candidates = find_candidates(program) if is_watched else {}
         advised = _advised(choices, table) if isinstance(choices, Advised) else {}
-        is_searched = is_watched and not caution and choices.made and "tuned" not in advised
+        is_searched = is_watched and not caution and choices.made and not choices.is_settled
         layout = layout_of(program, interface) if is_searched else None
         if not (candidates or layout):
             return _finish(lowered, interface, machine, None, table, dump, plan)._replace(**advised)

@@ -78,9 +78,9 @@ class Explanation:
             if variant is None or variant.schedule is None or variant.lineage is None:
                 return
             self.searched, lineage = dict(variant.schedule), variant.lineage
-            self._origin = lineage.general.match
-            if lineage.lent and tuple(lineage.key) == kernel._key_of(traced):
-                self.distances = {line_of(at): far for at, far in serialize.load(lineage.lent, traced.table)}
+            self._origin = lineage.code.match
+            if lineage.code.lent and tuple(lineage.key) == kernel._key_of(traced):
+                self.distances = {line_of(at): far for at, far in serialize.load(lineage.code.lent, traced.table)}
 
     @functools.cached_property
     def assembly(self) -> str:

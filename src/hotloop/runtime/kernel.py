@@ -14,6 +14,7 @@ from hotloop.diagnostics import switch
 from hotloop.options import DEFAULTS, MATH_MODES, Options, chosen_device
 from hotloop.runtime.dispatcher import enable_native_calls
 from hotloop.runtime.locks import compiler_lock, compiling, is_compiling
+from hotloop.runtime.methods import BoundKernel
 from hotloop.runtime.records import Record, Stats
 from hotloop.runtime.variants import Variants
 
@@ -52,9 +53,11 @@ class Kernel(Variants, Generic[P, R]):
     @overload
     def __get__(self, instance: None, owner: type | None = ...) -> Self: ...
     @overload
-    def __get__(self: Kernel[Concatenate[Any, Q], R], instance: object, owner: type | None = ...) -> Callable[Q, R]: ...
+    def __get__(
+        self: Kernel[Concatenate[Any, Q], R], instance: object, owner: type | None = ...
+    ) -> BoundKernel[Q, R]: ...
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
+        return self if instance is None else BoundKernel(self, instance)
 
     def __repr__(self) -> str:
         return f"<hotloop.Kernel {getattr(self, '__qualname__', self.__wrapped__)}>"
@@ -204,7 +207,7 @@ def kernel_with(function: Callable[..., Any], options: Options) -> Kernel[..., A
 
 def plain_function(function: Callable[..., Any]) -> tuple[Callable[..., Any], Kernel[..., Any] | None]:
     """Return the function under a kernel or under a kernel's bound method, and that kernel."""
-    if isinstance(function, MethodType) and isinstance(function.__func__, Kernel):
+    if isinstance(function, MethodType | BoundKernel) and isinstance(function.__func__, Kernel):
         return MethodType(function.__func__.__wrapped__, function.__self__), function.__func__
     return (function.__wrapped__, function) if isinstance(function, Kernel) else (function, None)
 

@@ -30,6 +30,7 @@ from hotloop.ir import serialize
 from hotloop.ir.interface import Guard, ObjectInput, Source
 from hotloop.ir.serialize import Table
 from hotloop.options import Options
+from hotloop.runtime.methods import BoundKernel
 
 if TYPE_CHECKING:
     from hotloop.runtime.traced import Traced
@@ -109,7 +110,7 @@ def _follow(owner: Any, step: str, key: Any) -> Any:
     try:
         if (step, kind) in (("key", dict), ("element", tuple), ("element", list)):
             return owner[key]
-        is_harmless = kind in (MethodType, functools.partial) or hasattr(kind, "_is_hotloop_kernel")
+        is_harmless = kind in (MethodType, BoundKernel, functools.partial) or hasattr(kind, "_is_hotloop_kernel")
         if step == "member" or (step == "attribute" and is_harmless):
             return getattr(owner, key)
         if step == "contents" and kind is CellType:

@@ -89,9 +89,10 @@ class Specializer:
         def build(_: Codes | None) -> Codes:
             words = samples[-1].parameters.hex()
             arguments = self.general.frozen, self.table.descriptions, words, values, host_machine()
-            return codes.unpack(
-                background.run("hotloop.runtime.compiler:build_variant", self.general.tuned, *arguments)
-            )
+            packed = background.run("hotloop.runtime.compiler:build_variant", self.general.tuned, *arguments)
+            # A variant that has a schedule has taken over that of tuned code.
+            origin: dict[str, Any] = {"match": self.general.match, "lent": self.general.lent}
+            return tuple(each._replace(**origin) if each.schedule else each for each in codes.unpack(packed))
 
         record = getattr(self.owner(), "_record", None)
         if record is None:

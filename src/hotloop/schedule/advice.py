@@ -49,9 +49,10 @@ class Advised(Choices):
             return
         self.program = digest_of(program, None if self.is_open else sorted(self.pinned.items()))
         self.advice = self.consult(self.program)
-        for sizes, schedule, match, distances in json.loads(self.advice or "[]"):
+        for sizes, schedule, match, distances, is_thorough in json.loads(self.advice or "[]"):
             if len(sizes) == len(sizes_in(program)) and program.assumptions.decide(are_like(program, sizes)):
                 if schedule:
                     self.tuned, self.match, self.lent = schedule, match, lent_places(program, distances)
                     self.otherwise, self.pinned = wanting(schedule | self.pinned), {}
+                    self.is_settled = is_thorough
                 return

@@ -57,6 +57,8 @@ class Choices:
 
     # Whether code with these choices may still be specialized and searched.
     is_open = False
+    # Whether they were measured so well that a search has nothing to add.
+    is_settled = False
 
     def __init__(
         self,

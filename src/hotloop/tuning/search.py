@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from hotloop.backends.llvm.target import host_machine
 from hotloop.cache.database import Database, Row, Unavailable
-from hotloop.cache.tunings import LAST_TIME, MOST_ITEMS, Tuning
+from hotloop.cache.tunings import LAST_TIME, MOST_ITEMS, THOROUGH, Tuning
 from hotloop.runtime import advice, client, compiler
 from hotloop.runtime.contest import Contest
 from hotloop.runtime.locks import compiler_lock, compiling
@@ -70,8 +70,8 @@ def tune(
             # The compiler's own frames would bury the user's line.
             raise interrupt.with_traceback(None) from None
         finally:
-            # After Ctrl-C too. That nothing borrowed was better says little about the greedy schedule.
-            if tuner.best is not tuner.first or (tuner.timed and not borrows):
+            # After Ctrl-C too. That a few rivals were no better says little, and as a record it would bar loans.
+            if tuner.best is not tuner.first or tuner.timed >= (1 if tuner.has_tried_all else THOROUGH):
                 tuner.keep()
     return tuner.outcome()
 
@@ -82,7 +82,7 @@ class _Tuner:
         with trial.session(), compiling():
             serving = self._serving()
         self.first = self.best = trial.candidate(wanting(serving)) if serving else trial.greedy
-        self.seen, self.timed = {self.best.identity}, 0
+        self.seen, self.timed, self.has_tried_all = {self.best.identity}, 0, False
         # How many times as fast as the greedy schedule the best is, as far as that has been measured.
         self.gain = self._stored_gain() if serving else 1.0
 
@@ -157,6 +157,7 @@ class _Tuner:
             options = itertools.chain(promising, _neighbours(self.best.decisions, hopeless))
             wanted = next((each for each in options if frozenset(each.items()) not in tried), None)
             if wanted is None:
+                self.has_tried_all = True
                 break
             candidate = self.trial.candidate(wanting(wanted))
             tried.update(frozenset(each.items()) for each in (wanted, candidate.changes))
