@@ -83,6 +83,24 @@ def test_ranks_share_the_cores_and_one_compile(mpiexec):
     assert json.loads(mpiexec(1, "-c", REPORT, binding="hwthread")) == [[0, 1]]
 
 
+SENDING = """
+import hotloop
+from mpi4py import MPI
+
+world = MPI.COMM_WORLD
+try:
+    hotloop.jit(lambda x: world.isend(x, 0) and None)(2.0)
+except hotloop.CompileError as error:
+    print(error.problem)
+hotloop.jit(lambda x: hotloop.callback(world.isend, None, x + 1, 0))(2.0)
+print(world.recv(), world.iprobe())
+"""
+
+
+def test_compiling_sends_no_message(mpiexec):
+    assert mpiexec(1, "-c", SENDING) == "`isend` is not supported inside a compiled function\n3.0 False\n"
+
+
 def test_ranks_take_the_devices_in_turn(mpiexec):
     devices.require("opencl")
     from hotloop.runtime.gpu.contexts import open_contexts

@@ -9,7 +9,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodWrapperType, ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -168,6 +168,8 @@ class Caller:
         real, everything = getattr(python_type(owner), name, None), [owner, *arguments]
         if real is None:
             return hosts.call(name, operator.methodcaller(name), [owner], None)
+        if isinstance(owner, Outside) and owner.stands_for is MethodWrapperType:
+            _require_known_slot(owner.example)
         if name in ("write", "flush") and issubclass(python_type(owner), io.IOBase) and not keywords:
             return hosts.call(name, real, everything, INT if name == "write" else None)
         if (
@@ -268,6 +270,14 @@ class Caller:
             return hosts.call("try", failure.build, [tuple(numbers)], live_form(object), safe=True)
 
         branch(failed, lambda: action(real()), lambda: None)
+
+
+def _require_known_slot(slot: MethodWrapperType) -> None:
+    """An extension's own code cannot be tried on examples: it may send a message, or write to a file."""
+    home = slot.__objclass__
+    if not is_from_library(home) and str(home.__module__).partition(".")[0] not in sys.stdlib_module_names:
+        name = library.name_of(slot.__self__) if slot.__name__ == "__call__" else f"{home.__name__}.{slot.__name__}"
+        refuse(f"`{name}` is not supported inside a compiled function", _THROUGH_CALLBACK)
 
 
 def _wraps(wrapped: Value, wrapper: Value) -> Value:
