@@ -385,5 +385,6 @@ def test_command(project, monkeypatch):
     assert "--days must be" in run("cache", "prune", "--days", "nan", status=2)
     assert run("cache", "clear", "--json")["deleted"] == 1
     assert hotloop.__version__ in run("info")
+    assert run("--version") == f"hotloop {hotloop.__version__}\n"
     command = [sys.executable, "-m", "hotloop", "info", "--json"]
     assert json.loads(subprocess.check_output(command))["cache_folder"] == str(project.cache)

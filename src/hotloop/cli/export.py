@@ -11,6 +11,7 @@ import typer
 
 import hotloop
 from hotloop.cli.output import reporting_bad_settings
+from hotloop.cli.scripts import reporting_errors_of
 from hotloop.exporting.names import identifier
 
 _KERNEL = "The function, as model.py:push or package.module:push, or an expression such as 'model.py:hotloop.grad(f)'."
@@ -52,7 +53,8 @@ def _names_in(home: str) -> dict[str, Any]:
         if not Path(home).is_file():
             raise ValueError(f"there is no file {home}")
         sys.path.insert(0, str(Path(home).resolve().parent))
-        return runpy.run_path(home, run_name=Path(home).stem)
+        with reporting_errors_of(home):
+            return runpy.run_path(home, run_name=Path(home).stem)
     sys.path.insert(0, "")
     try:
         return vars(importlib.import_module(home))

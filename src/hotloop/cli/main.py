@@ -1,6 +1,7 @@
 """The command itself, and `hotloop info`."""
 
 import platform
+from typing import Annotated
 
 import numpy as np
 import typer
@@ -19,6 +20,19 @@ app.command(context_settings=scripts.SETTINGS)(profile.profile)
 app.command(context_settings=scripts.SETTINGS)(tune.tune)
 app.command()(serve.serve)
 app.command(context_settings=export.SETTINGS)(export.export)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"hotloop {hotloop.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
 
 
 @app.command()

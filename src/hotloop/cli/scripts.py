@@ -1,9 +1,11 @@
-"""Running the user's script, for `hotloop profile` and `hotloop tune`."""
+"""Running the user's script, for `hotloop profile`, `tune` and `export`."""
 
 import builtins
 import sys
 import threading
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -17,8 +19,21 @@ Script = Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="The P
 Arguments = Annotated[list[str] | None, typer.Argument(help="Its arguments.")]
 
 
+@contextmanager
+def reporting_errors_of(path: str) -> Iterator[None]:
+    """End as Python would if the file raises, with a traceback that starts in it."""
+    try:
+        yield
+    except (Exception, KeyboardInterrupt) as error:
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename != path:
+            frames = frames.tb_next
+        traceback.print_exception(type(error), error, frames)
+        raise typer.Exit(130 if isinstance(error, KeyboardInterrupt) else 1) from None
+
+
 def run_script(script: Path, arguments: list[str] | None) -> None:
-    """It ends as Python would, with a traceback that starts in the script, and once its threads have ended."""
+    """It ends as Python would, once its threads have ended."""
     sys.argv, sys.path[0] = [str(script), *(arguments or ())], str(script.resolve().parent)
     path, earlier = str(script.absolute()), set(threading.enumerate())
     # `runpy` would take the module away again, while the script's threads and exit handlers still need it.
@@ -26,13 +41,8 @@ def run_script(script: Path, arguments: list[str] | None) -> None:
     loader = SourceFileLoader("__main__", path)
     vars(module).update(__file__=path, __loader__=loader, __builtins__=builtins)
     try:
-        exec(compile(script.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-    except (Exception, KeyboardInterrupt) as error:
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_code.co_filename != path:
-            frames = frames.tb_next
-        traceback.print_exception(type(error), error, frames)
-        raise typer.Exit(130 if isinstance(error, KeyboardInterrupt) else 1) from None
+        with reporting_errors_of(path):
+            exec(compile(script.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     finally:
         if any(not each.daemon for each in set(threading.enumerate()) - earlier):
             # Python's own wait at exit. Joining them would hang on an idle executor, which only this tells to stop.
