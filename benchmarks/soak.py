@@ -40,6 +40,11 @@ from hotloop.runtime import buffers, layouts, native
 ACTIVITIES = ["hot 0", "hot 1", "fresh", "forks", "interrupts", "housekeeping"]
 # The last quarter of the run may use this much more than the second. The first fills the pools and the caches.
 ALLOWED_GROWTH = {"resident MB": 1.05, "live MB": 1.05, "mappings": 1.1, "files": 1.5, "threads": 1.5}
+LARGEST_RESULT = 1 << 20
+
+
+def as_tuple(result):
+    return result if isinstance(result, tuple) else (result,)
 
 
 def tell(kind, value=1):
@@ -85,8 +90,8 @@ class Hot(Case):
 
     def __init__(self, seeds):
         self.arguments, self.expected = [oracle.random(301, 269, dtype="i4", seed=k) for k in (0, 1)], None
-        # Some of the programs only raise an error, and those that enlarge their image would look like growth.
-        while self.expected is None or "np.empty((2" in self.source or "np.repeat" in self.source:
+        # Some of the programs only raise an error. A large result is held here, and so would look like growth.
+        while self.expected is None or sum(each.nbytes for each in as_tuple(self.expected[0])) > LARGEST_RESULT:
             self.seed = next(seeds)
             super().__init__(pipelines.source_of(self.seed))
             self.expected, _ = oracle.outcome(self.run, [self.function], {})
@@ -98,7 +103,7 @@ class Hot(Case):
     def check(self, calls=1):
         for _ in range(calls):
             result, arguments = self.run(self.kernel)
-            found, wanted = (x if isinstance(x, tuple) else (x,) for x in (result, self.expected[0]))
+            found, wanted = as_tuple(result), as_tuple(self.expected[0])
             pairs = zip([*found, *arguments], [*wanted, *self.expected[1]], strict=True)
             assert all(np.array_equal(*pair) for pair in pairs), f"pipeline {self.seed}"
 

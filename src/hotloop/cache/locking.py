@@ -4,15 +4,17 @@
 a fork waits for the compile, so the two would wait for each other.
 """
 
+import io
 import os
 import sys
 import time
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _POLL_SECONDS = 0.01
-_open: set[int] = set()
+_open = weakref.WeakSet[io.FileIO]()
 
 if sys.platform == "win32":
     import msvcrt
@@ -29,7 +31,7 @@ else:
     def _after_fork() -> None:
         """A child's copy would keep the lock after its holder had died."""
         while _open:
-            os.close(_open.pop())
+            _open.pop().close()
 
     os.register_at_fork(after_in_child=_after_fork)
 
@@ -41,20 +43,20 @@ def open_privately(name: str | Path, flags: int) -> int:
 @contextmanager
 def holding(path: Path, seconds: float) -> Iterator[None]:
     """Raise OSError if the lock cannot be had within `seconds`."""
-    descriptor, deadline = open_privately(path, os.O_RDWR | os.O_CREAT), time.monotonic() + seconds
-    _open.add(descriptor)
-    try:
-        while not _try_lock(descriptor):
+    deadline = time.monotonic() + seconds
+    # Unlike a bare descriptor, a file is closed wherever Ctrl-C strikes, and that ends its lock.
+    with io.FileIO(path, "a+", opener=open_privately) as file:
+        _open.add(file)
+        while not _try_lock(file.fileno()):
             if time.monotonic() > deadline:
                 raise TimeoutError(f"{path} has been held for {seconds:g} seconds")
             time.sleep(_POLL_SECONDS)
-        yield
-    finally:
-        if descriptor in _open:
-            _open.remove(descriptor)
-            with suppress(OSError):
-                _set_lock(descriptor, on=False)
-            os.close(descriptor)
+        try:
+            yield
+        finally:
+            # A child that has not closed its copy yet would keep the lock. In a child, the file is closed already.
+            with suppress(OSError, ValueError):
+                _set_lock(file.fileno(), on=False)
 
 
 def _try_lock(descriptor: int) -> bool:

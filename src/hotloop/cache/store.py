@@ -147,17 +147,20 @@ class Cache(Generic[V]):
             self._disk_hits += origin == "disk"
 
     def _remember(self, key: Key, value: V) -> None:
+        weight = self._weigh(value)
         with self._lock:
             self._forget(key)
+            # Ctrl-C strikes at calls, so none stands between the two changes. The same goes for `_forget`.
             self._values[key] = value
-            self._size += self._weigh(value)
+            self._size += weight
             while self._size > self.capacity and self._values:
                 self._forget(next(iter(self._values)))
 
     def _forget(self, key: Key) -> None:
         with self._lock:
             if key in self._values:
-                self._size -= self._weigh(self._values.pop(key))
+                self._size -= self._weigh(self._values[key])
+                del self._values[key]
 
 
 _caches: weakref.WeakSet[Cache[Any]] = weakref.WeakSet()

@@ -158,8 +158,11 @@ _PERMANENT = dict(_interned)
 
 def forget_expressions() -> None:
     """Empty the table between compilations. Older expressions can still be read, but not rewritten."""
-    _interned.clear()
-    _interned.update(_PERMANENT)
+    try:
+        _interned.clear()
+    finally:
+        # Freeing takes long enough for Ctrl-C to strike, and the passes know these by their identity.
+        _interned.update(_PERMANENT)
 
 
 @contextmanager

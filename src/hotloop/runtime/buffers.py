@@ -46,7 +46,7 @@ class Objects(IntEnum):
 
 def define(module: Module) -> None:
     """The host defines `thread_number()` and `drop_object(object)`."""
-    for each in (_take, _reuse, _keep, _allocate, _give_back, _references):
+    for each in (_take, _reuse, _keep, _empty_pools, _fresh_block, _allocate, _give_back, _references):
         each(module)
 
 
@@ -121,22 +121,27 @@ def _keep(module: Module) -> None:
     code.end()
 
 
-def _fresh_block(module: Module) -> None:
-    """fresh_block(size) is `malloc`, but all the kept buffers are freed before it fails."""
-    code = Routine(module, "fresh_block", 1)
-    block = code.run("malloc", *code.parameters)
-    code.give_if(block, block)
+def _empty_pools(module: Module) -> None:
+    code = Routine(module, "empty_pools", 0)
     with code.each(0, 1 + _SHELVES) as number:
         pool = _pool(code) + number * (8 * _WORDS_OF_EACH)
         _lock(code, pool)
         with code.each(0, pool[Pool.COUNT]):
             code.run("free", code.run("@take_from_pool", pool, 0)[Memory.BLOCK])
         pool.publish(Pool.LOCK, 0)
+    code.end()
+
+
+def _fresh_block(module: Module) -> None:
+    """fresh_block(size) is `malloc`, but all the kept buffers are freed before it fails."""
+    code = Routine(module, "fresh_block", 1)
+    block = code.run("malloc", *code.parameters)
+    code.give_if(block, block)
+    code.run("@empty_pools")
     code.end(code.run("malloc", *code.parameters))
 
 
 def _allocate(module: Module) -> None:
-    _fresh_block(module)
     code = Routine(module, "allocate", 1)
     (size,) = code.parameters
     record, shift = Variable(code, 0), Variable(code, 0)

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import importlib
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -171,7 +172,7 @@ class Runtime:
         )
         numpy = {name: layouts.word_at(table + 8 * position) for name, position in layouts.NUMPY_FUNCTIONS.items()}
         services = [service.name.lower() for service in Service if service is not Service.THREADS]
-        exports = {*services, *_HANDLER_FUNCTIONS, *STATE, *_IMPORTED_BY_KERNELS, "objects", "dispatch"}
+        exports = {*services, *_HANDLER_FUNCTIONS, *STATE, *_IMPORTED_BY_KERNELS, "objects", "dispatch", "empty_pools"}
         code, _ = _images.obtain(("runtime", keys.digest(machine)), lambda _: _compile_library(machine))
         self.library = library = Library(code, exports, numpy)
         self.dispatch = library["dispatch"]
@@ -194,6 +195,16 @@ class Runtime:
         layouts.python_function("Py_IncRef", None, ctypes.py_object)(self)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._after_fork)
+
+    def give_back_memory(self) -> None:
+        """Do this after a compile, which costs more than the page faults that follow.
+
+        New code brings new sizes, so the kept buffers may never fit again. And glibc holds on to all that LLVM ever
+        used, once for each thread that has compiled.
+        """
+        ctypes.CFUNCTYPE(ctypes.c_int64)(self.library["empty_pools"])()
+        if trim := sys.platform == "linux" and getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(ctypes.c_size_t(0))
 
     def _after_fork(self) -> None:
         """The child has none of the workers, and another thread may have been changing the pools."""

@@ -75,7 +75,8 @@ class Variants(Dispatcher):
                 # If another thread has compiled meanwhile, its variant is tried first.
                 if self._variants is seen:
                     self._prepare(arguments, keywords)
-        except CompileError as error:
+        except (CompileError, KeyboardInterrupt) as error:
+            # The compiler's frames would bury the user's line, and a prompt would keep all that they hold, locks too.
             raise error.with_traceback(None) from error.__cause__
         call = self, tuple(map(id, (*arguments, *keywords.values())))
         if _missed.get().count(call) > _MOST_MISSES:
@@ -91,7 +92,7 @@ class Variants(Dispatcher):
         """Add a variant that takes this call. Call this while `compiling`."""
         start = time.perf_counter()
         from hotloop.backends.llvm.target import host_machine
-        from hotloop.runtime import recall
+        from hotloop.runtime import native, recall
 
         signature = _signature(self.__wrapped__, arguments, keywords, self._options)
         signature += f" at caution {self._caution}" * bool(self._caution)
@@ -106,6 +107,8 @@ class Variants(Dispatcher):
         self._record.count(found.origin)
         self._add(found.variant, signature, {})
         found.specializer.load_best(found.variant, arguments, keywords)
+        if found.origin == "built":
+            native.runtime().give_back_memory()
         if self._recorder:
             self._recorder.note_apart("compile", self._record.name, start)
         if traced and tracing():

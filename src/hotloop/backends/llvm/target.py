@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -96,11 +96,17 @@ def _target_machine(machine: Machine, level: int) -> Any:
     )
 
 
-def _prepared(text: str, machine: Machine, target: Any) -> Any:
-    module = llvm.parse_assembly(text)
+class _Passes(llvm.ModulePassManager):  # type: ignore[misc]
+    """llvmlite's own class inherits an empty `_dispose` ahead of this one, and so is never freed."""
+
+    _dispose = llvm.NewPassManager._dispose
+
+
+def _prepared(text: str, machine: Machine, target: Any, context: Any) -> Any:
+    module = llvm.parse_assembly(text, context)
     module.triple, module.data_layout = machine.triple, str(target.target_data)
     # The vectors are explicit and the expressions placed, so LLVM's middle end has little to add but time.
-    passes = llvm.create_new_module_pass_manager()
+    passes = _Passes()
     if INLINED in text:
         passes.add_always_inliner_pass()
         passes.add_sroa_pass()
@@ -132,16 +138,26 @@ def _options_for(text: str) -> Iterator[None]:
             llvm.set_option("hotloop", f"-{name}={not value}")
 
 
+def _generate(emit: Callable[[Any, Any], Any], text: str, machine: Machine, level: int) -> Any:
+    import traceback
+
+    # The global context would keep each constant and type of every module for ever.
+    target, context = _target_machine(machine, level), llvm.create_context()
+    try:
+        with _options_for(text):
+            return emit(target, _prepared(text, machine, target, context))
+    except BaseException as error:
+        # A context destroys its modules, so one that a traceback held might be destroyed twice.
+        traceback.clear_frames(error.__traceback__)
+        raise
+
+
 def compile_object(text: str, machine: Machine, level: int = 2) -> bytes:
-    target = _target_machine(machine, level)
-    with _options_for(text):
-        return bytes(target.emit_object(_prepared(text, machine, target)))
+    return bytes(_generate(llvm.TargetMachine.emit_object, text, machine, level))
 
 
 def assembly_of(text: str, machine: Machine) -> str:
-    target = _target_machine(machine, 2)
-    with _options_for(text):
-        return str(target.emit_assembly(_prepared(text, machine, target)))
+    return str(_generate(llvm.TargetMachine.emit_assembly, text, machine, 2))
 
 
 class Library:

@@ -1,0 +1,93 @@
+"""What a compile leaves behind, when it ends and when Ctrl-C ends it. `benchmarks/soak.py` measures the memory."""
+
+import gc
+import itertools
+import sys
+import weakref
+from collections import Counter
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+from test_generated_programs import load
+from test_runtime import pooled_bytes
+
+import hotloop
+from hotloop.backends.llvm.target import compile_object, host_machine
+from hotloop.cache import locking, store
+from hotloop.ir import expr
+from hotloop.runtime import locks
+
+
+def test_llvm_keeps_nothing_of_a_module():
+    text = "%Probe = type { i64 }\n@probe = global %Probe { i64 7 }"
+    compile_object(text, host_machine())
+    # A context renames a type whose name it has seen.
+    assert "%Probe = type" in str(llvm.parse_assembly(text))
+
+
+def test_all_that_is_made_in_llvm_is_disposed_of(monkeypatch):
+    def counted(name):
+        function = getattr(llvm.ffi.lib, f"LLVMPY_{name}")
+        return lambda *arguments: (calls.update([name]), function(*arguments))[1]
+
+    pairs = {
+        "ContextCreate": "ContextDispose",
+        "ParseAssembly": "DisposeModule",
+        "CreateNewModulePassManager": "DisposeNewModulePassManger",
+        "CreatePassBuilder": "DisposePassBuilder",
+        "CreateLLJITCompiler": "LLJITDispose",
+    }
+    calls = Counter()
+    hotloop.cache.clear()
+    gc.collect()
+    for name in (*pairs, *pairs.values()):
+        monkeypatch.setitem(llvm.ffi.lib._fntab, f"LLVMPY_{name}", counted(name))
+    kernel = hotloop.jit(lambda x: x * 17 + 4)
+    assert kernel(1) == 21
+    kernel = weakref.ref(kernel)
+    hotloop.cache.clear()
+    gc.collect()
+    assert kernel() is None
+    assert all(calls[made] == calls[disposed] > 0 for made, disposed in pairs.items()), calls
+
+
+def test_a_compile_frees_the_buffers_that_wait_for_reuse():
+    make = hotloop.jit(lambda n: np.empty(n, np.uint8))
+    make(50 << 20)
+    assert pooled_bytes() == 50 << 20
+    hotloop.jit(lambda x: x * 19 + 4).precompile(1)
+    assert pooled_bytes() == 0
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning", "ignore::ResourceWarning")
+def test_ctrl_c_at_any_point_of_a_compile_leaves_all_in_order():
+    struck = set()
+
+    def strike(frame, event, _):
+        """Python runs a signal's handler where a function starts, and after a call of a built-in one."""
+        code, module = frame.f_code, frame.f_globals.get("__name__", "")
+        is_wanted = module in (store.__name__, locking.__name__, locks.__name__, "llvmlite.binding.module")
+        is_wanted |= code.co_name in ("_weight", "forget_expressions", "emit_object", "__exit__")
+        if is_wanted and event in ("call", "c_return") and (code, frame.f_lasti) not in struck:
+            struck.add((code, frame.f_lasti))
+            raise KeyboardInterrupt
+
+    for number in itertools.count(1000):
+        kernel = hotloop.jit(load(f"def program(x):\n    return x + {number}\n", f"<struck {number}>"))
+        before, kept = len(struck), None
+        try:
+            sys.setprofile(strike)
+            kernel(1)
+        except KeyboardInterrupt as interrupt:
+            # As a prompt does.
+            kept = interrupt
+        finally:
+            sys.setprofile(None)
+        assert gc.isenabled() and not locks.compiler_lock._is_owned() and not locks._llvm_lock()._is_owned(), kept
+        assert all(expr._interned.get(key) is each for key, each in expr._PERMANENT.items())
+        assert all(each._size == sum(map(each._weigh, each._values.values())) for each in store.all_caches())
+        assert kernel(1) == number + 1
+        if len(struck) == before:
+            break
+    assert len(struck) > 50
