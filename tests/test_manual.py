@@ -8,8 +8,10 @@ from pathlib import Path
 
 import devices
 import pytest
+import typer
 
 import hotloop
+from hotloop.cli.main import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -45,9 +47,9 @@ def anchors_of(page):
     return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
 
 
-@pytest.mark.parametrize("name", PAGES)
+@pytest.mark.parametrize("name", [*PAGES, "CHANGELOG.md"])
 def test_links_and_named_files_exist(name):
-    page = PAGES[name]
+    page = PAGES.get(name, ROOT / name)
     text = page.read_text("utf-8")
     for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", re.sub(r"(?s)```.*?```", "", text)):
         linked = page.parent / target if target else page
@@ -61,8 +63,30 @@ def test_the_readme_lists_every_page():
     assert [name for name in PAGES if name != "README.md" and f"(docs/{name})" not in readme] == []
 
 
-def test_the_reference_has_every_public_name_and_setting():
+def settings():
     sources = "".join(path.read_text("utf-8") for path in Path(hotloop.__file__).parent.rglob("*.py"))
+    return set(re.findall(r'"(HOTLOOP_\w+)"', sources))
+
+
+def test_the_reference_has_every_public_name_and_setting():
     members = [name for name in dir(hotloop.Kernel) if not name.startswith("_")]
-    names = {*hotloop.__all__, *members, *re.findall(r'"(HOTLOOP_\w+)"', sources)}
+    names = {*hotloop.__all__, *members, *settings()}
     assert sorted(names - set(re.findall(r"`(\w+)", PAGES["reference.md"].read_text("utf-8")))) == []
+
+
+def test_the_manual_names_nothing_that_is_gone():
+    text = "".join(page.read_text("utf-8") for page in PAGES.values())
+    assert set(re.findall(r"HOTLOOP_\w+", text)) <= settings()
+    assert set(re.findall(r"\bhotloop\.([A-Za-z]\w*)", text)) <= set(hotloop.__all__)
+
+
+def test_the_manual_has_every_subcommand_and_option():
+    commands = {}
+    for name, command in typer.main.get_command(app).commands.items():
+        inner = getattr(command, "commands", {"": command})
+        commands |= {f"{name} {each}".strip(): inner[each] for each in inner}
+    listed = PAGES["command.md"].read_text("utf-8")
+    assert [name for name in commands if f"`{name}" not in listed] == []
+    text = "".join(page.read_text("utf-8") for page in PAGES.values())
+    options = {x for command in commands.values() for each in command.params for x in each.opts if x[0] == "-"}
+    assert options - set(re.findall(r"`(-[\w-]+)", text)) == set()
