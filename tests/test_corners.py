@@ -1,5 +1,8 @@
 """Corners of Python where a compiler easily gives another answer without a word."""
 
+import collections
+import copy
+import ctypes
 import dataclasses
 import enum
 import itertools
@@ -339,3 +342,121 @@ def test_reshape_to_extents_from_data_gives_a_view_when_numpy_does(cut):
     sides = range(a.size + 3)
     shapes = [(i, j, a.size // (i * j)) for i in sides for j in sides if i * j and a.size % (i * j) == 0]
     agree(bump, a, np.array(shapes))
+
+
+Pair = collections.namedtuple("Pair", "first second")
+
+
+class Base:
+    def __add__(self, other):
+        return "base"
+
+    def __lt__(self, other):
+        return "less"
+
+
+class Derived(Base):
+    def __radd__(self, other):
+        return "derived"
+
+    def __gt__(self, other):
+        return "greater"
+
+
+def test_equality_of_values_that_are_no_numbers():
+    def compare(a, n, given):
+        def inner():
+            return n
+
+        dicts = {"x": a[0], "y": n} == {"y": 3, "x": 1.0}, given != {"x": a[1]}, given == {"z": n}, given == [n]
+        lists = [a] == [a], (n, a) == (n + 1, a + 1), [(n, None)] == [(3, None)]
+        return dicts, lists, a.flat == n, slice(n) == slice(3), inner == inner, inner == n
+
+    kernel = hotloop.jit(compare)
+    for n in (3, 4):
+        agree(compare, np.arange(1.0, 6), n, {"x": n - 1.0}, kernel=kernel)
+    with pytest.raises(hotloop.CompileError, match="cannot be compared"):
+        hotloop.jit(lambda a: a.sum == a.sum)(np.ones(2))
+
+
+def test_truth_of_pointers_and_flat_iterators():
+    getenv = ctypes.CDLL("msvcrt" if sys.platform == "win32" else None).getenv
+    getenv.argtypes, getenv.restype = [ctypes.c_char_p], ctypes.POINTER(ctypes.c_char)
+
+    def truths(a, n):
+        return not getenv(b"NO SUCH NAME"), not getenv(b"PATH"), not ctypes.c_int(n), not a[:n].flat
+
+    for n in (0, 1):
+        agree(truths, np.ones(3), n)
+
+
+def test_a_null_pointer_of_cffi_equals_null():
+    ffi = pytest.importorskip("cffi").FFI()
+    agree(lambda n: (ffi.cast("double*", n) == ffi.NULL, ffi.cast("double*", n + 8) == ffi.NULL), 0)
+
+
+def test_a_deep_copy_has_its_own_arrays_and_keeps_their_sharing():
+    def change(a, rows):
+        named, twice, real = copy.deepcopy(Pair(a, 1)), copy.deepcopy([a, a]), copy.deepcopy(rows)
+        named.first[0], twice[0][1], real[0][0] = 7, 8, 9
+        return named, twice[1], real[-1]
+
+    agree(change, np.ones(3), [np.zeros(2)] * 40)
+
+
+def test_a_subclass_on_the_right_is_asked_first():
+    agree(lambda: (Base() + Derived(), Derived() + Base(), Base() < Derived()))
+
+
+def test_a_zipped_filter_sees_what_the_loop_changes():
+    def total(a):
+        found = 0.0
+        for k, x in zip(range(9), (x for x in a if x > 0)):  # noqa: B905
+            a[3], found = -1, found + k * x
+        return found
+
+    agree(total, np.arange(1.0, 6))
+
+
+def test_an_unsigned_integer_past_63_bits_never_turns_negative():
+    huge = np.array([2**64 - 1, 2**63 + 5], np.uint64)
+    agree(lambda b: (round(b[1]) >> 2, math.gcd(b[0], 5), math.floor(np.int64(b[1] >> 3) + 1)), huge)
+    for function in (lambda a, b: a[b[0]], lambda a, b: a[: b[0]], lambda a, b: np.roll(a, b[0])):
+        with pytest.raises(OverflowError):
+            hotloop.jit(function)(np.ones(5), huge)
+
+
+def test_a_quotient_of_large_ints_is_rounded_once():
+    def quotients(a, b):
+        return [(x / y, x * y / (y + 3), y / (x * 12345 + 1)) for x, y in zip(map(int, a), map(int, b), strict=True)]
+
+    generator = np.random.default_rng(0)
+    a, b = generator.integers(-(2**63), 2**63, (2, 2000)) >> generator.integers(0, 20, (2, 2000))
+    a[:4], b[:4] = (2**53 + 1, 3 * (2**53 + 1), 0, -(2**63)), (3, 3, -(2**60), 7)
+    agree(quotients, a, b, ulps=0)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: dict(x=1, **dict(x=a[0])),
+        lambda a: list(reversed({1, 2})),
+        lambda a: math.trunc(np.float32(a[0])),
+        lambda a: list(itertools.accumulate(itertools.islice(a, None), None)),
+        lambda a: np.piecewise(a, [a < 1.5, a >= 1.5], [lambda v: v * 2, 1]),
+    ],
+)
+def test_an_unusual_call(function):
+    agree(function, np.arange(3.0))
+
+
+def test_exit():
+    with pytest.raises(SystemExit, match="negative"):
+        hotloop.jit(lambda x: sys.exit("negative") if x < 0 else x)(-1)
+
+
+def test_a_refusal_inside_an_installed_package_points_at_the_call():
+    frame = pytest.importorskip("pandas").DataFrame({"x": [1.0, 2.0]})
+    with pytest.raises(hotloop.CompileError, match="of pandas cannot be compiled") as caught:
+        hotloop.jit(lambda frame: np.sum(frame["x"]))(frame)
+    assert caught.value.at.file == __file__

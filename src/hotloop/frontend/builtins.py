@@ -4,19 +4,20 @@ import copy
 import functools
 import itertools
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from hotloop.frontend import control, iteration, numbers, sums
-from hotloop.frontend.builder import current, refuse
+from hotloop.frontend.builder import Region, current, refuse
 from hotloop.frontend.control import branch, distribute
 from hotloop.frontend.iteration import Iterable, Series, Step, Stream, items_of, iterable_of, run_over, series_of
 from hotloop.frontend.joins import in_one_type
 from hotloop.frontend.numpy import selecting, table
 from hotloop.frontend.objects import containers, hosts, instances, library, protocols, text
-from hotloop.frontend.objects.forms import BOOLEAN, NOTHING, TEXT, live_form
+from hotloop.frontend.objects.forms import BOOLEAN, NOTHING, TEXT, Live, live_form
 from hotloop.frontend.operators import either, operate, run_static, truth
 from hotloop.frontend.values import (
     Array,
@@ -37,7 +38,7 @@ from hotloop.frontend.values import (
 )
 from hotloop.ir import ops
 from hotloop.ir.expr import FALSE, TRUE, UNBOUNDED, ZERO, Expr, cast
-from hotloop.ir.types import FLOAT64, INT128
+from hotloop.ir.types import FLOAT64
 
 Definition = Callable[..., Value]
 _NOT_GIVEN: Any = object()
@@ -77,10 +78,7 @@ def _one_number(value: Value) -> Scalar:
 
 
 def _int(value: Value, base: Value = None) -> Value:
-    scalar = _one_number(value if base is None else None)
-    if scalar.dtype == np.uint64:
-        return Scalar(int, (cast(scalar.expr, ZERO.type),), cast(scalar.expr, INT128))
-    return value if scalar.kind is int else numbers.rounding(ops.ROUNDED)(scalar)
+    return numbers.rounding(ops.ROUNDED)(_one_number(value if base is None else None))
 
 
 def _complex(real: Value = 0, imag: Value = None) -> Value:
@@ -290,16 +288,16 @@ def _pairwise(iterable: Value, /) -> Stream:
     return _with_memory(iterable, _NOT_GIVEN, react, itertools.pairwise)
 
 
-def _running(iterable: Value, func: Value = operator.add) -> Stream:
+def _running(iterable: Value, func: Value = None) -> Stream:
     def react(last: Value, item: Value) -> tuple[Value, Value]:
-        total = item if last is _NOT_GIVEN else _call(func, last, item)
+        total = item if last is _NOT_GIVEN else _call(operator.add if func is None else func, last, item)
         return total, total
 
     return _with_memory(iterable, _NOT_GIVEN, react, itertools.accumulate)
 
 
 def _first_items(iterable: Value, stop: Value, /) -> Stream:
-    source, count = iterable_of(iterable), as_index(stop)
+    source, count = iterable_of(iterable), UNBOUNDED if stop is None else as_index(stop)
     current().check(count >= 0, ValueError, "Stop argument for islice() must be an integer from 0 on")
 
     def visit(position: Expr, item: Value, state: Value, step: Step) -> tuple[Value, Expr]:
@@ -365,24 +363,36 @@ def _get_attribute(owner: Value, name: Value, default: Value = _NOT_GIVEN, /) ->
     return either(present, lambda: current().caller.attribute(owner, name), lambda: default)
 
 
-def _copied(deep: bool) -> Definition:
-    def one(value: Value) -> Value:
-        kind = python_type(value)
-        if isinstance(value, Array):
-            return _call(np.copy, value)
-        if kind in (list, tuple):
-            return _call(kind, iteration.lazily(each, iterable_of(value)))
-        if kind is dict:
-            pairs = iterable_of(containers.invoke(value, "items"))
-            return containers.make_dict(iteration.lazily(lambda pair: (pair[0], each(pair[1])), pairs))
-        if instances.is_users(value) and isinstance(value, Object):
-            refuse(f"copying a {kind.__name__} is not supported", "use `dataclasses.replace`, or call the class")
-        return library.call(copy.deepcopy if deep else copy.copy, [value]) if isinstance(value, Object) else value
+def _copy(value: Value, each: Definition = lambda item: item, real: Callable[..., Any] = copy.copy) -> Value:
+    """`each` gives what the copy has in the place of an item."""
+    kind = python_type(value)
+    if isinstance(value, Array):
+        return _call(np.copy, value)
+    if isinstance(value, tuple):
+        return tuple.__new__(kind, map(each, value))
+    if kind in (list, tuple):
+        return _call(kind, iteration.lazily(each, iterable_of(value)))
+    if kind is dict:
+        pairs = iterable_of(containers.invoke(value, "items"))
+        return containers.make_dict(iteration.lazily(lambda pair: (pair[0], each(pair[1])), pairs))
+    if instances.is_users(value) and isinstance(value, Object):
+        refuse(f"copying a {kind.__name__} is not supported", "use `dataclasses.replace`, or call the class")
+    return library.call(real, [value]) if isinstance(value, Object) else value
 
-    def each(item: Value) -> Value:
-        return distribute(one, item) if deep else item
 
-    return lambda value: distribute(one, value)
+def _deep_copy(value: Value) -> Value:
+    """What occurs twice is copied once."""
+    copies: dict[int, tuple[Value, Value, Region]] = {}
+
+    def one(item: Value) -> Value:
+        if id(item) not in copies or not copies[id(item)][2].home.is_open:
+            # Only Python knows which of a real object's items are one.
+            made = library.call(copy.deepcopy, [item]) if isinstance(item, Live) else _copy(item, each, copy.deepcopy)
+            copies[id(item)] = item, made, current().region
+        return copies[id(item)][1]
+
+    each = functools.partial(distribute, one)
+    return each(value)
 
 
 _ON_VALUES: dict[Any, Definition] = {
@@ -424,8 +434,8 @@ FUNCTIONS: dict[Any, Definition] = {
     isinstance: _about_type(isinstance, lambda value, kinds: run_static(issubclass, python_type(value), kinds)),
     callable: _about_type(callable, lambda value: any("__call__" in vars(x) for x in python_type(value).__mro__)),
     object.__setattr__: lambda owner, name, value: instances.put(owner, static(name, "an attribute's name"), value),
-    copy.copy: _copied(deep=False),
-    copy.deepcopy: _copied(deep=True),
+    copy.copy: lambda value: distribute(_copy, value),
+    copy.deepcopy: _deep_copy,
     functools.reduce: _reduce,
     itertools.accumulate: _running,
     itertools.chain: _chain,
@@ -436,6 +446,7 @@ FUNCTIONS: dict[Any, Definition] = {
     itertools.product: _product,
     operator.itemgetter: lambda key: Native(lambda owner: operate(operator.getitem, owner, key)),
     operator.not_: lambda x: number(bool, ~truth(x)),
+    sys.exit: lambda *status: current().caller.throw(_call(SystemExit, *status)),
     np.isscalar: _about_type(np.isscalar, lambda value: is_number(value) or python_type(value) in (str, bytes)),
     np.ndenumerate: _ndenumerate,
     np.ndindex: _ndindex,

@@ -1,9 +1,12 @@
 """Stepping into Python functions: inlined, as routines if they recurse, or as streams if they yield."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FunctionType, GeneratorType
 from typing import NamedTuple
 
+from hotloop.errors import CompileError
 from hotloop.frontend import iteration, sourceless
 from hotloop.frontend.builder import Region, current, refuse
 from hotloop.frontend.calls import Caller
@@ -31,6 +34,26 @@ class _Active(NamedTuple):
     recursion: Recursion | None
 
 
+def _is_installed(file: str) -> bool:
+    return any(folder in file for folder in ("site-packages", "dist-packages"))
+
+
+@contextmanager
+def _blaming_the_call(function: FunctionType) -> Iterator[None]:
+    """A user can change the call of an installed package's function, but not the line inside it that is refused."""
+    at, package = current().at, str(function.__module__).partition(".")[0]
+    try:
+        yield
+    except CompileError as error:
+        if package == "hotloop" or _is_installed(at.file) or not _is_installed(function.__code__.co_filename):
+            raise
+        if error.at and not _is_installed(error.at.file):
+            raise
+        problem = f"`{function.__qualname__}` of {package} cannot be compiled. Inside it, {error.problem}"
+        remedy = "do this step outside the compiled function and pass NumPy arrays in, or use `hotloop.callback`"
+        raise type(error)(problem, remedy, at) from error
+
+
 class Stepper(Caller):
     def __init__(self) -> None:
         self.stack: list[_Active] = []
@@ -44,17 +67,20 @@ class Stepper(Caller):
         try:
             if isinstance(callee, Function):
                 return self._enter(callee, callee, bind(callee, arguments, keywords))
-            real: FunctionType = callee.example
-            home = Loaded(real, callee.source)
-            if arguments and (kind := instances.dataclass_of(real, arguments[0])):
-                return instances.initialize(kind, arguments[0], arguments[1:], keywords)
-            definition = definition_of(home.code, real.__globals__)
-            if definition is None:
-                return sourceless.call(home, arguments, keywords)
-            function = Function(definition, home, home, home.default)
-            return self._enter(real, function, bind(function, arguments, keywords))
+            with _blaming_the_call(callee.example):
+                return self._enter_loaded(Loaded(callee.example, callee.source), arguments, keywords)
         finally:
             self.depth -= 1
+
+    def _enter_loaded(self, home: Loaded, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+        real = home.function
+        if arguments and (kind := instances.dataclass_of(real, arguments[0])):
+            return instances.initialize(kind, arguments[0], arguments[1:], keywords)
+        definition = definition_of(home.code, real.__globals__)
+        if definition is None:
+            return sourceless.call(home, arguments, keywords)
+        function = Function(definition, home, home, home.default)
+        return self._enter(real, function, bind(function, arguments, keywords))
 
     def _enter(self, identity: object, function: Function, arguments: dict[str, Value]) -> Value:
         builder = current()

@@ -304,7 +304,10 @@ class Expressions:
             if not keyword.arg and not isinstance(value, dict):
                 current().lessons.require(getattr(value, "sites", ()), Level.PINNED)
                 refuse("`**` needs a dict here", "pass the keywords one by one")
-            keywords.update({keyword.arg: value} if keyword.arg else value)
+            for name, each in ({keyword.arg: value} if keyword.arg else value).items():
+                if name in keywords:
+                    current().fail(TypeError(f"got multiple values for keyword argument '{name}'"))
+                keywords[name] = each
 
         def call(*iterables: Value) -> Value:
             groups = list(map(iteration.series_of, iterables))

@@ -24,6 +24,7 @@ from hotloop.frontend.values import (
     as_index,
     is_number,
     number,
+    python_type,
     type_name,
     usable,
 )
@@ -274,9 +275,20 @@ def make_enumerate(iterable: Value, start: Value = 0) -> Iterable:
     return iterator(source.count, lambda k: (number(int, first + k), source.item(k)), enumerate, source)
 
 
+def _place_of(item: Value, items: tuple[Value, ...]) -> int:
+    return next(k for k, each in enumerate(items) if each is item)
+
+
 def make_zip(*iterables: Value, strict: Value = False) -> Iterable:
-    lazy = next((each for each in iterables if isinstance(each, Stream) and each.lazy), None)
+    # The others are collected first, which would not see what the loop's body changes.
+    streams = [each for each in iterables if isinstance(each, Stream) and not each.by_position]
+    lazy = max(streams, key=lambda each: each.lazy, default=None)
     parts = [series_of(each) for each in iterables if each is not lazy]
+    if lazy is not None and (strict or not parts or any(part.static_only for part in parts)):
+        if lazy.lazy:
+            refuse("a generator can be zipped only with arrays, ranges and long lists", "wrap it in `list(...)`")
+        parts.insert(_place_of(lazy, iterables), series_of(lazy))
+        lazy = None
     count, same = parts[0].count if parts else ZERO, TRUE
     for part in parts[1:]:
         same &= maximum(parts[0].count, 0).equals(maximum(part.count, 0))
@@ -291,9 +303,7 @@ def make_zip(*iterables: Value, strict: Value = False) -> Iterable:
             return following
 
         return stream(drive, zip) if strict and current().settle(same) is not TRUE else pairs
-    if strict or not parts or any(part.static_only for part in parts):
-        refuse("a generator can be zipped only with arrays, ranges and long lists", "wrap it in `list(...)`")
-    place = next(k for k, each in enumerate(iterables) if each is lazy)
+    place = _place_of(lazy, iterables)
 
     def step_with(k: Expr, item: Value, state: Value, step: Step) -> tuple[Value, Expr]:
         def advance() -> tuple[Value, Expr]:
@@ -310,7 +320,7 @@ def make_zip(*iterables: Value, strict: Value = False) -> Iterable:
 
 
 def make_reversed(sequence: Value) -> Series:
-    if isinstance(sequence, Series | Stream):
+    if isinstance(sequence, Series | Stream) or python_type(sequence) in (set, frozenset):
         current().fail(TypeError(f"'{type_name(sequence)}' object is not reversible"))
     series = series_of(sequence)
     return iterator(series.count, lambda k: series.item(series.count - 1 - k), reversed, series)

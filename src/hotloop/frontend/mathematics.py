@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from hotloop.frontend import arithmetic, complexes, numbers, slopes
 from hotloop.frontend.arithmetic import is_finite, is_infinite, is_nan, magnitude
 from hotloop.frontend.builder import current
@@ -26,6 +28,7 @@ from hotloop.frontend.values import (
     narrow,
     number,
     python_type,
+    type_name,
 )
 from hotloop.ir import ops
 from hotloop.ir.expr import TRUE, Expr, all_of, any_of, cast, constant, make, minimum, select
@@ -62,6 +65,18 @@ def _exp(x: Value, /) -> Value:
 
 def _plain(kind: type, formula: Callable[[Expr], Expr]) -> Definition:
     return lambda x, /: number(kind, formula(as_float(x)))
+
+
+def _rounding(op: ops.Op) -> Definition:
+    def function(x: Value, /) -> Value:
+        """A number with no method for this goes through a float, as NumPy's integers do."""
+        if hasattr(python_type(x), f"__{op.name}__"):
+            return numbers.rounding(op)(x)
+        if op is ops.TRUNC:
+            current().fail(TypeError(f"type {type_name(x)} doesn't define __trunc__ method"))
+        return numbers.rounding(op)(number(float, as_float(x)))
+
+    return function
 
 
 def _log(x: Value, base: Value = None, /) -> Value:
@@ -142,7 +157,7 @@ def _closeness(parts_of: Callable[[Value], Element]) -> Definition:
 
 
 def _size(value: Value) -> Expr:
-    return magnitude(as_index(value))
+    return as_scalar(value).expr if python_type(value) is np.uint64 else magnitude(as_index(value))
 
 
 def _from_unsigned(value: Expr) -> Value:
@@ -261,7 +276,7 @@ REAL_FUNCTIONS: dict[str, Definition] = {
     **{op.name: _math(op, overflows=True) for op in (ops.EXP2, ops.EXPM1, ops.SINH, ops.COSH)},
     "exp": _exp,
     **{op.name: _math(op) for op in (ops.TANH, ops.CBRT, ops.ERF, ops.ERFC, ops.COPYSIGN)},
-    **{op.name: numbers.rounding(op) for op in (ops.FLOOR, ops.CEIL, ops.TRUNC)},
+    **{op.name: _rounding(op) for op in (ops.FLOOR, ops.CEIL, ops.TRUNC)},
     "sqrt": _math(ops.SQRT, lambda x: x < 0),
     "log": _log,
     "log2": _math(ops.LOG2, lambda x: x <= 0),

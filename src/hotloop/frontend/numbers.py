@@ -23,7 +23,7 @@ from hotloop.frontend.values import (
 from hotloop.ir import ops
 from hotloop.ir.expr import TRUE, UNBOUNDED, Expr, all_of, any_of, cast, constant, make, minimum, select
 from hotloop.ir.symbolic import interval, widen
-from hotloop.ir.types import BOOL, FLOAT64, INDEX, INT128, INT256
+from hotloop.ir.types import BOOL, FLOAT64, INDEX, INT64, INT128, INT256
 
 Operator = Callable[..., Any]
 COMPARISONS: dict[Operator, Callable[[Expr, Expr], Expr]] = {
@@ -33,6 +33,8 @@ COMPARISONS: dict[Operator, Callable[[Expr, Expr], Expr]] = {
 }
 _RING = (operator.add, operator.sub, operator.mul)
 _BITWISE = (operator.and_, operator.or_, operator.xor)
+# A float holds every int up to this.
+_EXACT = 2**53
 
 
 def apply(function: Operator, *operands: Scalar) -> Value:
@@ -50,8 +52,10 @@ def apply(function: Operator, *operands: Scalar) -> Value:
         return _complex(
             function, *(as_complex(x)[: 1 if keeps_reals and x.kind is not complex else 2] for x in operands)
         )
-    if float in kinds or function is operator.truediv:
+    if float in kinds:
         return _float(function, *map(as_float, operands))
+    if function is operator.truediv:
+        return _ratio(*operands)
     if kinds == {bool} and function in _BITWISE:
         return number(bool, function(operands[0].expr, operands[1].expr))
     return _integer(function, *(x if x.kind is int else Scalar(int, (cast(x.expr, INDEX),)) for x in operands))
@@ -87,10 +91,10 @@ def _compare(function: Operator, a: Scalar, b: Scalar) -> Expr:
             return compare(cast(a.expr, INDEX), cast(b.expr, INDEX))
         return compare(exact(a), exact(b))
     x, y = as_float(a), as_float(b)
-    if a.kind is b.kind or any(each.is_constant and abs(each.value) < 2**53 for each in (x, y)):
+    if a.kind is b.kind or any(each.is_constant and abs(each.value) < _EXACT for each in (x, y)):
         return compare(x, y)
     whole = b if a.kind is float else a
-    if whole.expr.op is ops.EXACT_CAST or max(map(abs, interval(exact(whole)))) <= 2**53:
+    if whole.expr.op is ops.EXACT_CAST or max(map(abs, interval(exact(whole)))) <= _EXACT:
         return compare(x, y)
     # An int may round to the float without being equal to it.
     exactly = [cast(each.expr, INDEX) if each is whole else cast(minimum(x, 2.0**63 - 1024), INDEX) for each in (a, b)]
@@ -160,6 +164,36 @@ def _integer_power(base: Scalar, exponent: Expr) -> Value:
     if current().proves(exponent >= 0):
         return positive()
     return branch(exponent >= 0, positive, lambda: _float(operator.pow, as_float(base), cast(exponent, FLOAT64)))
+
+
+def _ratio(a: Scalar, b: Scalar) -> Value:
+    """Python rounds the quotient of two ints once, also where a float cannot hold them."""
+    x, y, builder = as_float(a), as_float(b), current()
+    rounded = _float(operator.truediv, x, y)
+    is_power_of_two = b.wide is None and y.is_constant and abs(b.expr.value).bit_count() == 1
+    if is_power_of_two or builder.assumptions.fast or (_is_exact(a) and _is_exact(b)):
+        return rounded
+    quotient = as_float(rounded)
+    rest = make(ops.FMA, -quotient, y, x) + (_lost(a) - make(ops.ROUNDED, quotient * _lost(b)))
+    is_large = ((abs(x) >= _EXACT) | (abs(y) >= _EXACT)) & x.differs(0)
+    return number(float, arithmetic.rarely(is_large, quotient + rest / y, quotient))
+
+
+def _is_exact(whole: Scalar) -> bool:
+    if whole.wide is not None:
+        return False
+    value = cast(whole.expr, INDEX)
+    return current().assumes((value <= _EXACT) & (value >= -_EXACT))
+
+
+def _lost(whole: Scalar) -> Expr:
+    """Return an int less its float. Each piece of it has so few bits that a float holds it."""
+    rest, lost = cast(whole.expr, INT64) if whole.wide is None else whole.wide, -as_float(whole)
+    for shift in reversed(range(43, rest.type.bits, 43)):
+        # Toward zero, so that a small negative int has no large pieces.
+        piece = (rest >> shift) + cast(rest < 0, rest.type)
+        lost, rest = lost + cast(cast(piece, INT64), FLOAT64) * 2.0**shift, rest - (piece << shift)
+    return lost + cast(cast(rest, INT64), FLOAT64)
 
 
 def _float(function: Operator, a: Expr, b: Expr | None = None) -> Value:
@@ -241,10 +275,15 @@ def float_to_int(x: Expr) -> Expr:
 
 
 def rounding(op: ops.Op) -> Operator:
+    """Return a function that gives a Python int. `op` is for floats."""
+
     def function(x: Value) -> Value:
-        whole = is_number(x) and not as_scalar(x).expr.type.is_float
-        if whole and as_scalar(x).kind is int:
+        if not is_number(x) or as_scalar(x).expr.type.is_float:
+            return number(int, float_to_int(make(op, as_float(x))))
+        whole = as_scalar(x).expr
+        if as_scalar(x).kind is int:
             return x
-        return number(int, cast(as_scalar(x).expr, INDEX) if whole else float_to_int(make(op, as_float(x))))
+        truncated = cast(whole, INDEX)
+        return number(int, truncated) if INDEX.holds(whole.type) else whole_number(truncated, cast(whole, INT128))
 
     return function

@@ -3,6 +3,7 @@
 import enum
 import operator
 from collections.abc import Callable
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from hotloop.frontend.numpy import (
     stages,
     ufuncs,
 )
-from hotloop.frontend.objects import hosts, library, records
+from hotloop.frontend.objects import hosts, library, pointers, records
 from hotloop.frontend.objects.forms import BOOLEAN, Live
 from hotloop.frontend.values import (
     WRAP_IN_PYTHON,
@@ -37,6 +38,7 @@ from hotloop.frontend.values import (
     Scalar,
     Staged,
     Value,
+    as_index,
     as_scalar,
     is_number,
     is_numeric,
@@ -48,7 +50,7 @@ from hotloop.frontend.values import (
     type_name,
     usable,
 )
-from hotloop.ir.expr import FALSE, TRUE, Expr, all_of, cast, constant
+from hotloop.ir.expr import FALSE, TRUE, Expr, cast, constant
 from hotloop.ir.program import memory_of, surely_apart
 from hotloop.ir.types import BOOL, INT64
 
@@ -124,6 +126,9 @@ def _is_element(array: Array, key: Value) -> bool:
 
 
 def on_values(function: Operator, *operands: Value) -> Value:
+    if function in (operator.eq, operator.ne) and all(python_type(each) is MethodType for each in operands):
+        # Python would be given new objects for them.
+        refuse("methods and partial functions cannot be compared", "keep a name or a number that tells them apart")
     if current().errstate and function not in _SUBSCRIPTS and any(map(is_numpy, operands)):
         return library.call(function, operands)
     return library.unless_refused(lambda: _on_values(function, *operands), function, operands)
@@ -167,17 +172,39 @@ def _on_values(function: Operator, *operands: Value) -> Value:
     return ufuncs.apply(UFUNCS[function], *scalars)
 
 
+def _equality(a: Value, b: Value) -> Expr | None:
+    """Compare two values that are not both numbers. Return None to leave that to Python."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        return _equality([*a.values()], [b[key] for key in a]) if a.keys() == b.keys() else FALSE
+    if isinstance(a, tuple | list) and isinstance(b, tuple | list):
+        if isinstance(a, list) != isinstance(b, list) or len(a) != len(b):
+            return FALSE
+        # Python takes an object to equal itself, and stops at the first pair that differs.
+        equal = TRUE
+        for x, y in zip(a, b, strict=True):
+            if x is not y or is_number(x):
+                equal = _and_equal(equal, x, y)
+        return equal
+    if all(isinstance(each, pointers.Pointer) and pointers.is_cdata(each.example) for each in (a, b)):
+        return as_index(a.address).equals(as_index(b.address))
+    kinds = {python_type(a), python_type(b)}
+    if np.flatiter in kinds or (any(map(is_number, (a, b))) and any(isinstance(x, tuple | list) for x in (a, b))):
+        return None
+    return FALSE if len(kinds) > 1 else constant(a is b, BOOL) if FunctionType in kinds else None
+
+
+def _and_equal(so_far: Expr, a: Value, b: Value) -> Expr:
+    def compare() -> Value:
+        return number(bool, truth(operate(operator.eq, a, b)))
+
+    # Comparing numbers cannot fail, so it needs no branch.
+    return so_far & truth(compare()) if is_number(a) and is_number(b) else truth(branch(so_far, compare, lambda: False))
+
+
 def _on_objects(function: Operator, a: Value, b: Value = None) -> Value:
     plain = not any(isinstance(each, Array) for each in (a, b))
     sequences = [each for each in (a, b) if isinstance(each, tuple | list)]
-    if (
-        plain
-        and function in (operator.eq, operator.ne)
-        and (len(sequences) != 1 or not is_number(a if b is sequences[0] else b))
-    ):
-        equal = FALSE
-        if len(sequences) == 2 and isinstance(a, list) == isinstance(b, list) and len(a) == len(b):
-            equal = all_of(truth(operate(operator.eq, x, y)) for x, y in zip(a, b, strict=True))
+    if plain and function in (operator.eq, operator.ne) and (equal := _equality(a, b)) is not None:
         return number(bool, equal if function is operator.eq else ~equal)
     if plain and function is operator.mul and sequences:
         return run_static(function, *(x if x is sequences[0] else static(x, "the number of repeats") for x in (a, b)))
@@ -215,7 +242,7 @@ def truth(value: Value) -> Expr:
         return stages.convert(value.parts if value.wide is None else (value.wide,), np.dtype(bool))[0]
     if isinstance(value, Object):
         return truth(current().caller.operate(bool, value))
-    return TRUE if isinstance(value, Staged) else constant(bool(value), BOOL)
+    return value.truth() if isinstance(value, Staged) else constant(bool(value), BOOL)
 
 
 def identical(a: Value, b: Value) -> Value:

@@ -17,6 +17,7 @@ from hotloop.ir import ops
 from hotloop.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, any_of, cast, constant, make, product
 from hotloop.ir.interface import Source
 from hotloop.ir.program import address_of, make_buffer, memory_of, shape_of, strides_of
+from hotloop.ir.symbolic import interval
 from hotloop.ir.types import BOOL, FLOAT32, FLOAT64, INDEX, INT128, UNSIGNED, Type, type_of
 
 Value = Any
@@ -74,6 +75,10 @@ class Staged:
 
     def __bool__(self) -> bool:
         raise NeedsUnrolling("this value must be known before the function runs", "use a constant", current().at)
+
+    def truth(self) -> Expr:
+        """Return what `bool` gives, for a value that is no number, array or `Object`."""
+        return TRUE
 
     def recipe(self) -> tuple[Callable[..., Any], tuple[Value, ...]]:
         """Return a function that makes the real object at run time, and its arguments."""
@@ -478,7 +483,10 @@ def as_index(value: Value) -> Expr:
 
             return as_index(distribute(lambda each: number(int, as_index(each)), value))
         current().fail(TypeError(f"'{type_name(value)}' object cannot be interpreted as an integer"))
-    return cast(value.read(())[0] if isinstance(value, Array) else as_scalar(narrow(as_scalar(value))).expr, INDEX)
+    given = value.read(())[0] if isinstance(value, Array) else as_scalar(narrow(as_scalar(value))).expr
+    if given.type is UNSIGNED[64] and interval(given)[1] > INDEX.high:
+        current().check(given <= INDEX.high, OverflowError, "this integer does not fit 64 bits with a sign")
+    return cast(given, INDEX)
 
 
 def static(value: Value, what: str) -> Any:

@@ -156,7 +156,7 @@ def bincount(x: Value, /, weights: Value = None, minlength: Value = 0) -> Array:
     least = as_index(minlength)
     current().check(least >= 0, ValueError, "'minlength' must not be negative")
     # As unsigned numbers, the negative ones are the largest.
-    highest = as_index(reductions.max(as_array(labels, np.dtype(np.uintp)), initial=0))
+    highest = cast(as_scalar(reductions.max(as_array(labels, np.dtype(np.uintp)), initial=0)).expr, INDEX)
     current().check(highest >= 0, ValueError, "'list' argument must have no negative elements")
     if scales is not None:
         require_same_shape(labels.shape, scales.shape, "The weights and list don't have the same length.")

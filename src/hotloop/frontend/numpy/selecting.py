@@ -138,6 +138,9 @@ class Flat(Staged):
     def recipe(self) -> tuple[Callable[..., Value], tuple[Value, ...]]:
         return getattr, (self.array, "flat")
 
+    def truth(self) -> Expr:
+        return self.array.size > 0
+
     def positions(self, key: Value) -> Array:
         key = key[0] if isinstance(key, tuple) and len(key) == 1 else key
         if isinstance(key, slice) or key is Ellipsis:

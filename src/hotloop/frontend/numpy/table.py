@@ -28,7 +28,7 @@ from hotloop.frontend.numpy import (
     statistics,
     ufuncs,
 )
-from hotloop.frontend.values import Array, Scalar, Value, as_scalar, number
+from hotloop.frontend.values import Array, Scalar, Value, as_index, as_scalar, number
 from hotloop.ir import ops
 from hotloop.ir.expr import cast, make
 from hotloop.ir.types import FLOAT64, INDEX
@@ -90,11 +90,9 @@ def _item(a: Value, *index: Value) -> Value:
         current().fail(ValueError("incorrect number of indices for array"))
     scalar = as_scalar(selecting.Flat(a).get(index or 0) if flat else a[index] if index else a)
     kind = type(scalar.dtype.type(0).item())
-    if scalar.dtype == np.uint64:
-        current().check(scalar.expr <= INDEX.high, OverflowError, "this integer does not fit 64 bits with a sign")
-    return number(
-        kind, *(part if kind is bool else cast(part, INDEX if kind is int else FLOAT64) for part in scalar.parts)
-    )
+    if kind is int:
+        return number(int, as_index(scalar))
+    return number(kind, *(part if kind is bool else cast(part, FLOAT64) for part in scalar.parts))
 
 
 def _bit_length(a: Scalar) -> Value:

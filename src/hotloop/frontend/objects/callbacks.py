@@ -9,6 +9,7 @@ import numpy as np
 
 from hotloop.errors import CompileError, Location
 from hotloop.frontend.builder import Raises, current, refuse
+from hotloop.frontend.functions import Function
 from hotloop.frontend.lessons import Level
 from hotloop.frontend.numpy import stages
 from hotloop.frontend.objects import hosts
@@ -27,7 +28,18 @@ from hotloop.frontend.objects.forms import (
     tuple_form,
 )
 from hotloop.frontend.results import recipe_of
-from hotloop.frontend.values import Array, Mixed, Mutable, Outside, Scalar, Value, is_number, python_type, type_name
+from hotloop.frontend.values import (
+    Array,
+    List,
+    Mixed,
+    Mutable,
+    Outside,
+    Scalar,
+    Value,
+    is_number,
+    python_type,
+    type_name,
+)
 from hotloop.ir.expr import UNBOUNDED, constant
 from hotloop.ir.interface import ObjectInput, Source
 from hotloop.ir.program import Block, Call, HostFunction, Loop, Statement, Store, memory_of, walk
@@ -57,6 +69,9 @@ def _share(values: tuple[Value, ...]) -> None:
 
 
 def share_if_called_back(values: tuple[Value, ...]) -> None:
+    if any(isinstance(each, List) and any(isinstance(x, Function) for x in each) for each in values):
+        # No real list can hold a function that is defined inside. So `np.piecewise` gets copies of its lists.
+        values = tuple(tuple(x) if isinstance(x, List) and not all(map(is_number, x)) else x for x in values)
     if any(map(is_users_function, _inside(values))):
         _share(values)
 

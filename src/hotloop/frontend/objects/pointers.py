@@ -61,6 +61,9 @@ class Pointer(Staged, Composite):
     def merged(self, parts: tuple[Value, ...], originals: Sequence[Self]) -> Value:
         return Pointer(parts[0], self.example)
 
+    def truth(self) -> Expr:
+        return as_index(self.address).differs(0)
+
 
 @dataclass(slots=True, eq=False)
 class Variable(Staged):
@@ -68,6 +71,9 @@ class Variable(Staged):
 
     stands_for: type
     storage: Array
+
+    def truth(self) -> Expr:
+        return stages.convert(self.storage.read(()), np.dtype(bool))[0]
 
 
 @dataclass(slots=True, eq=False)

@@ -58,14 +58,19 @@ def operate(function: Callable[..., Any], *operands: Value) -> Value:
     name, (first, *rest) = function.__name__.rstrip("_"), operands
     if any(map(is_unknown, operands)):
         return hosts.call(name, function, operands, BOOLEAN if function is bool else live_form(object))
-    result = _special(first, f"__{name}__", rest)
+    reflected = f"__{_MIRRORED.get(name, f'r{name}')}__"
+    is_two_sided = len(rest) == 1 and name not in _ONE_SIDED
+    is_mirrored = is_two_sided and _goes_first(rest[0], first, reflected)
+    result = _special(rest[0], reflected, [first]) if is_mirrored else NotImplemented
+    if result is NotImplemented:
+        result = _special(first, f"__{name}__", rest)
     if result is NotImplemented and function in operators.IN_PLACE.values() and not isinstance(first, Array):
         if not (isinstance(first, Live | Outside) and hasattr(first.stands_for, f"__{name}__")):
             return operators.operate(next(x for x, y in operators.IN_PLACE.items() if y is function), *operands)
-    if result is NotImplemented and len(rest) == 1 and name not in _ONE_SIDED:
+    if result is NotImplemented and is_two_sided and not is_mirrored:
         if instances.is_users(rest[0]) and _takes_as_array(first, rest[0]):
             refuse(f"NumPy would make an array of objects from this {type_name(rest[0])}", "put the object on the left")
-        result = _special(rest[0], f"__{_MIRRORED.get(name, f'r{name}')}__", [first])
+        result = _special(rest[0], reflected, [first])
     if result is NotImplemented and python_type(first) in (str, bytes) and len(rest) < 2:
         result = text.operate(function, *operands)
     if result is NotImplemented and isinstance(first, Records):
@@ -73,6 +78,14 @@ def operate(function: Callable[..., Any], *operands: Value) -> Value:
     if result is NotImplemented and isinstance(first, Range):
         result = _on_range(function, first, *rest)
     return _default(function, *operands) if result is NotImplemented else result
+
+
+def _goes_first(right: Value, left: Value, method: str) -> bool:
+    """A subclass on the right is asked first: always in a comparison, and otherwise if it has its own method."""
+    kind, base = python_type(right), python_type(left)
+    if kind is base or not (instances.is_users(right) and issubclass(kind, base)):
+        return False
+    return method.strip("_") in _MIRRORED or getattr(kind, method, None) is not getattr(base, method, None)
 
 
 def _takes_as_array(first: Value, other: Value) -> bool:
