@@ -439,7 +439,7 @@ def test_a_quotient_of_large_ints_is_rounded_once():
 @pytest.mark.parametrize(
     "function",
     [
-        lambda a: dict(x=1, **dict(x=a[0])),
+        lambda a: dict(first=1, **Pair(*a[:2])._asdict()),
         lambda a: list(reversed({1, 2})),
         lambda a: math.trunc(np.float32(a[0])),
         lambda a: list(itertools.accumulate(itertools.islice(a, None), None)),

@@ -11,8 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from slopes import curvature_agrees, slopes_agree
 
 import hotloop
-from hotloop.ir import ops
-from hotloop.transforms.rules import SLOPES
 
 rng = np.random.default_rng(6)
 X, Y = rng.uniform(0.15, 0.85, (2, 7))
@@ -37,10 +35,6 @@ COMPLEX = (
 
 def groups(module, names, size):
     return [tuple(getattr(module, name) for name in names[k : k + size]) for k in range(0, len(names), size)]
-
-
-def test_every_elementary_op_has_a_rule():
-    assert [op for op in vars(ops).values() if isinstance(op, ops.Op) and op.elementary and op not in SLOPES] == []
 
 
 @pytest.mark.parametrize("functions", groups(np, UNARY, 12))

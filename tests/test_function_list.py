@@ -8,7 +8,6 @@ import numpy as np
 from hotloop.frontend.numpy import formulas, table
 from hotloop.ir import ops
 from hotloop.ir.math import expand
-from hotloop.transforms.rules import SLOPES
 
 
 def test_the_page_is_current():
@@ -24,7 +23,7 @@ def test_every_numeric_ufunc_has_a_formula():
 
 
 def test_every_elementary_op_has_a_formula_and_a_slope():
-    elementary = [each for each in vars(ops).values() if isinstance(each, ops.Op) and each.elementary]
+    elementary = [op for op in ops.every_op() if op.elementary]
     assert [op for op in elementary if op.name not in expand._FORMULAS] == []
-    # A complex function is differentiated whole, rather than by its two parts.
-    assert [op for op in elementary if op not in SLOPES and not op.name.endswith(("_real", "_imaginary"))] == []
+    # This one's slope is a power, which may take another form.
+    assert [op for op in elementary if not op.slopes] == [ops.FIXED_POWER]

@@ -28,6 +28,8 @@ LAYERS = [
     "cli",
     "__main__",
 ]
+# A running kernel calls these transforms as it calls a library. The compiler itself never imports them.
+CALLED_BY_KERNELS = {("frontend.objects.fourier", "hotloop.fourier")}
 RANKS = {name: rank for rank, layer in enumerate(LAYERS) for name in layer.split()}
 MODULES = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in sorted(ROOT.rglob("*.py"))}
 
@@ -51,7 +53,10 @@ def imported(node):
         case ast.ImportFrom(module, names, level):
             assert not level, "imports are absolute"
             yield from ((node.lineno, f"{module}.{each.name}") for each in names)
-        case ast.Call(ast.Attribute(attr="import_module"), [ast.Constant(name)]):
+        case (
+            ast.Call(ast.Attribute(attr="import_module"), [ast.Constant(name)])
+            | ast.Call(args=[ast.Attribute(attr="import_module"), ast.Constant(name)])
+        ):
             yield node.lineno, name
     for child in children:
         yield from imported(child)
@@ -61,6 +66,8 @@ def upward_imports(module, source):
     for line, name in imported(ast.parse(source)):
         package, _, rest = name.partition(".")
         rank = RANKS["__init__"] if rank_of(rest) is None else rank_of(rest)
+        if (module, name) in CALLED_BY_KERNELS:
+            continue
         if package == "hotloop" and rest not in ("__version__", "__path__") and rank > rank_of(module):
             yield f"{module}:{line} imports {name}"
 
@@ -81,6 +88,7 @@ def test_no_module_imports_from_a_later_layer():
         "from hotloop import jit",
         "def f():\n    import hotloop.runtime.kernel",
         "importlib.import_module('hotloop.cli.main')",
+        "functools.partial(importlib.import_module, 'hotloop.fourier')",
     ],
 )
 def test_an_upward_import_is_noticed(source):

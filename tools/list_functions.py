@@ -35,9 +35,10 @@ PAGE = """\
 <!-- Written by tools/list_functions.py. -->
 # Compiled functions
 
-The functions on this page become machine code, and fuse with the code around them. Any other NumPy or SciPy function
-works too: the kernel calls the library on real arrays, which costs microseconds and ends fusion there.
-`Kernel.explain` shows each such call.
+The functions on this page become machine code, and fuse with the code around them. Other NumPy and SciPy functions go
+through Python: the kernel calls the library on real arrays, which costs microseconds and ends fusion there.
+`Kernel.explain` shows each such call. A few are refused, such as `scipy.io`, `np.memmap`, `np.seterr` and an array's
+`resize`.
 
 ## NumPy
 
@@ -121,7 +122,7 @@ def page():
         others=rows(
             "Module",
             {
-                "`scipy.special`, for real numbers": [*special_formulas.REAL, "digamma", *table.SPECIAL],
+                "`scipy.special`, for real numbers": [*special_formulas.REAL, *table.SPECIAL],
                 "`scipy.special`, for complex numbers": special_formulas.COMPLEX,
                 "`math`": mathematics.REAL_FUNCTIONS,
                 "`cmath`": [

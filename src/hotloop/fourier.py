@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from hotloop.frontend.objects.fourier import LEAST_SIZE
 from hotloop.runtime.kernel import jit
 
 # The transforms in a tile.
 _WIDTH = 16
-# NumPy is as fast on fewer elements, and a longer transform would not fit the cache.
-_LEAST_SIZE, _SHORTEST, _LONGEST = 1024, 16, 1024
+# NumPy is as fast on a shorter transform, and a longer one would not fit the cache.
+_SHORTEST, _LONGEST = 16, 1024
 # Real data are taken as complex, which is twice the work.
 _LEAST_REAL_SIZE = 2**15
 _SCALES = {None: (0.0, -1.0), "backward": (0.0, -1.0), "ortho": (-0.5, -0.5), "forward": (-1.0, 0.0)}
@@ -129,7 +130,7 @@ def _along(shape: tuple[int, ...], axis: int, length: int, form: str, sign: floa
 def _plan(name: str, shape: tuple[int, ...], sizes: Any, axes: Any, norm: Any) -> tuple[list[Step], list[int]] | None:
     """Return the steps and the shape of the result, unless NumPy is to do it."""
     form, is_inverse, dimensions = name.rstrip("2n").replace("ifft", "fft"), name[0] == "i", len(shape)
-    if math.prod(shape) < (_LEAST_SIZE if form == "fft" else _LEAST_REAL_SIZE):
+    if math.prod(shape) < (LEAST_SIZE if form == "fft" else _LEAST_REAL_SIZE):
         return None
     axes = range(dimensions) if axes is None and sizes is None else axes
     if axes is None or norm not in _SCALES or not all(type(k) is int and -dimensions <= k < dimensions for k in axes):
@@ -160,7 +161,7 @@ def transform(name: str, *arguments: Any, **keywords: Any) -> Any:
     read = _one_axis if name[-1] == "t" else _two_axes
     try:
         a, *request = read(*arguments, **{"axes": None, **keywords} if name[-1] == "n" else keywords)
-        is_plain = type(a) is np.ndarray and a.size >= _LEAST_SIZE and a.flags.c_contiguous and a.dtype.isnative
+        is_plain = type(a) is np.ndarray and a.size >= LEAST_SIZE and a.flags.c_contiguous and a.dtype.isnative
         plan = (
             _plan(name, a.shape, *request) if is_plain and a.dtype.char in ("d" if name[0] == "r" else "dD") else None
         )

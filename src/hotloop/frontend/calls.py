@@ -1,7 +1,6 @@
-"""Calls and attributes: finding what a callable or a name after a dot stands for."""
+"""Calls: finding what a callable stands for."""
 
 import dataclasses
-import enum
 import functools
 import inspect
 import io
@@ -14,12 +13,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from hotloop.frontend import builtins, mathematics
+from hotloop.frontend import attributes, builtins, mathematics
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch, distribute
 from hotloop.frontend.functions import Function, Loaded
-from hotloop.frontend.inputs import Bound, Method
-from hotloop.frontend.numpy import creation, shapes, stages, table, ufuncs
+from hotloop.frontend.methods import Bound, Method
+from hotloop.frontend.numpy import creation, stages, table, ufuncs
 from hotloop.frontend.objects import (
     callbacks,
     containers,
@@ -28,13 +27,12 @@ from hotloop.frontend.objects import (
     hosts,
     instances,
     library,
-    pointers,
     protocols,
     records,
 )
 from hotloop.frontend.objects.forms import INT, Live, is_from_library, live_form
+from hotloop.frontend.objects.homes import entry_for, lives_in, name_of
 from hotloop.frontend.objects.real import ON_REAL_LISTS, method_of
-from hotloop.frontend.objects.records import Records
 from hotloop.frontend.operators import IN_PLACE, UFUNCS, operate, run_static
 from hotloop.frontend.values import (
     Array,
@@ -56,6 +54,7 @@ from hotloop.frontend.values import (
     type_name,
     usable,
 )
+from hotloop.ir import ops
 from hotloop.ir.expr import Expr, cast
 from hotloop.ir.program import Program
 from hotloop.ir.types import INDEX
@@ -96,6 +95,7 @@ class Caller:
     collect = staticmethod(containers.collect)
     rehouse = staticmethod(containers.rehouse)
     stand_in = staticmethod(callbacks.stand_in)
+    attribute: Callable[[Value, str], Value] = staticmethod(attributes.read)
     # The generator whose own code is being traced, and those that it was started by.
     generating: tuple[object, ...] = ()
 
@@ -146,12 +146,10 @@ class Caller:
     def _definition(self, function: Any) -> Definition | None:
         if definition := table.FUNCTIONS.get(function) or mathematics.FUNCTIONS.get(function):
             return definition
-        name = library.name_of(function)
-        if name in table.SPECIAL and getattr(sys.modules.get("scipy.special"), name, None) is function:
-            return table.SPECIAL[name]
+        if definition := entry_for(function, {ops.SCIPY: table.SPECIAL}):
+            return definition
         if isinstance(function, np.ufunc):
-            homes = (np, sys.modules.get("scipy.special"))
-            known = any(getattr(home, function.__name__, None) is function for home in homes)
+            known = lives_in(ops.NUMPY, function) or lives_in(ops.SCIPY, function)
             return functools.partial(ufuncs.apply, function) if known else None
         if isinstance(function, type) and issubclass(function, np.number | np.bool_):
             return functools.partial(_convert, np.dtype(function))
@@ -161,7 +159,7 @@ class Caller:
         else:
             allowed = is_from_library(owner if isinstance(owner, type) else type(owner))
         if not allowed:
-            refuse(f"`{library.name_of(function)}` is not supported inside a compiled function", _THROUGH_CALLBACK)
+            refuse(f"`{name_of(function)}` is not supported inside a compiled function", _THROUGH_CALLBACK)
         return None
 
     def _call_method(self, owner: Value, name: str, arguments: list[Value], keywords: dict[str, Value]) -> Value:
@@ -202,47 +200,6 @@ class Caller:
             )
         return _numerically(None, real, everything, keywords)
 
-    def attribute(self, owner: Value, name: str) -> Value:
-        owner = instances.holder_of(usable(owner))
-        inputs, kind = current().inputs, python_type(owner)
-        if isinstance(owner, Mixed):
-            return distribute(lambda each: self.attribute(each, name), owner)
-        if isinstance(owner, Bound) and owner.ufunc is not None:
-            return usable(inputs.read_attribute(owner.ufunc.example, owner.ufunc.source, name))
-        if (found := pointers.attribute_of(owner, name)) is not None:
-            return found
-        if isinstance(owner, ModuleType | type | enum.Enum):
-            return usable(inputs.read_attribute(owner, inputs.constant(owner), name))
-        if protocols.is_unknown(owner):
-            return hosts.call(name, getattr, [owner, name], live_form(object))
-        if isinstance(owner, tuple) and name in ("_replace", "_asdict") and hasattr(kind, name):
-            return Native(functools.partial(run_static, getattr(owner, name)))
-        if instances.is_users(owner) or isinstance(owner, instances.Super):
-            if not (isinstance(owner, tuple) and name in ("count", "index")):
-                return usable(instances.attribute(owner, name))
-        member = inspect.getattr_static(kind, name, None)
-        if isinstance(owner, shapes.Flags):
-            return owner.get(name)
-        if isinstance(owner, Records) and kind is not np.void:
-            if member is None and name in (owner.array.dtype.names or ()):
-                return owner.item(name)
-            if name in ("shape", "size", "ndim", "dtype"):
-                return self.attribute(owner.array, name)
-        if isinstance(member, staticmethod | classmethod) or (isinstance(member, BuiltinFunctionType)):
-            return self.attribute(kind, name)
-        if (callable(member) and not isinstance(member, type)) or (name == "flush" and isinstance(owner, Array)):
-            return Method(owner, name)
-        if isinstance(owner, Outside) and not isinstance(member, property):
-            return usable(inputs.read_attribute(owner.example, owner.source, name))
-        if not isinstance(owner, Staged | Container) and not isinstance(owner, np.generic):
-            return run_static(getattr, owner, name)
-        if member is None and not isinstance(owner, Live):
-            current().fail(AttributeError(f"'{type_name(owner)}' object has no attribute '{name}'"))
-        if name in table.ATTRIBUTES and (isinstance(owner, Array) or is_number(owner)):
-            definition = table.ATTRIBUTES[name]
-            return library.unless_refused(lambda: definition(stages.as_operand(owner)), getattr, [owner, name])
-        return library.call(getattr, [owner, name])
-
     def imported(self, home: Loaded, name: str, names: Sequence[str], level: int) -> Value:
         """Do what `__import__` does. The module is loaded now, and its name is looked up again on every call."""
         try:
@@ -276,7 +233,7 @@ def _require_known_slot(slot: MethodWrapperType) -> None:
     """An extension's own code cannot be tried on examples: it may send a message, or write to a file."""
     home = slot.__objclass__
     if not is_from_library(home) and str(home.__module__).partition(".")[0] not in sys.stdlib_module_names:
-        name = library.name_of(slot.__self__) if slot.__name__ == "__call__" else f"{home.__name__}.{slot.__name__}"
+        name = name_of(slot.__self__) if slot.__name__ == "__call__" else f"{home.__name__}.{slot.__name__}"
         refuse(f"`{name}` is not supported inside a compiled function", _THROUGH_CALLBACK)
 
 
@@ -314,7 +271,7 @@ def _apply(
         try:
             inspect.signature(model or definition).bind(*arguments, **keywords)
         except TypeError as error:
-            refuse(f"this call of `{library.name_of(function)}` is not supported: {error}", _THROUGH_CALLBACK)
+            refuse(f"this call of `{name_of(function)}` is not supported: {error}", _THROUGH_CALLBACK)
         raise
 
 
@@ -331,11 +288,11 @@ def _numerically(
             assert chosen
             moves = _only_moves(model or chosen)
             if not moves and any(isinstance(each, Array) and not is_numeric(each.dtype) for each in arrays):
-                refuse(f"`{library.name_of(function)}` is not supported for this dtype", _THROUGH_CALLBACK)
+                refuse(f"`{name_of(function)}` is not supported for this dtype", _THROUGH_CALLBACK)
             with current().with_halves(moves or isinstance(function, np.ufunc)):
                 return _apply(chosen, function, *parted(arrays), model)
 
-        chosen = draws.native(library.name_of(function), *parted(values))
+        chosen = draws.native(name_of(function), *parted(values))
         arrays = values if chosen else protocols.as_arrays(values) if definition else None
         chosen = chosen or definition
         if arrays is not None and not (current().errstate and function not in mathematics.FUNCTIONS):

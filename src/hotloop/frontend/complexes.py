@@ -41,8 +41,7 @@ def is_zero(z: Element) -> Expr:
     return z[0].equals(0) & z[1].equals(0)
 
 
-def multiply(a: Element, b: Element) -> Element:
-    return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
+multiply = ops.complex_product
 
 
 def quotient_parts(a: Element, b: Element) -> tuple[Element, Expr]:

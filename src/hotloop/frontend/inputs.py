@@ -7,8 +7,8 @@ import enum
 import functools
 import itertools
 import types
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from inspect import isroutine
 from types import (
     BuiltinFunctionType,
@@ -24,10 +24,11 @@ from typing import Any
 
 import numpy as np
 
-from hotloop.frontend import constants, nans
+from hotloop.frontend import constants, layouts, nans
 from hotloop.frontend.builder import current
 from hotloop.frontend.iteration import make_range
 from hotloop.frontend.lessons import Level
+from hotloop.frontend.methods import PLACEHOLDER, Bound, Method
 from hotloop.frontend.objects import draws, hosts, text
 from hotloop.frontend.objects.forms import (
     CONSTANTS,
@@ -50,16 +51,13 @@ from hotloop.frontend.values import (
     UNBOUND,
     Array,
     Cell,
-    Composite,
     Dict,
     List,
     Mutable,
     Outside,
     Scalar,
-    Staged,
     Unusable,
     Value,
-    array_buffer,
     as_scalar,
     bound,
     is_number,
@@ -68,24 +66,18 @@ from hotloop.frontend.values import (
     number,
     stored_parts,
 )
-from hotloop.ir.expr import TRUE, ZERO, Expr, Var, all_of, any_of, constant, minimum
+from hotloop.ir.expr import ZERO, Expr, Var, all_of, constant
 from hotloop.ir.interface import ArrayInput, Guard, NumberInput, ObjectInput, Source
-from hotloop.ir.program import dense_strides
 from hotloop.ir.symbolic import LARGEST_EXTENT, Assumptions
 from hotloop.ir.types import INDEX, INT32, MEMORY
 from hotloop.options import Options
 
 MOST_ITEMS = 1024
-LARGEST_FIXED_EXTENT = 4
-# Elements this far apart, as in a column of points or a reversed vector, are read as whole vectors.
-_FIXED_STEPS = (1, -1, 2, 3, 4)
-_C_CONTIGUOUS, _F_CONTIGUOUS, _WRITEABLE = 0x1, 0x2, 0x400
 _LONGEST_STRING, _LONGEST_LIST, _LARGEST_DICT = 32, 16, 64
-# From Python 3.14 and 3.15 on.
-_PLACEHOLDER = getattr(functools, "Placeholder", type("Placeholder", (), {})())
+# From Python 3.15 on.
 _LAZY_IMPORT = getattr(types, "LazyImportType", ())
 _BY_IDENTITY = (
-    type(_PLACEHOLDER),
+    type(PLACEHOLDER),
     *CONSTANTS,
     *map(type, (np.s_, np.mgrid, np.ogrid, np.r_, np.c_)),
     MethodDescriptorType,
@@ -95,64 +87,6 @@ _DEEPEST = 160
 _NOT_OWNERS = (NoneType, ModuleType, type, np.ufunc)
 # Their numbers, such as pi, are compiled in rather than passed.
 _CONSTANT_MODULES = ("math", "cmath", "numpy")
-
-
-@dataclass(slots=True, eq=False)
-class Bound(Staged, Composite):
-    """A function with some arguments filled in: a method, or a `functools.partial`."""
-
-    function: Value
-    arguments: tuple[Value, ...]
-    keywords: dict[str, Value]
-    # The ufunc that this is the call of, which has attributes too.
-    ufunc: Outside | None = None
-    stands_for = MethodType
-
-    @property
-    def layout(self) -> Hashable:
-        return id(self.function), len(self.arguments), tuple(self.keywords)
-
-    @property
-    def parts(self) -> tuple[Value, ...]:
-        return self.function, self.arguments, *self.keywords.values()
-
-    def merged(self, parts: tuple[Value, ...], originals: Any) -> Value:
-        ufunc = self.ufunc if all(each.ufunc is self.ufunc for each in originals) else None
-        return Bound(parts[0], parts[1], dict(zip(self.keywords, parts[2:], strict=True)), ufunc)
-
-    def filled(self, arguments: list[Value]) -> list[Value]:
-        """Return all the positional arguments of a call. The first ones go where a `partial` has placeholders."""
-        rest = arguments[::-1]
-        if sum(each is _PLACEHOLDER for each in self.arguments) > len(rest):
-            current().fail(TypeError("missing positional arguments in 'partial' call"))
-        return [rest.pop() if each is _PLACEHOLDER else each for each in self.arguments] + rest[::-1]
-
-    def recipe(self) -> tuple[Callable[..., Any], tuple[Value, ...]]:
-        build = hosts.with_keywords(functools.partial, list(self.keywords))
-        return build, (self.function, *self.arguments, *self.keywords.values())
-
-
-@dataclass(slots=True, eq=False)
-class Method(Staged, Composite):
-    """A method of a number, an array, a container or a library's object."""
-
-    owner: Value
-    name: str
-    stands_for = MethodType
-
-    @property
-    def layout(self) -> Hashable:
-        return self.name
-
-    @property
-    def parts(self) -> tuple[Value, ...]:
-        return (self.owner,)
-
-    def merged(self, parts: tuple[Value, ...], originals: Any) -> Value:
-        return Method(parts[0], self.name)
-
-    def recipe(self) -> tuple[Callable[..., Any], tuple[Value, ...]]:
-        return getattr, (self.owner, self.name)
 
 
 class Inputs:
@@ -329,35 +263,12 @@ class Inputs:
         self.guard(source, "type", kind)
         if isinstance(thing, np.ndarray):
             return _unsupported_array(thing, name)
-
-        def attribute(key: str) -> Value:
-            return self.read(source.then("attribute", key), getattr(thing, key), name)
-
-        if kind in (slice, range):
-            return (slice if kind is slice else make_range)(*map(attribute, ("start", "stop", "step")))
-        if has_function:
-            return Bound(attribute("__func__"), (attribute("__self__"),), {})
-        if is_method:
-            self.guard(source.then("attribute", "__name__"), "equals", thing.__name__)
-            return Method(attribute("__self__"), thing.__name__)
-        if kind is functools.partial:
-            return Bound(*map(attribute, ("func", "args", "keywords")))
+        if is_method or kind in (slice, range, functools.partial):
+            return self._from_parts(source, thing, name)
         if hasattr(kind, "_is_hotloop_kernel"):
-            self.guard(source.then("attribute", "_options"), "equals", options := thing._options)
-            # Inlined, it would lose what its own options promise.
-            is_apart = options.nan_to_zero or (options.math == "strict" and not self.assumptions.strict)
-            is_apart |= options.keeps_device and options.device != self.device
-            if hasattr(kind, "_is_hotloop_ufunc") and not is_apart:
-                return replace(attribute("__wrapped__"), ufunc=Outside(thing, source))
-            return Outside(thing, source) if is_apart else attribute("__wrapped__")
+            return self._kernel(source, thing, name)
         if hasattr(kind, "_is_hotloop_array"):
-            if not self.assumptions.device:
-                return Unusable(
-                    f"`{name}` is on {thing.device}", "give `jit` that `device`, or pass `np.asarray` of it"
-                )
-            key = "_filled_shadow" if constants.is_under(source, self.specialized) else "_shadow"
-            self.specialized.update([source.then("attribute", key)] * (source in self.specialized))
-            return attribute(key)
+            return self._device_array(source, thing, name)
         if kind is FunctionType:
             return Outside(thing, source)
         if is_plain_tuple(thing) and len(thing) <= MOST_ITEMS:
@@ -369,6 +280,38 @@ class Inputs:
             # It holds itself, and is still being read.
             current().lessons.require((first,), Level.LIVE)
         return self.values.get(first, _TOO_DEEP)
+
+    def _part(self, source: Source, thing: Any, name: str, key: str) -> Value:
+        return self.read(source.then("attribute", key), getattr(thing, key), name)
+
+    def _from_parts(self, source: Source, thing: Any, name: str) -> Value:
+        """Read one of Python's objects whose attributes are all that there is to it."""
+        kind, part = type(thing), functools.partial(self._part, source, thing, name)
+        if kind in (slice, range):
+            return (slice if kind is slice else make_range)(*map(part, ("start", "stop", "step")))
+        if kind is functools.partial:
+            return Bound(*map(part, ("func", "args", "keywords")))
+        if kind is not BuiltinFunctionType:
+            return Bound(part("__func__"), (part("__self__"),), {})
+        self.guard(source.then("attribute", "__name__"), "equals", thing.__name__)
+        return Method(part("__self__"), thing.__name__)
+
+    def _kernel(self, source: Source, kernel: Any, name: str) -> Value:
+        self.guard(source.then("attribute", "_options"), "equals", options := kernel._options)
+        # Inlined, it would lose what its own options promise.
+        is_apart = options.nan_to_zero or (options.math == "strict" and not self.assumptions.strict)
+        if is_apart or (options.keeps_device and options.device != self.device):
+            return Outside(kernel, source)
+        function = self._part(source, kernel, name, "__wrapped__")
+        is_ufunc = hasattr(type(kernel), "_is_hotloop_ufunc")
+        return replace(function, ufunc=Outside(kernel, source)) if is_ufunc else function
+
+    def _device_array(self, source: Source, array: Any, name: str) -> Value:
+        if not self.assumptions.device:
+            return Unusable(f"`{name}` is on {array.device}", "give `jit` that `device`, or pass `np.asarray` of it")
+        key = "_filled_shadow" if constants.is_under(source, self.specialized) else "_shadow"
+        self.specialized.update([source.then("attribute", key)] * (source in self.specialized))
+        return self._part(source, array, name, key)
 
     def _object(self, source: Source, thing: Any, name: str, level: Level) -> Value:
         kind = type(thing)
@@ -458,7 +401,7 @@ class Inputs:
 
         def create() -> ArrayInput:
             nonlocal array
-            order = _order_of(array)
+            order = layouts.order_of(array)
             if layout:
                 # Of an exported call's example, only the extents count. It overlaps nothing.
                 array, order = np.array(array, order=layout), tuple(range(array.ndim))[:: -1 if layout == "F" else 1]
@@ -471,41 +414,19 @@ class Inputs:
             self._copies += [array] * bool(layout)
             return ArrayInput(source, type(array), array.dtype, memory, (*shape,), (*strides,), flags, address, order)
 
-        builder, declared = current(), self._declared(source, "array", create)
+        declared = self._declared(source, "array", create)
         if constants.is_under(source, self.specialized):
             array = np.asarray(array, order=layout or None)
             data = constants.fix_array(declared, array, name, required=source in self.specialized)
             if data is not None:
                 self.guard(source, "holds", (array.shape, array.strides, data))
-        short = [(extent > 0) & (extent <= LARGEST_FIXED_EXTENT) for extent in declared.shape]
-        alike = ~any_of(short) | all_of(extent <= LARGEST_FIXED_EXTENT for extent in declared.shape)
-        if array.ndim > 1 and not self.assumptions.general and not self.assumptions.decide(alike):
-            # The short axis of a long array nearly always counts components, and unrolling it pays.
-            for extent, size in zip(declared.shape, array.shape, strict=True):
-                if 0 < size <= LARGEST_FIXED_EXTENT:
-                    builder.unify(extent, constant(size))
-                else:
-                    self.assumptions.decide((extent > LARGEST_FIXED_EXTENT) | extent.equals(0))
-        shape, order = [builder.canonical(extent) for extent in declared.shape], declared.order
-        contiguous = ((declared.flags & bit).differs(0) for bit in (_C_CONTIGUOUS, _F_CONTIGUOUS))
-        if layout or any(map(self.assumptions.decide, contiguous)):
-            strides = dense_strides(array.itemsize, shape, order)
-        else:
-            strides = [builder.canonical(stride) for stride in declared.strides]
-            for outer, inner in itertools.pairwise(order):
-                self.assumptions.decide(abs(strides[outer]) >= abs(strides[inner]))
-            steps = [constant(step * array.itemsize) for step in _FIXED_STEPS]
-            if self.assumptions.decide(any_of(map(strides[order[-1]].equals, steps))):
-                self.assumptions.decide(strides[order[-1]].equals(array.strides[order[-1]]))
-                strides[order[-1]] = constant(array.strides[order[-1]])
-        buffer = array_buffer(array.dtype, declared.memory, ZERO, shape, strides)
-        value = Array.of(array.dtype, buffer, order, TRUE, (declared.flags & _WRITEABLE).differs(0))
+        value = layouts.array_of(declared, array, is_dense=bool(layout))
         self.arrays[declared.memory] = declared, value
         return value
 
     def are_apart(self, written: set[Expr]) -> bool:
         """Guard whether each of the `written` arrays overlaps neither itself nor another."""
-        spans = {memory: _span(*pair) for memory, pair in self.arrays.items()}
+        spans = {memory: layouts.span(*pair) for memory, pair in self.arrays.items()}
         conditions = []
         for memory, (low, high, empty, simple) in spans.items():
             if memory in written:
@@ -514,28 +435,7 @@ class Inputs:
         return self.assumptions.decide(all_of(conditions))
 
 
-def _span(declared: ArrayInput, array: Array) -> tuple[Expr, Expr, Expr, Expr]:
-    """Return where an array's bytes start and end, whether it is empty, and whether its elements are distinct."""
-    size = constant(array.dtype.itemsize)
-    if list(array.strides) == dense_strides(array.dtype.itemsize, array.shape, declared.order):
-        return declared.address, declared.address + array.size * size, array.size.equals(0), TRUE
-    low: Expr = declared.address
-    simple = TRUE
-    for axis in reversed(declared.order):
-        extent, stride = array.shape[axis], array.strides[axis]
-        simple &= (abs(stride) >= size) | extent.equals(1)
-        low, size = low + minimum(stride, 0) * (extent - 1), size + abs(stride) * (extent - 1)
-    return low, low + size, array.size.equals(0), simple
-
-
 _TOO_DEEP = Unusable("this object is nested too deeply", "pass the numbers or arrays in it instead")
-
-
-def _order_of(array: np.ndarray[Any, Any]) -> tuple[int, ...]:
-    axes = tuple(range(array.ndim))
-    if array.flags.c_contiguous or array.flags.f_contiguous:
-        return axes if array.flags.c_contiguous else axes[::-1]
-    return tuple(sorted(axes, key=lambda axis: -abs(array.strides[axis])))
 
 
 def _contents(cell: CellType) -> Any:

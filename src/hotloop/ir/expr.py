@@ -168,7 +168,7 @@ def forget_expressions() -> None:
 @contextmanager
 def keeping_elementary_functions() -> Iterator[None]:
     """Leave them for lowering, whose formulas fold to the bits that generated code gives. NumPy's may differ."""
-    kept = {op for op in vars(ops).values() if isinstance(op, Op) and op.elementary} - _UNFOLDED
+    kept = {op for op in ops.every_op() if op.elementary} - _UNFOLDED
     _UNFOLDED.update(kept)
     try:
         yield

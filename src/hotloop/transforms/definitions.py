@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hotloop.frontend.builder import current
-from hotloop.frontend.inputs import Bound
+from hotloop.frontend.methods import Bound
 from hotloop.frontend.values import Value
 from hotloop.transforms import batching, custom, derivatives, roots
 

@@ -2,10 +2,10 @@
 
 import functools
 import inspect
-import sys
 from collections.abc import Callable
 
 from hotloop.frontend.control import distribute
+from hotloop.frontend.objects.homes import entry_for
 from hotloop.frontend.values import Value
 from hotloop.transforms import algebra, spectra
 
@@ -21,11 +21,7 @@ _MODULES: dict[str, dict[str, Definition]] = {
 
 def definition_of(function: Value, arguments: list[Value], keywords: dict[str, Value]) -> Callable[[], Value] | None:
     """Return None for any other function, or for arguments that its definition does not take."""
-    name = getattr(function, "__name__", "")
-    homes = (
-        x for module, x in _MODULES.items() if name in x and getattr(sys.modules.get(module), name, None) is function
-    )
-    definition = next(homes, {}).get(name)
+    definition = entry_for(function, _MODULES)
     if definition is None:
         return None
     try:

@@ -70,17 +70,12 @@ def _radians(x: Expr) -> Expr:
     return x * (x.like(math.pi) / 180)
 
 
-_ELEMENTARY = (
-    ops.EXP, ops.EXP2, ops.EXPM1, ops.LOG, ops.LOG2, ops.LOG10, ops.LOG1P, ops.SIN, ops.COS, ops.TAN, ops.ARCSIN,
-    ops.ARCCOS, ops.ARCTAN, ops.ARCTAN2, ops.SINH, ops.COSH, ops.TANH, ops.ARCSINH, ops.ARCCOSH, ops.ARCTANH,
-    ops.HYPOT, ops.CBRT, ops.SQRT, ops.COPYSIGN, ops.SUBTRACT, ops.DIVIDE,
-)  # fmt: skip
 COMPARISONS = {
     "less": operator.lt, "less_equal": operator.le, "greater": operator.gt, "greater_equal": operator.ge,
     "equal": operator.eq, "not_equal": operator.ne,
 }  # fmt: skip
 REAL: dict[str, Formula] = {
-    **{op.name: _op(op) for op in _ELEMENTARY},
+    **{op.name: op for op in ops.every_op() if ops.NUMPY in op.homes},
     **{op.name: _for_floats(_op(op)) for op in (ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT)},
     **{name: numbers.COMPARISONS[function] for name, function in COMPARISONS.items()},
     "add": _op(ops.ADD, ops.OR),

@@ -1,6 +1,5 @@
 """The formula of each universal function of `scipy.special`, by its name. SciPy is not imported."""
 
-import functools
 import math
 import sys
 from collections.abc import Callable
@@ -32,15 +31,10 @@ def _entropy(x: Expr) -> Expr:
     return with_slopes(value, (x, -1 - make(ops.LOG, x)))
 
 
-_OPS = (
-    ops.CBRT, ops.EXP2, ops.EXPM1, ops.LOG1P, ops.ERF, ops.ERFC, ops.ERFCX, ops.ERFI, ops.DAWSN, ops.ERFINV,
-    ops.GAMMA, ops.GAMMALN, ops.J0, ops.J1, ops.Y0, ops.Y1, ops.I0, ops.I1, ops.K0, ops.K1, ops.I0E, ops.I1E,
-    ops.K0E, ops.K1E,
-)  # fmt: skip
 REAL: dict[str, Formula] = {
-    **{op.name: functools.partial(make, op) for op in _OPS},
-    # Its other name is `digamma`.
-    "psi": functools.partial(make, ops.DIGAMMA),
+    **{op.name: op for op in ops.every_op() if ops.SCIPY in op.homes},
+    # SciPy's `digamma` is another name for this.
+    "psi": ops.DIGAMMA,
     "expit": slopes.logistic,
     "log_expit": lambda x: select(x < 0, x, -0.0) - make(ops.LOG1P, make(ops.EXP, -abs(x))),
     "logit": _logit,

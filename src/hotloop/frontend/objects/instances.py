@@ -16,8 +16,8 @@ import numpy as np
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import distribute
 from hotloop.frontend.functions import Function
-from hotloop.frontend.inputs import Bound
 from hotloop.frontend.lessons import Level
+from hotloop.frontend.methods import Bound
 from hotloop.frontend.objects import hosts
 from hotloop.frontend.objects.forms import (
     LIBRARIES,

@@ -5,7 +5,6 @@ What it returns is found by trying it on examples while compiling, and checked o
 
 import contextlib
 import functools
-import importlib
 import io
 import random
 import sys
@@ -19,25 +18,23 @@ import numpy as np
 from hotloop.errors import CompileError
 from hotloop.frontend.builder import NeedsUnrolling, Raises, current, refuse
 from hotloop.frontend.lessons import Restart
-from hotloop.frontend.numpy import stages
-from hotloop.frontend.objects import callbacks, hosts
+from hotloop.frontend.objects import callbacks, extents, fourier, hosts
 from hotloop.frontend.objects.examples import samplers
 from hotloop.frontend.objects.forms import NOTHING, Form, Forms, fingerprint, forms_of, merge, number_form, survey
+from hotloop.frontend.objects.homes import lives_in, name_of
 from hotloop.frontend.values import (
     Array,
     Outside,
     Scalar,
     Value,
     array_buffer,
-    as_index,
-    is_integer,
-    is_number,
     python_type,
     static,
 )
 from hotloop.ir.expr import ZERO, Expr, all_of
 from hotloop.ir.program import dense_strides, memory_of
 
+# These sets go by bare names, which errs on the safe side: any method called `save` may write a file.
 # These have effects outside the process, so they are not tried.
 _GIVE_NOTHING = frozenset(
     "critical debug dump error exception flush info save save_npz savemat savetxt savez savez_compressed "
@@ -49,16 +46,8 @@ _REFUSED_MODULES = ("scipy.io", "scipy.datasets", "numpy.ctypeslib", "numpy.f2py
 _MAYBE_COMPLEX = frozenset(
     "eig eigvals fractional_matrix_power funm logm poly polyroots real_if_close roots sqrtm".split()
 )
-_TRANSFORMS = frozenset(f"{kind}fft{axes}" for kind in ("", "i", "r", "ir") for axes in ("", "2", "n"))
-_fourier = functools.cache(functools.partial(importlib.import_module, "hotloop.fourier"))
 # These raise on most examples.
 _ROOT_FINDERS = frozenset("bisect brenth brentq ridder toms748".split())
-# The argument whose shape the result has, unless a keyword asks for another.
-_KEEPS_SHAPE = dict.fromkeys(
-    "argpartition argsort cholesky expm fft fft2 fftn fftshift gaussian_filter gaussian_filter1d ifft ifft2 ifftn "
-    "ifftshift inv laplace median_filter partition permutation sort uniform_filter".split(),
-    0,
-) | {"solve": 1, "solve_triangular": 1, "cho_solve": 1, "solve_banded": 2, "lfilter": 2}
 
 
 def unless_refused(
@@ -79,48 +68,50 @@ def unless_refused(
             raise error from None
 
 
-def name_of(function: Any) -> str:
-    return str(getattr(function, "__name__", type(function).__name__))
-
-
-def call(
-    function: Any, arguments: Sequence[Value], keywords: dict[str, Value] | None = None, *, model: Any = None
-) -> Value:
-    """`model` is the function that the call stands for, if that is not `function` itself."""
-    builder, keywords, model = current(), keywords or {}, model or function
-    name, home = name_of(model), str(getattr(model, "__module__", None) or getattr(model, "__objclass__", ""))
-    if (name in _REFUSED and model is not np.resize) or (
-        home.startswith(_REFUSED_MODULES) and name not in _GIVE_NOTHING
-    ):
+def call(function: Any, arguments: Sequence[Value], keywords: dict[str, Value] | None = None) -> Value:
+    builder, keywords = current(), keywords or {}
+    name, home = name_of(function), str(getattr(function, "__module__", None) or getattr(function, "__objclass__", ""))
+    gives_nothing = name in _GIVE_NOTHING or home.startswith("numpy.testing") or (name, home) == ("log", "logging")
+    is_refused = name in _REFUSED and function is not np.resize
+    if is_refused or (home.startswith(_REFUSED_MODULES) and name not in _GIVE_NOTHING):
         refuse(f"`{name}` cannot be called from a compiled function", "make the call through `hotloop.callback`")
     callbacks.share_if_called_back((*arguments, *keywords.values()))
     fixed = {key: each for key, each in keywords.items() if type(each) in (int, float, bool, str, NoneType)}
     names = [key for key in keywords if key not in fixed]
     values = [_prepared(each) for each in (*arguments, *map(keywords.get, names))]
-    run = hosts.with_keywords(functools.partial(function, **fixed) if fixed else function, names)
-    if name in _GIVE_NOTHING or home.startswith("numpy.testing") or (name, home) == ("log", "logging"):
-        return hosts.call(name, run, values, NOTHING)
+
+    def bound(callee: Any) -> Callable[..., Any]:
+        return hosts.with_keywords(functools.partial(callee, **fixed) if fixed else callee, names)
+
+    if gives_nothing:
+        return hosts.call(name, bound(function), values, NOTHING)
     if name == "shuffle":
         forms_of(arguments[-1])
-    if name in _ROOT_FINDERS and home.startswith("scipy.optimize") and "full_output" not in keywords:
-        forms = number_form(float)
-    else:
-        forms = _tried(run, values)
+    is_root = name in _ROOT_FINDERS and lives_in("scipy.optimize", function) and "full_output" not in keywords
+    forms = number_form(float) if is_root else _tried(bound(function), values)
     if function is getattr and python_type(arguments[0]).__module__.startswith("scipy.integrate"):
         # A solver's time may start as an int, and go on as either kind of float.
         forms = merge(forms, *(number_form(x) for x in (float, np.float64) if forms and forms[0].key in (int, float)))
     if name in _MAYBE_COMPLEX or "scimath" in home:
         forms = merge(*(_retyped(forms, kind) for kind in "fc"))
-    if home.startswith("numpy.fft") and name in _TRANSFORMS and not (builder.errstate or builder.assumptions.strict):
-        run = hosts.with_keywords(functools.partial(_transform, name, **fixed), names)
+    run = bound(_quickest(function, values))
     if builder.errstate:
         run = functools.partial(_under, builder.errstate, run)
     result = callbacks.call_watched(name, run, values, forms, _repair_for(name, forms))
     if isinstance(result, Array) and forms[0].detail is not None:
-        shape = _known_shape(model, name, arguments, keywords)
+        shape = extents.shape_of_result(function, arguments, keywords)
         if shape is not None and len(shape) == result.ndim:
             return _with_shape(result, shape, name)
     return result
+
+
+def _quickest(function: Any, values: Sequence[Value]) -> Any:
+    """Return what computes the same as `function` for these arguments."""
+    builder = current()
+    if name_of(function) in fourier.NAMES and lives_in("numpy.fft", function):
+        if not (builder.errstate or builder.assumptions.strict):
+            return functools.partial(fourier.transform, name_of(function))
+    return function
 
 
 def _prepared(value: Value) -> Value:
@@ -135,11 +126,6 @@ def _prepared(value: Value) -> Value:
     if isinstance(value, Outside):
         builder.inputs.lend(value)
     return value
-
-
-def _transform(name: str, *arguments: Any, **keywords: Any) -> Any:
-    """It runs with the kernel, never with the compiler, and is a user of hotloop like any other library."""
-    return _fourier().transform(name, *arguments, **keywords)
 
 
 def _under(settings: dict[str, Any], function: Callable[..., Any], *arguments: Any) -> Any:
@@ -251,25 +237,6 @@ def _retyped(forms: Forms, kind: str) -> Forms:
         return Form("number", changed(form.key).type) if is_inexact else form
 
     return tuple(map(one, forms))
-
-
-def _known_shape(function: Any, name: str, arguments: Sequence[Value], keywords: dict[str, Value]) -> Any:
-    """A result whose extents are those of other arrays fuses with them."""
-    if isinstance(function, np.ufunc) and not function.signature and len(arguments) == function.nin and not keywords:
-        if all(isinstance(each, Array) or is_number(each) for each in arguments):
-            return stages.broadcast_shapes(*(each.shape for each in arguments if isinstance(each, Array)))
-    given = [each for each in arguments if not isinstance(each, Outside) and not hasattr(each, "site")]
-    size = given if name in ("rand", "randn") else keywords.get("size") if name not in _KEEPS_SHAPE else None
-    if name in ("random", "standard_normal", "random_sample", "normal", "uniform"):
-        size = next(iter(given[2 if name in ("normal", "uniform") else 0 :]), size)
-    if size is not None and "random" in str(getattr(function, "__module__", "")):
-        size = size if isinstance(size, tuple | list) else [size]
-        return [as_index(each) for each in size] if all(map(is_integer, size)) else None
-    place = _KEEPS_SHAPE.get(name, len(given))
-    if place < len(given) and isinstance(given[place], Array) and keywords.keys().isdisjoint(("n", "s")):
-        plain = not (name.startswith(("fft", "ifft")) and len(given) > 1)
-        return given[place].shape if plain and (not place or given[place].ndim <= 2) else None
-    return None
 
 
 def _with_shape(result: Array, shape: Sequence[Expr], name: str) -> Array:
