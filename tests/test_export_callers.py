@@ -282,12 +282,13 @@ def test_the_command_explains_what_is_wrong(tmp_path, monkeypatch, words, proble
 
 
 @pytest.mark.parametrize("line, problem", [("x = 1 +", "SyntaxError"), ("float('a')", "ValueError")])
-def test_the_command_shows_the_line_of_a_model_that_fails(tmp_path, monkeypatch, line, problem):
+@pytest.mark.parametrize("name", ["model.py", "MODEL.PY"])
+def test_the_command_shows_the_line_of_a_model_that_fails(tmp_path, monkeypatch, name, line, problem):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
-    (tmp_path / "model.py").write_text(f"import math\n{line}\n")
-    result = CliRunner().invoke(app, ["export", "model.py:f"])
-    assert result.exit_code == 1 and '"model.py", line 2' in result.output and problem in result.output
+    (tmp_path / name).write_text(f"import math\n{line}\n")
+    result = CliRunner().invoke(app, ["export", f"{name}:f"])
+    assert result.exit_code == 1 and f'"{name}", line 2' in result.output and problem in result.output
     assert "runpy" not in result.output
 
 

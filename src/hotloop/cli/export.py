@@ -1,6 +1,7 @@
 """`hotloop export`."""
 
 import importlib
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -33,10 +34,11 @@ def export(
         if unknown := [each for each in examples or () if each.startswith("--")]:
             raise ValueError(f"there is no option {unknown[0]}")
         # A Windows path has a colon of its own.
-        home, _, expression = kernel.partition(".py:") if ".py:" in kernel else kernel.partition(":")
+        file = re.fullmatch(r"(?is)(.*?\.py):(.*)", kernel)
+        home, expression = file.groups() if file else kernel.partition(":")[::2]
         if not home or not expression:
             raise ValueError(f"name the function as model.py:push or package.module:push, not as {kernel!r}")
-        names = {"np": np, "hotloop": hotloop, **_names_in(home + ".py" * (".py:" in kernel))}
+        names = {"np": np, "hotloop": hotloop, **_names_in(home)}
         function, *arguments = (_value(each, names) for each in (expression, *(examples or ())))
         path = output or identifier(getattr(function, "__name__", "kernel"))
         try:
@@ -49,7 +51,7 @@ def export(
 
 def _names_in(home: str) -> dict[str, Any]:
     """A file runs as an imported module does, so its `__main__` part does not."""
-    if home.endswith(".py"):
+    if home.lower().endswith(".py"):
         if not Path(home).is_file():
             raise ValueError(f"there is no file {home}")
         sys.path.insert(0, str(Path(home).resolve().parent))
