@@ -92,14 +92,14 @@ def race(function, arguments, folder, repeats, seconds):
     result = room[-room.ctypes.data % 64 // 8 :][: wanted.size].reshape(wanted.shape)
     exported = in_c(kernel, arguments, result, folder, repeats)
     assert exported() == 0
-    times = medians({"jit": jitted, "exported": exported}, seconds, rounds=7)
+    times = medians({"jit": jitted, "exported": exported}, seconds, rounds=31)
     return times["jit"] / repeats, times["exported"] / repeats, result.tobytes() == wanted.tobytes()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(cases(False)))
-    parser.add_argument("--seconds", type=float, default=0.6)
+    parser.add_argument("--seconds", type=float, default=2)
     options, ratios = parser.parse_args(), []
     print(f"{'':18}{'JIT':>12}{'exported':>12}{'ratio':>7}  bits")
     for size in ("small", "large"):

@@ -153,7 +153,7 @@ def main():
             for label, runs in races():
                 answers = [run() for run in runs.values()]
                 np.testing.assert_allclose(answers, answers[0], rtol=1e-4)
-                times = medians(runs, options.seconds, rounds=7)
+                times = medians(runs, options.seconds, rounds=21)
                 ratios.append(min(x for name, x in times.items() if name != "hotloop") / times["hotloop"])
                 cells = "".join(f"{name:>9}{x * 1e6:9.1f} µs" for name, x in times.items())
                 print(f"{label:24}{cells}{ratios[-1]:7.2f}x", flush=True)

@@ -13,20 +13,25 @@ os.environ.pop("HOTLOOP_SERVER", None)
 
 
 def medians(runs, seconds=1.0, rounds=5):
-    """Return the median seconds per call of each function in the dict `runs`."""
-    samples = {name: [] for name in runs}
-    for _ in range(rounds):
-        for name, run in runs.items():
-            # Let the thread pool of the one before go to sleep.
-            time.sleep(0.03)
-            end = time.perf_counter() + seconds / rounds / len(runs)
-            while True:
-                start = time.perf_counter()
-                run()
-                samples[name].append(time.perf_counter() - start)
-                if time.perf_counter() > end:
-                    break
-    return {name: statistics.median(each) for name, each in samples.items()}
+    """Return the median seconds per call of each function in the dict `runs`.
+
+    The machine's speed drifts by more than many contestants differ, so each round is scaled to the usual one first.
+    """
+    table = [{name: _turn(run, seconds / rounds / len(runs)) for name, run in runs.items()} for _ in range(rounds)]
+    paces = [statistics.geometric_mean(row.values()) for row in table]
+    scales = [statistics.median(paces) / each for each in paces]
+    return {name: statistics.median(row[name] * x for row, x in zip(table, scales, strict=True)) for name in runs}
+
+
+def _turn(run, seconds):
+    # Let the thread pool of the one before go to sleep.
+    time.sleep(0.03)
+    samples, end = [], time.perf_counter() + seconds
+    while not samples or time.perf_counter() < end:
+        start = time.perf_counter()
+        run()
+        samples.append(time.perf_counter() - start)
+    return statistics.median(samples)
 
 
 def warm_up(run):

@@ -207,7 +207,8 @@ def _float(function: Operator, a: Expr, b: Expr | None = None) -> Value:
             "a negative Python float to a fractional power is a complex number",
             "use `math.pow` to raise an error here, or `np.power` to get NaN",
         )
-        return number(float, without_overflow(arithmetic.float_power(a, b), a, b))
+        result, is_root = arithmetic.float_power(a, b), b.is_constant and 0 <= b.value <= 1
+        return number(float, result if is_root else without_overflow(result, a, b))
     if function not in _RING:
         builder.check(b.differs(0), ZeroDivisionError, "float division by zero")
     formula = {operator.floordiv: arithmetic.floor_divide, operator.mod: arithmetic.remainder}.get(function, function)

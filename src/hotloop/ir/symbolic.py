@@ -365,3 +365,10 @@ def never_negative(node: Expr, depth: int = 16) -> bool:
         case Expr(ops.ADD | ops.MULTIPLY | ops.DIVIDE | ops.SQRT | ops.CAST | ops.EXACT_CAST, operands):
             return depth > 0 and all(each.type.is_float and never_negative(each, depth - 1) for each in operands)
     return node.op in (ops.ABSOLUTE, ops.EXP, ops.HYPOT)
+
+
+def always_positive(node: Expr, depth: int = 8) -> bool:
+    """Whether a float is above zero, unless it is NaN. A product or a quotient might underflow."""
+    if node.op in (ops.ADD, ops.SQRT) and depth > 0 and never_negative(node):
+        return any(always_positive(each, depth - 1) for each in node.operands)
+    return node.is_constant and node.value > 0

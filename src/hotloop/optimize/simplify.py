@@ -16,7 +16,7 @@ from hotloop.ir.program import Block, Branch, Call, Check, Load, Loop, Program, 
 from hotloop.ir.rewriter import Rewriter
 from hotloop.ir.schedule import loops_of
 from hotloop.ir.summary import is_cheap, summarize
-from hotloop.ir.symbolic import Assumptions, Prover, facts_from, interval, never_negative
+from hotloop.ir.symbolic import Assumptions, Prover, always_positive, facts_from, interval, never_negative
 from hotloop.ir.types import BOOL, MEMORY
 from hotloop.optimize.counters import counter_bounds
 from hotloop.optimize.forwarding import CellMap
@@ -61,6 +61,8 @@ class _Simplifier(Rewriter):
             return node
         if node in self.decided:
             return self.decided[node]
+        if node.op.compares and node.operands[0].type.is_float:
+            return _by_sign(node)
         return simplify_integer(node, self.prover(), self.prover(assuming=True))
 
     def define(self, variable: Var) -> Var:
@@ -213,6 +215,16 @@ class _Simplifier(Rewriter):
         if count > _MOST_UNROLLED_ITERATIONS or count * summarize(loop).size > _MOST_UNROLLED_STATEMENTS:
             return False
         return count * _unrolled_size(loop.body) <= _MOST_IN_A_NEST and not _gains_nothing(loop)
+
+
+def _by_sign(comparison: Expr) -> Expr:
+    """Decide the tests that guard a root, a logarithm or a division, as in 1 / (1 + x * x). NaN fails them too."""
+    value, limit = comparison.operands
+    if not (limit.is_constant and limit.value == 0):
+        return comparison
+    if (never_negative if comparison.op is ops.LESS else always_positive)(value):
+        return TRUE if comparison.op is ops.NOT_EQUAL else FALSE
+    return comparison
 
 
 def _gains_nothing(loop: Loop) -> bool:

@@ -9,16 +9,19 @@ exception, MISS or RERUN. `callback` has SciPy's signature itself, and passes on
 import math
 from collections.abc import Callable
 from enum import IntEnum
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from hotloop.backends.llvm.abi import Context
+from hotloop.backends.llvm.abi import Context, Status
 from hotloop.backends.llvm.emitter import Links, load_word
 from hotloop.backends.llvm.text import INLINED, LIKELY, Module, literal, type_text
+from hotloop.ir.aliases import Aliases
 from hotloop.ir.interface import ArrayInput, Guard, Interface, NumberInput, ObjectInput, Result, Source
 from hotloop.ir.program import Call, Loop, Program, walk
 from hotloop.ir.schedule import Machine, loops_of
+from hotloop.ir.summary import summarize
 from hotloop.ir.types import FLOAT64, type_of
 from hotloop.runtime import dispatcher
 from hotloop.runtime.entry import Entry
@@ -80,17 +83,19 @@ def start_link(module: Module, name: str, routine: str) -> Routine:
     return code
 
 
-def pass_on(code: Routine, routine: str) -> None:
-    """End a function of the chain by calling the next."""
+def pass_on(code: Routine, routine: str, function: str = "") -> None:
+    """End a function of the chain by calling the next, or another `function` of the same link."""
     *words, link = code.parameters
-    type, following = "double" if routine in INTEGRANDS else "i64", link[Link.NEXT]
-    arguments = ", ".join([*(["double %x"] if routine == UNARY else (f"i64 {x}" for x in words)), f"i64 {following}"])
-    result = code.value(f"tail call {type} {following[Link.FUNCTION].pointer()}({arguments})")
+    type, link = "double" if routine in INTEGRANDS else "i64", link if function else link[Link.NEXT]
+    arguments = ", ".join([*(["double %x"] if routine == UNARY else (f"i64 {x}" for x in words)), f"i64 {link}"])
+    result = code.value(f"tail call {type} {function or link[Link.FUNCTION].pointer()}({arguments})")
     code.do(f"ret {type} {result}")
     code.finish()
 
 
-def define_link(module: Module, name: str, routine: str, attempt: Callable[[Routine, Word, Word], Word]) -> None:
+def define_link(
+    module: Module, name: str, routine: str, attempt: Callable[[Routine, Word, Word], Word], otherwise: str = ""
+) -> None:
     """`attempt` takes the words that SciPy has given and the link, and gives a status."""
     code = start_link(module, name, routine)
     (*words, link), given = code.parameters, code.words(4)
@@ -106,16 +111,16 @@ def define_link(module: Module, name: str, routine: str, attempt: Callable[[Rout
     with code.given(status.equals(0)):
         code.run(link[Link.HALT], link)
         code.leave(f"ret double {literal(math.nan, FLOAT64)}" if routine in INTEGRANDS else "ret i64 0")
-    pass_on(code, routine)
+    pass_on(code, routine, otherwise)
 
 
 def emit_callback_entry(ordinary: Entry, program: Program, links: Links, raiser: Callable[..., None]) -> None:
-    """An integrand may take a few nanoseconds, so all that it usually runs is made one function."""
+    """An integrand may take a few nanoseconds. All that it usually runs is one function, which calls no other."""
     module, interface, machine = ordinary.code.module, ordinary.interface, ordinary.values.machine
 
-    def define(kind: type[_CallbackEntry], name: str) -> _CallbackEntry:
+    def define(kind: type[_CallbackEntry], name: str, attribute: str) -> _CallbackEntry:
         entry = kind(Routine(module, name, 5, "internal i64"), ordinary.objects, interface, machine, program, links)
-        entry.code.attributes += f" {INLINED}" * (kind is _TrustingEntry or not entry.may_trust)
+        entry.code.attributes += f" {attribute}"
         if entry.can_serve(links):
             entry.check_inputs(program)
             entry.run_body(program, raiser, None, False)
@@ -123,38 +128,30 @@ def emit_callback_entry(ordinary: Entry, program: Program, links: Links, raiser:
             entry.code.end(dispatcher.MISS)
         return entry
 
-    entry = define(_CallbackEntry, "callback_entry")
-    if entry.may_trust:
-        define(_TrustingEntry, "trusting_entry")
-    if not loops_of(program.body):
-        module.parts["body"] = module.parts["body"].replace(" {\n", f" {INLINED} {{\n", 1)
-
-    def attempt(code: Routine, given: Word, link: Word) -> Word:
+    def call(name: str, code: Routine, given: Word, link: Word) -> Word:
         count = given[0] + (interface.positional - entry.own) if entry.kind == "quad" else interface.positional
-        status, seen = Variable(code, 0), entry.seen(code)
+        return code.run(name, link[Link.CONSTANTS], given, count, 0, link)
 
-        def call(name: str, words: Word) -> None:
-            status.set(code.run(name, link[Link.CONSTANTS], words, count, 0, link))
-
-        def check() -> None:
-            # A copy lets the words stay in registers on the usual path.
-            copy = code.words(4)
-            for position in range(4):
-                copy[position] = given[position]
-            seen[_EPOCH], seen[_STACK] = 0, code.address(mark)
-            call("@callback_entry", copy)
-            given[INTEGRAND] = copy[INTEGRAND]
-
+    def hurry(code: Routine, given: Word, link: Word) -> Word:
         if not entry.may_trust:
-            call("@callback_entry", given)
-            return status.get()
+            return call("@quick_entry", code, given, link)
         # Another thread has another stack.
-        mark = code.slot("i64")
-        is_trusted = seen[_EPOCH].equals(link[Link.TRUST][Trust.EPOCH]) & seen[_STACK].equals(code.address(mark))
-        code.either(is_trusted.truth, lambda: call("@trusting_entry", given), check, LIKELY)
+        status, seen, mark = Variable(code, dispatcher.MISS), entry.seen(code), code.words(1)
+
+        def distrust() -> None:
+            seen[_EPOCH], seen[_STACK] = 0, mark
+
+        is_trusted = seen[_EPOCH].equals(link[Link.TRUST][Trust.EPOCH]) & seen[_STACK].equals(mark)
+        code.either(is_trusted.truth, lambda: status.set(call("@quick_entry", code, given, link)), distrust, LIKELY)
         return status.get()
 
-    define_link(module, "callback", entry.kind, attempt)
+    entry = define(_CallbackEntry, "callback_entry", "")
+    define_link(module, "whole" if entry.may_repeat else "callback", entry.kind, partial(call, "@callback_entry"))
+    if entry.may_repeat:
+        define(_TrustingEntry if entry.may_trust else _QuickEntry, "quick_entry", INLINED)
+        define_link(module, "callback", entry.kind, hurry, "@whole")
+    if not loops_of(program.body):
+        module.parts["body"] = module.parts["body"].replace(" {\n", f" {INLINED} {{\n", 1)
 
 
 def _is_real(result: Result) -> bool:
@@ -175,8 +172,12 @@ class _CallbackEntry(Entry):
         self.target: Word | None = None
         inputs = (each.source for each in interface.steps if not isinstance(each, Guard))
         self.sources = [each for each in dict.fromkeys(inputs) if not self.is_own(each)]
+        # Whether a call that fails has changed nothing.
+        aliases = Aliases(program.body)
+        has_effects = any(aliases.writes_visible(summarize(each)) for each in program.body.statements)
+        self.may_repeat = self.can_serve(links) and not has_effects
         # The other routines give up the GIL between their calls, or make few.
-        self.may_trust = self.kind in (*INTEGRANDS, "generic_filter") and not links.hosts and self.can_serve(links)
+        self.may_trust = self.kind in (*INTEGRANDS, "generic_filter") and self.may_repeat
         # An epoch has a price too, and guards that look nothing up cost less.
         self.may_trust &= any(each.source.step in ("key", "attribute") for each in interface.steps)
         self.may_let_go = any(isinstance(each, Loop | Call) for each in walk(program.body))
@@ -284,7 +285,15 @@ class _CallbackEntry(Entry):
         self.code.store("double", value, self.target.pointer())
 
 
-class _TrustingEntry(_CallbackEntry):
+class _QuickEntry(_CallbackEntry):
+    """It declines a call that fails, and the whole entry runs that again to raise the error."""
+
+    def fail(self, status: Word, context: Word, raiser: Callable[..., None]) -> None:
+        if self.may_let_go:
+            self.result.set(status.differs(Status.INTERRUPTED.value) * dispatcher.MISS)
+
+
+class _TrustingEntry(_QuickEntry):
     """It takes the objects that the other entry found in this epoch, and checks only SciPy's own arguments."""
 
     def remember(self) -> None:

@@ -219,6 +219,15 @@ class Entry(Boxing):
     def call_body(self, context: Word, inputs: Word, results: Word) -> Word:
         return _call_body(self.code, context, inputs, results)
 
+    def fail(self, status: Word, context: Word, raiser: Callable[..., None]) -> None:
+        code = self.code
+        self.result.set(status.equals(Status.RERUN.value) * dispatcher.RERUN)
+        self.require(status.differs(Status.RERUN.value) & status.differs(Status.INTERRUPTED.value))
+        arguments = code.words(2)
+        for position, each in enumerate((status, context + 8 * Context.VALUES)):
+            arguments[position] = self.hold(code.run("PyLong_FromLongLong", each))
+        code.run("PyObject_Vectorcall", self.constant(raiser), arguments, 2, 0)
+
     def run_body(
         self, program: Program, raiser: Callable[..., None], watched: Sequence[Expr] | None, has_probes: bool
     ) -> None:
@@ -248,14 +257,7 @@ class Entry(Boxing):
         with code.given(context[Context.HOST_STATE], UNLIKELY):
             code.run("PyEval_RestoreThread", context[Context.HOST_STATE])
         with code.given(status, UNLIKELY):
-            self.result.set(status.equals(Status.RERUN.value) * dispatcher.RERUN)
-            self.require(status.differs(Status.RERUN.value) & status.differs(Status.INTERRUPTED.value))
-            numbers = [
-                self.hold(code.run("PyLong_FromLongLong", each)) for each in (status, context + 8 * Context.VALUES)
-            ]
-            arguments = code.words(2)
-            arguments[0], arguments[1] = numbers
-            code.run("PyObject_Vectorcall", self.constant(raiser), arguments, 2, 0)
+            self.fail(status, context, raiser)
             code.leave("br label %leave")
         self.result.set(self.box(self.interface.result, results))
         _release(code, yields, results)

@@ -28,21 +28,27 @@ from hotloop.ir.math.floats import (
 from hotloop.ir.schedule import Machine
 
 
+def _is_unusual(x: Expr) -> Expr:
+    """Whether it is anything but a positive normal number."""
+    least = 1 << fraction_bits(x)
+    return bits_of(x) - least >= bits_of(x.like(math.inf)) - least
+
+
 def split(x: Expr, *, normal: bool = False) -> tuple[Expr, Expr]:
     """Return k and m with x = 2**k * m, and m within a factor of sqrt(2) of 1. x must be positive and finite."""
-    fraction, offset = fraction_bits(x), x.like(2.0 ** fraction_bits(x) + bias(x))
+    fraction, bits = fraction_bits(x), bits_of(x)
     if not normal:
-        tiny = x < 2.0 ** (1 - bias(x))
-        x, offset = select(tiny, x * 2.0**fraction, x), select(tiny, offset + fraction, offset)
+        bits = rarely(_is_unusual(x), bits_of(x * 2.0**fraction) - (fraction << fraction), bits)
     lowest = bits_of(x.like(math.sqrt(0.5)))
-    moved = bits_of(x) + (bits_of(x.like(1)) - lowest)
-    k = from_bits((moved >> fraction) | bits_of(x.like(2.0**fraction))) - offset
+    # A subnormal number now has an exponent below zero. The idle sign bit leaves room to raise them all.
+    moved = bits + (bits_of(x.like(2.0**fraction)) - lowest)
+    k = from_bits((moved >> fraction) | bits_of(x.like(2.0**fraction))) - (2.0**fraction + bias(x) + fraction)
     return k, from_bits((moved & ((1 << fraction) - 1)) + lowest)
 
 
 def _with_special_cases(x: Expr, usual: Expr) -> Expr:
     special = select(x.equals(0), -math.inf, select(x < 0, math.nan, x))
-    return rarely(~((x > 0) & (x < math.inf)), special, usual)
+    return rarely(_is_unusual(x), select((x > 0) & (x < math.inf), usual, special), usual)
 
 
 def _assemble(k: Expr, m: Expr, correction: Expr | None = None) -> Expr:
