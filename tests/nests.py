@@ -94,11 +94,66 @@ def slices(choose):
     return "\n".join(f"for k in range(1, n):\n{_inside(each)}" for each in loops)
 
 
+def scratch(choose):
+    """A work array that each iteration fills, wholly or not, and then reads."""
+    fills = [
+        "for j in range(m):\n    w[j] = a[i, j] + j",
+        "w[:] = b[i] - i",
+        "w[0] = y[i]\nfor j in range(1, m):\n    w[j] = w[j - 1] * 3 + a[i, j]",
+        "w[m - 1] = i\nfor j in range(m - 2, -1, -1):\n    w[j] = w[j + 1] ^ b[i, j]",
+        "for j in range(m // 2):\n    w[2 * j] = a[i, j]\n    w[2 * j + 1] = b[i, j]",
+        "for j in range(m):\n    if a[i, j] & 1:\n        w[j] = j\n    else:\n        w[j] = x[j] // 3",
+    ]
+    gaps = [
+        "for j in range(1, m):\n    w[j] = w[j - 1] + a[i, j]",
+        "for j in range(0, m, 2):\n    w[j] = b[i, j]",
+        "for j in range(m):\n    if a[i, j] & 1:\n        w[j] = j",
+        "for j in range(m - 1):\n    w[j] = w[j + 1] + i",
+        "for j in range(m):\n    w[j] = i\n    if a[i, j] > 7:\n        break",
+        "w[p[0] :] = i",
+        "w[: m - p[1]] += y[i]",
+    ]
+    reads = [
+        "t[i] = w[::-1]",
+        "total += w[a[i, 0] % m]",
+        "for j in range(1, m - 1):\n    t[i, j] = w[j - 1] - w[j + 1] + t[i, j - 1]",
+        "for j in range(p[0], m - 2):\n    total += w[j] & 15",
+        "y[i] = w[shifts[i % 8]] + w[0]",
+    ]
+    steps = [choose(fills * 2 + gaps), choose(["pass", *gaps]), choose(reads)]
+    after = choose(["pass"] * 3 + ["x[:] = w", "for i in range(n):\n" + _inside(f"{choose(fills + gaps)}\n{reads[0]}")])
+    return "w = x * 5\nfor i in range(n):\n" + _inside("\n".join(steps)) + f"\n{after}"
+
+
+def guarded(choose):
+    """Iterations that do something only if a test of the data passes."""
+    tests = [
+        "a[i, j] > 5",
+        "b[i, j] & 1",
+        "a[i, j] < x[j] and b[i, j] != 0",
+        "t[i, j] > 0",
+        "a[i, j] > 0 and total & 1",
+    ]
+    tests += ["a[i, j] == 9 or j == 3", "a[i, j + p[1] - 1] > 2", "y[i] // max(x[j], 1) == b[i, j]", "a[i, j] > 9"]
+    effects = [
+        "t[i, place % m] = j\nplace += 1",
+        "total = total * 3 + j",
+        "t[i - 1, j] += t[i, j - 1]",
+        "best = best * 5 + j\nbreak",
+        "x[b[i, j] * 5] ^= total + j",
+        "if b[i, j] > 0:\n    continue\ntotal = total * 7 + a[i, j]",
+    ]
+    body = f"if {choose(['', '', 'not '])}({choose(tests)}):\n{_inside(choose(effects))}\n"
+    body += choose(["pass"] * 4 + ["best = a[i, j]", "total ^= j", f"if {choose(tests)}:\n{_inside(choose(effects))}"])
+    columns = choose(["m", "m", "i, m", "m - 1, -1, -1", "p[0], m"])
+    return "for i in range(n):\n" + _inside(f"for j in range({columns}):\n{_inside(body)}\nplace += {choose('1j')}")
+
+
 def _inside(lines):
     return textwrap.indent(lines, "    ")
 
 
-FAMILIES = (sweep, distances, triangle, sweep, slices)
+FAMILIES = (sweep, distances, triangle, sweep, slices, scratch, guarded)
 
 
 def source_of(seed):

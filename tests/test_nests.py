@@ -15,7 +15,7 @@ import hotloop
 from hotloop.schedule import wavefront
 from hotloop.schedule.choices import Choices
 
-SEEDS = range(*map(int, os.environ.get("NESTS", "0:35").split(":")))
+SEEDS = range(*map(int, os.environ.get("NESTS", "0:49").split(":")))
 
 
 @pytest.fixture
@@ -234,3 +234,72 @@ def test_a_tiled_stage_may_hold_a_sum_whose_length_varies():
     kernel = kernel_for(mirrored_tails, choices=choices)
     agree(mirrored_tails, random(40, 40, dtype="i8"), np.zeros((40, 40), int), kernel=kernel)
     assert 16 in choices.schedule.values()
+
+
+def solve_rows(grid):
+    m, n = grid.shape
+    upper, right = np.empty(n), np.empty(n)
+    for i in range(m):
+        upper[0], right[0] = -0.25, grid[i, 0] / 4
+        for j in range(1, n):
+            pivot = 1 / (9 + grid[i, j] + upper[j - 1])
+            upper[j], right[j] = -pivot, (grid[i, j] + right[j - 1]) * pivot
+        grid[i, n - 1] = right[n - 1]
+        for j in range(n - 2, -1, -1):
+            grid[i, j] = right[j] - upper[j] * grid[i, j + 1]
+
+
+def test_a_work_array_that_is_filled_first_does_not_hold_up_its_loop():
+    kernel = hotloop.jit(solve_rows)
+    assert "each strip" in kernel.explain(random(70, 9)).ir
+    for shape in ((70, 9), (2, 9), (5, 1), (5, 0)):
+        agree(solve_rows, random(*shape), kernel=kernel, ulps=50)
+
+
+def peaks(x, places):
+    found = []
+    for i in range(1, len(x) - 1):
+        if x[i] > x[i - 1] and x[i] > x[i + 1]:
+            found.append(i)
+            places[len(found)] = i
+    return found, i
+
+
+def test_only_the_iterations_that_do_anything_run():
+    kernel = hotloop.jit(peaks)
+    assert "hits" in kernel.explain(random(200), np.zeros(200)).ir
+    for x in (random(200), random(130), np.arange(66.0), np.arange(300.0) % 2, random(5)):
+        assert agree(peaks, x, np.zeros(200), kernel=kernel) is None
+    assert isinstance(agree(peaks, random(200), np.zeros(30), kernel=kernel), IndexError)
+
+
+def nearest_centres(points, centres):
+    labels = np.zeros(len(points), np.int64)
+    for i in range(len(points)):
+        least = np.inf
+        for k in range(len(centres)):
+            distance = np.sum((points[i] - centres[k]) ** 2)
+            if distance < least:
+                least, labels[i] = distance, k
+    return labels
+
+
+def test_a_row_that_is_read_many_times_is_laid_across_the_lanes():
+    kernel = hotloop.jit(nearest_centres)
+    assert "row" in kernel.explain(random(75, 11), random(9, 11)).ir
+    for count, length in ((75, 11), (32, 128), (40, 129), (7, 11), (40, 0)):
+        agree(nearest_centres, random(count, length), random(9, length), kernel=kernel)
+
+
+def ring(x):
+    y = np.empty_like(x)
+    for i in range(len(x)):
+        y[i] = x[(i + 1) % len(x)] / (1 + float(x[(i - 1) % len(x)]) ** 2)
+    return y
+
+
+def test_periodic_neighbours_need_no_division():
+    kernel = hotloop.jit(ring)
+    assert "%" not in kernel.explain(random(50)).ir
+    for size in (50, 2, 1, 0):
+        agree(ring, random(size), kernel=kernel)

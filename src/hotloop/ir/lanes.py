@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-from hotloop.ir.expr import Expr, Var, from_terms, product, terms_of
+from hotloop.ir.expr import Expr, Var, constant, from_terms, product, terms_of
 from hotloop.ir.program import Block, Branch, Load, Loop, Store, address_of, shape_of
+from hotloop.ir.summary import summarize
 from hotloop.ir.symbolic import slope
 
 # Up to this stride, in elements, whole vectors are loaded and shuffled.
@@ -55,6 +56,16 @@ def split_address(access: Load | Store) -> tuple[Expr, int]:
 def lane_stride(access: Load | Store, counter: Var, varying: set[Var]) -> Expr | None:
     """Return the bytes between the elements of neighbouring lanes, or None if they are scattered."""
     return slope(address_of(access.buffer, access.index), counter, varying)
+
+
+def is_contiguous(access: Load | Store, loop: Loop) -> bool:
+    return lane_stride(access, loop.counter, varying_variables(loop)) is constant(access.buffer.type.size)
+
+
+def is_along_a_row(row: Loop, loop: Loop) -> bool:
+    """Whether it is the inner loop that should have the lanes."""
+    loads = (each for each in row.body.statements if isinstance(each, Load) and loop.counter in summarize(each).uses)
+    return any(is_contiguous(each, row) for each in loads)
 
 
 def thrifty_order(nodes: list[Expr], kept: Iterable[Expr]) -> list[Expr]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from hotloop.ir.aliases import Aliases
-from hotloop.ir.expr import Expr, Var, evaluate
+from hotloop.ir.expr import Expr, Var, evaluate, minimum
 from hotloop.ir.program import Block, Branch, Carry, Load, Loop, Statement, Store, counter, walk
 from hotloop.ir.rewriter import Rewriter, twin
 from hotloop.ir.summary import summarize
@@ -95,13 +95,31 @@ def part_of(loop: Loop, start: Expr, count: Expr, rewriter: Rewriter | None = No
         return replace(loop, counter=position, count=count, body=rewriter.block(loop.body), **changes)
 
 
-def in_parts(loop: Loop, number: Var, count: Expr, start: Expr, length: Expr, before: Sequence[Statement] = ()) -> Loop:
-    """Return a loop over `count` parts of `loop`, in order. Part `number` does `before`, and then its iterations."""
+class Part(NamedTuple):
+    """The iterations of a loop that one of so many parts has."""
+
+    number: Var
+    total: Expr
+    start: Expr
+    length: Expr
+
+    def of(self, stage: Loop, **changes: Any) -> Loop:
+        return part_of(stage, self.start, self.length, **changes)
+
+
+def strip_of(loop: Loop, size: Expr | int, name: str = "strip") -> Part:
+    """Every strip but the last has `size` iterations."""
+    number = counter(name, total := (loop.count + size - 1) // size)
+    return Part(number, total, number * size, minimum(loop.count - number * size, size))
+
+
+def in_parts(loop: Loop, part: Part, before: Sequence[Statement] = ()) -> Loop:
+    """Return a loop over the parts of `loop`, in order. Each does `before`, and then its iterations."""
     carries = tuple(Carry(twin(each.variable), each.initial, each.result) for each in loop.carries)
     own = (x._replace(initial=y.variable, result=twin(x.result)) for x, y in zip(loop.carries, carries, strict=True))
-    part = part_of(replace(loop, carries=tuple(own)), start, length)
-    body = Block((*before, part), part.defines)
-    return Loop(loop.at, number, count, body, carries, obstacle="it runs the loop inside it a part at a time")
+    inner = part.of(replace(loop, carries=tuple(own)))
+    body = Block((*before, inner), inner.defines)
+    return Loop(loop.at, part.number, part.total, body, carries, obstacle="it runs the loop inside it a part at a time")
 
 
 def accesses_in(block: Block, around: tuple[Loop, ...] = ()) -> Iterator[tuple[Load | Store, tuple[Loop, ...]]]:

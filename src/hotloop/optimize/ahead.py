@@ -5,13 +5,13 @@ for i:                              for strip:
                                         for i in the strip: y = y * a + t[i]
 """
 
-import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
 from hotloop.ir import ops
 from hotloop.ir.aliases import Aliases
-from hotloop.ir.expr import TRUE, Expr, Var, constant, minimum, postorder
+from hotloop.ir.expr import TRUE, Expr, Var, constant, postorder
+from hotloop.ir.lanes import is_along_a_row
 from hotloop.ir.program import (
     Allocate,
     Block,
@@ -20,18 +20,16 @@ from hotloop.ir.program import (
     Program,
     Statement,
     Store,
-    counter,
     fresh_buffer,
 )
-from hotloop.ir.rewriter import Rewriter, with_blocks
+from hotloop.ir.rewriter import Rewriter
 from hotloop.ir.schedule import loops_of
-from hotloop.ir.stages import in_parts, is_stage, part_of
+from hotloop.ir.stages import in_parts, is_stage, strip_of
 from hotloop.ir.summary import WORLD, cost_of, summarize
-from hotloop.ir.sweeps import sweep_of
 from hotloop.ir.symbolic import Prover
 from hotloop.ir.types import MEMORY
 from hotloop.optimize.promote import is_in_range
-from hotloop.optimize.strips import is_along_a_row
+from hotloop.optimize.search import change_loops
 
 _STRIP, _LEAST_COUNT, _LONGEST_ROW = 64, 8, 64
 # In instructions: what the lanes must take over, beyond the store and the load of each value.
@@ -40,19 +38,7 @@ _MOST_STATEMENTS, _MOST_VALUES = 200, 8
 
 
 def compute_ahead(program: Program) -> Program:
-    def search(block: Block, has_lanes: bool) -> Block:
-        statements: list[Statement] = []
-        for each in block.statements:
-            found = _split(each, has_lanes, aliases, program) if isinstance(each, Loop) else None
-            takes_lanes = (
-                isinstance(each, Loop) and each.independent and all(x.type is not MEMORY for x in summarize(each).inner)
-            )
-            inside = functools.partial(search, has_lanes=has_lanes or takes_lanes)
-            statements.append(found or (each if sweep_of(each, aliases) else with_blocks(each, inside)))
-        return Block(tuple(statements), block.yields)
-
-    aliases = Aliases(program.body)
-    return program._replace(body=search(program.body, has_lanes=False))
+    return change_loops(program, lambda loop, has_lanes, aliases: _split(loop, has_lanes, aliases, program))
 
 
 def _unconditional(block: Block) -> Iterator[Expr]:
@@ -115,12 +101,9 @@ def _split(loop: Loop, has_lanes: bool, aliases: Aliases, program: Program) -> L
 
 
 def _in_strips(loop: Loop, free: list[Statement], later: Block, values: list[Expr]) -> Loop:
-    at, strip = loop.at, counter("strip", count := (loop.count + (_STRIP - 1)) // _STRIP)
-    start, length = strip * _STRIP, minimum(loop.count - strip * _STRIP, _STRIP)
-    buffers, place = (
-        [fresh_buffer("ahead", each.type, [constant(_STRIP)], [0]) for each in values],
-        (loop.counter - start,),
-    )
+    at, strip = loop.at, strip_of(loop, _STRIP)
+    buffers = [fresh_buffer("ahead", each.type, [constant(_STRIP)], [0]) for each in values]
+    place = (loop.counter - strip.start,)
     saves = (Store(at, buffer, place, value) for buffer, value in zip(buffers, values, strict=True))
     first = Loop(at, loop.counter, loop.count, Block((*free, *saves)), independent=True)
     recalls = [Load(at, Var("ahead", buffer.type), buffer, place) for buffer in buffers]
@@ -129,6 +112,6 @@ def _in_strips(loop: Loop, free: list[Statement], later: Block, values: list[Exp
         Block((*loads, *later.statements), later.yields)
     )
     second = replace(loop, body=Block((*recalls, *body.statements), body.yields), usual=_STRIP)
-    before = [*(Allocate(at, each, (0,)) for each in buffers), part_of(first, start, length, usual=_STRIP)]
-    strips = in_parts(second, strip, count, start, length, before)
+    before = [*(Allocate(at, each, (0,)) for each in buffers), strip.of(first, usual=_STRIP)]
+    strips = in_parts(second, strip, before)
     return replace(strips, independent=True, obstacle="") if loop.independent and not loop.carries else strips

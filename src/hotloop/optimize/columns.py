@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import replace
 
-from hotloop.ir.expr import Expr, Var, make, minimum
+from hotloop.ir.expr import Expr, Var, make
 from hotloop.ir.program import (
     Block,
     Carry,
@@ -18,12 +18,11 @@ from hotloop.ir.program import (
     Program,
     Statement,
     Store,
-    counter,
     identity,
     memory_of,
 )
 from hotloop.ir.rewriter import Rewriter, with_blocks
-from hotloop.ir.stages import accesses_in, is_stage, only_reads, part_of
+from hotloop.ir.stages import accesses_in, is_stage, only_reads, strip_of
 from hotloop.ir.summary import cost_of, summarize
 from hotloop.optimize.dependence import collides_with_itself
 from hotloop.optimize.triangles import shift_of
@@ -45,11 +44,16 @@ def sum_columns_in_strips(program: Program) -> Program:
     def in_strips(rows: Loop, around: tuple[Loop, ...]) -> Loop | None:
         if rows.count.is_constant and rows.count.value <= 2 * _ROWS:
             return _summed(rows, around)
-        strip = counter("strip", count := (rows.count + (_ROWS - 1)) // _ROWS)
-        part = part_of(rows, strip * _ROWS, minimum(rows.count - strip * _ROWS, _ROWS), usual=_ROWS)
-        return replace(rows, counter=strip, count=count, body=Block((_summed(part, None),)))
+        strip = strip_of(rows, _ROWS)
+        body = Block((_summed(strip.of(rows, usual=_ROWS), None),))
+        return replace(rows, counter=strip.number, count=strip.total, body=body)
 
     return _each_grid(program, in_strips)
+
+
+def summed_down(rows: Loop) -> Loop:
+    """Take all of a few rows at once, if they are added to one vector."""
+    return _summed(rows, None) if _adds_rows(rows) else rows
 
 
 def _each_grid(program: Program, change: Callable[[Loop, tuple[Loop, ...]], Loop | None]) -> Program:

@@ -21,6 +21,7 @@ from hotloop.ir.expr import (
     select,
     substitute,
 )
+from hotloop.ir.lanes import is_contiguous
 from hotloop.ir.program import (
     Allocate,
     Block,
@@ -36,7 +37,7 @@ from hotloop.ir.program import (
     walk,
 )
 from hotloop.ir.rewriter import Rewriter, with_blocks
-from hotloop.ir.stages import accesses_in, in_parts, part_of
+from hotloop.ir.stages import Part, accesses_in, in_parts, strip_of
 from hotloop.ir.summary import Access, summarize
 from hotloop.ir.symbolic import Assumptions, slope
 from hotloop.optimize.dependence import analyse, may_collide
@@ -55,11 +56,18 @@ def split_dependences(program: Program) -> Program:
             found = None
             if isinstance(statement, Loop) and not statement.independent and statement.proceed is TRUE:
                 found = _Conflicts(statement, aliases, program.assumptions).resolved(search)
-            statements += found or [with_blocks(statement, search)]
+            is_taken = isinstance(statement, Loop) and statement.independent and _runs_across(statement)
+            statements += found or [statement if is_taken else with_blocks(statement, search)]
         return Block(tuple(statements), block.yields)
 
     aliases = Aliases(program.body)
     return program._replace(body=search(program.body))
+
+
+def _runs_across(stage: Loop) -> bool:
+    """Whether its iterations store side by side, so that it is a better lane axis than any loop inside."""
+    stores = [each for each, _ in accesses_in(stage.body) if isinstance(each, Store)]
+    return bool(stores) and all(is_contiguous(each, stage) for each in stores)
 
 
 class _Conflicts:
@@ -138,18 +146,18 @@ class _Conflicts:
 
     def in_chunks(self, free: Loop) -> Block:
         at, size = free.at, maximum(minimum(self.limit, _LONGEST if self.early else free.count), 1)
-        count = (free.count + size - 1) // size
-        chunk = counter("chunk", count)
-        start, length = chunk * size, minimum(free.count - chunk * size, size)
+        chunk = strip_of(free, size, "chunk")
         copies = {load: fresh_buffer("ahead", load.buffer.type, [constant(_LONGEST)], [0]) for load in self.early}
-        place, statements = free.counter - start, free.body.statements
+        place, statements = free.counter - chunk.start, free.body.statements
         # The copies run the way that their arrays do.
         steps = (slope(address_of(x.buffer, x.index), free.counter, {free.counter}) for x in self.early)
-        place = length - 1 - place if all(x is not None and x.is_constant and x.value < 0 for x in steps) else place
+        place = (
+            chunk.length - 1 - place if all(x is not None and x.is_constant and x.value < 0 for x in steps) else place
+        )
         saves = [x for load, copy in copies.items() for x in (load, Store(at, copy, (place,), load.result))]
         recalled = tuple(Load(x.at, x.result, copies[x], (place,)) if x in copies else x for x in statements)
-        before = [part_of(replace(free, body=Block(tuple(saves)), carries=()), start, length)] if copies else []
-        chunks = in_parts(replace(free, body=Block(recalled, free.body.yields)), chunk, count, start, length, before)
+        before = [chunk.of(replace(free, body=Block(tuple(saves)), carries=()))] if copies else []
+        chunks = in_parts(replace(free, body=Block(recalled, free.body.yields)), chunk, before)
         allocations = (Allocate(at, copy, (0,)) for copy in copies.values())
         return Rewriter().block(Block((*allocations, chunks), chunks.defines))
 
@@ -171,4 +179,4 @@ def _around(loop: Statement, point: Expr) -> Loop:
     part = counter("part", parts := select(is_inside, 3, 1))
     start = select(part < 1, 0, point + part - 1)
     stop = select(is_inside & (part < 2), point + part, loop.count)
-    return in_parts(loop, part, parts, start, stop - start, [])
+    return in_parts(loop, Part(part, parts, start, stop - start))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from hotloop.ir.program import Program
 from hotloop.ir.schedule import Machine
+from hotloop.optimize.across import share_scratch
 from hotloop.optimize.ahead import compute_ahead
 from hotloop.optimize.algebra import use_algebra
 from hotloop.optimize.chains import order_contractions
@@ -18,12 +19,15 @@ from hotloop.optimize.fuse import fuse
 from hotloop.optimize.inline import inline_stages
 from hotloop.optimize.narrow import narrow_integers
 from hotloop.optimize.pairs import halve_pairs
+from hotloop.optimize.private import make_scratch_private
 from hotloop.optimize.promote import promote
 from hotloop.optimize.ranges import hoist_checks
 from hotloop.optimize.records import search_on_lanes
 from hotloop.optimize.reuse import reuse_across_iterations
 from hotloop.optimize.rows import detach_rows
 from hotloop.optimize.selects import flatten_branches
+from hotloop.optimize.short_sums import mark_short_sums
+from hotloop.optimize.sifting import sift_iterations
 from hotloop.optimize.simplify import simplify
 from hotloop.optimize.sink import sink_time_loops
 from hotloop.optimize.snapshots import copy_broadcast_rows
@@ -55,12 +59,22 @@ def _fused(program: Program, changed: Program) -> Program:
     return program if changed.body == program.body else drop_dead_code(simplify(fuse(drop_dead_code(changed))))
 
 
+def _tidied(program: Program, changed: Program) -> Program:
+    if changed.body == program.body:
+        return program
+    return drop_dead_code(simplify(promote(drop_dead_code(simplify(changed)))))
+
+
 def inline_and_fuse(program: Program) -> Program:
     return _fused(program, inline_stages(program))
 
 
 def copy_and_fuse(program: Program) -> Program:
     return _fused(program, copy_broadcast_rows(program))
+
+
+def free_from_scratch(program: Program) -> Program:
+    return _fused(program, make_scratch_private(program))
 
 
 def form_contractions(program: Program) -> Program:
@@ -72,14 +86,13 @@ def free_ordered_loops(program: Program) -> Program:
     for step in (hoist_checks, flatten_branches):
         if (changed := step(program)).body != program.body:
             program = find_independent_loops(drop_dead_code(simplify(promote(simplify(changed)))))
+    program = _tidied(program, share_scratch(program))
     return search_on_lanes(detach_rows(run_forwards(split_dependences(program))))
 
 
 def reshape_for_lanes(program: Program) -> Program:
     reshaped = compute_ahead(sum_columns_in_strips(take_in_strips(halve_pairs(block_recurrences(program)))))
-    if reshaped.body == program.body:
-        return program
-    return drop_dead_code(simplify(promote(drop_dead_code(simplify(reshaped)))))
+    return mark_short_sums(_tidied(program, sift_iterations(reshaped)))
 
 
 def passes_for(machine: Machine, caution: int = 0, *, can_rerun: bool = True, for_cpu: bool = True) -> list[Pass]:
@@ -112,7 +125,7 @@ def passes_for(machine: Machine, caution: int = 0, *, can_rerun: bool = True, fo
         simplify,
         drop_dead_code,
         find_independent_loops,
-        *[form_contractions, free_ordered_loops, reshape_for_lanes, flatten_reductions] * for_cpu,
+        *[free_from_scratch, form_contractions, free_ordered_loops, reshape_for_lanes, flatten_reductions] * for_cpu,
         use_algebra,
         reuse_across_iterations,
         order_contractions,

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from hotloop.ir.aliases import Aliases
 from hotloop.ir.expr import TRUE, ZERO, Var, constant, make, maximum, minimum, select
+from hotloop.ir.lanes import is_along_a_row
 from hotloop.ir.program import (
     Allocate,
     Block,
@@ -31,7 +32,6 @@ from hotloop.ir.types import INDEX, MEMORY
 from hotloop.optimize.dependence import analyse
 from hotloop.optimize.extremes import Record, records_of
 from hotloop.optimize.reductions import find_reductions
-from hotloop.optimize.strips import is_along_a_row
 
 _LANES, _MOST_PARTS = 32, 8
 # In instructions. Less work than this does not pay for comparing the lanes' winners.

@@ -206,9 +206,14 @@ class _Simplifier(Rewriter):
             self.take(closed, loop.defines)
             return
         self.held.forget(self.memo.get(memory, memory) for memory in summary.written)
-        self.loop_depth += 1
+        # An iteration runs only if there is one, which shows that (i + 1) % n is at most one period out.
+        self.loop_depth, facts, self.facts = (
+            self.loop_depth + 1,
+            self.facts,
+            self.facts + [count - 1] * (interval(count)[0] < 1),
+        )
         new = self.copy_loop(loop, count)
-        self.loop_depth -= 1
+        self.loop_depth, self.facts = self.loop_depth - 1, facts
         self.emit(new)
 
     def is_short(self, loop: Loop, count: int) -> bool:
@@ -232,11 +237,17 @@ def _gains_nothing(loop: Loop) -> bool:
     if (contraction := contraction_of(loop)) and loop in contraction.batches:
         return not any(each.count.is_constant for each in loops_of(loop.body) if each not in contraction.batches)
     is_alike = not loop.carries and all(loop.counter not in summarize(each).uses for each in loop.body.statements)
-    return is_alike and _depth(loop.body) >= 3 and not any(each.independent for each in loops_of(loop.body))
+    # Only stages can fuse with their copies.
+    return is_alike and _depth(loop.body) >= 2 and not all(each.independent for each in loops_of(loop.body))
 
 
 def _depth(block: Block) -> int:
-    return max((isinstance(x, Loop) + _depth(inner) for x in block.statements for inner in x.blocks), default=0)
+    """Count the loops that nest, apart from those that may be unrolled."""
+    return max((_is_long(x) + _depth(inner) for x in block.statements for inner in x.blocks), default=0)
+
+
+def _is_long(statement: Statement) -> bool:
+    return isinstance(statement, Loop) and interval(statement.count)[1] > _MOST_UNROLLED_ITERATIONS
 
 
 def _unrolled_size(block: Block) -> int:

@@ -8,7 +8,7 @@ for j:                                      for block:
 from dataclasses import replace
 
 from hotloop.ir.aliases import Aliases, role
-from hotloop.ir.expr import ONE, TRUE, Expr, Var, constant, make, maximum, minimum, substitute
+from hotloop.ir.expr import ONE, TRUE, Expr, Var, constant, make, maximum, substitute
 from hotloop.ir.lanes import lane_stride
 from hotloop.ir.program import (
     Allocate,
@@ -25,7 +25,7 @@ from hotloop.ir.program import (
     walk,
 )
 from hotloop.ir.rewriter import Rewriter, transform, twin
-from hotloop.ir.stages import in_parts, part_of
+from hotloop.ir.stages import in_parts, part_of, strip_of
 from hotloop.ir.summary import WORLD, summarize
 from hotloop.ir.symbolic import slope
 from hotloop.ir.types import INDEX, MEMORY
@@ -96,9 +96,8 @@ def _in_blocks(loop: Loop, original: Loop, total: Loop) -> list[Statement]:
         for x in loads
     )
     size = _COLUMNS if is_across else _ROWS
-    block = counter("block", count := (loop.count + (size - 1)) // size)
-    start, length = block * size, minimum(loop.count - block * size, size)
-    known, place = maximum(substitute(total.count, {loop.counter: start}), 0), loop.counter - start
+    block = strip_of(loop, size, "block")
+    known, place = maximum(substitute(total.count, {loop.counter: block.start}), 0), loop.counter - block.start
     buffers = [fresh_buffer("early", carry.variable.type, [constant(size)], [0]) for carry in total.carries]
 
     fresh = tuple(x._replace(initial=start_of(x), result=twin(x.result), pairwise=False) for x in total.carries)
@@ -119,5 +118,5 @@ def _in_blocks(loop: Loop, original: Loop, total: Loop) -> list[Statement]:
     late = part_of(late, known, total.count - known, usual=size // 2)
     statements = (x for each in loop.body.statements for x in ((*recalls, late) if each is original else (each,)))
     rest = replace(loop, body=Block(tuple(statements), loop.body.yields), usual=size)
-    blocks = in_parts(rest, block, count, start, length, [part_of(ahead, start, length, usual=size)])
+    blocks = in_parts(rest, block, [block.of(ahead, usual=size)])
     return [*(Allocate(at, each, (0,)) for each in buffers), blocks]
