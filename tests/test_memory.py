@@ -107,3 +107,31 @@ def test_memory_error_under_a_cap_leaves_the_kernel_working(tmp_path):
             print(len(kernels[0](megabytes << 17)) >> 17, end=" ")
     """
     assert run_script(tmp_path, source, HOTLOOP_THREADS="3", HOTLOOP_AUTO_SPECIALIZE="0") == "70 95 125"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's way of placing mappings")
+def test_code_is_linked_when_the_free_pages_lie_far_apart(tmp_path):
+    source = """
+        import ctypes, mmap, numpy as np, hotloop
+        from hotloop.backends.llvm import target
+
+        library = ctypes.CDLL(None)
+        library.mmap.restype, library.mmap.argtypes = ctypes.c_size_t, [ctypes.c_size_t] * 6
+        library.munmap.argtypes, link = [ctypes.c_size_t] * 2, target.Library.__init__
+
+        def reserve(size):
+            return library.mmap(0, size, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, 2**64 - 1, 0)
+
+        def link_far_apart(*arguments):
+            # The first free page is then 5 GB above all the others, as it may be beside a large array.
+            start = reserve(6 << 30)
+            while reserve(mmap.PAGESIZE) > start:
+                pass
+            library.munmap(start + (5 << 30), mmap.PAGESIZE)
+            link(*arguments)
+
+        hotloop.set_threads(1)
+        target.Library.__init__ = link_far_apart
+        print(hotloop.jit(lambda x: x * 1.25 + 0.375)(2.0))
+    """
+    assert run_script(tmp_path, source) == "2.875"

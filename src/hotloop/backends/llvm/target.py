@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -165,8 +166,9 @@ class Library:
 
     def __init__(self, code: bytes, exports: Iterable[str], imports: dict[str, int]) -> None:
         _target_machine(host_machine(), 2)
-        # One engine each, because unloading from a shared one leaks.
-        self._engine = llvm.create_lljit_compiler()
+        # One engine each, because unloading from a shared one leaks. JITLink, which llvmlite lacks on Windows, maps all
+        # sections at once. The older linker maps each apart, and aborts if a large array lies between two of them.
+        self._engine = llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name, address in imports.items():
             builder.import_symbol(name, address)
