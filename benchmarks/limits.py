@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from hotloop.backends.llvm.target import Library, compile_object, host_machine
-from hotloop.runtime.threads import default_count
+from hotloop.runtime.cores import default_count
 
 MACHINE, THREADS = host_machine(), default_count()
 LANES = MACHINE.vector_bytes // 8

@@ -21,7 +21,7 @@ from hotloop.ir.symbolic import Assumptions, Prover, interval
 from hotloop.ir.types import BOOL, INDEX, MEMORY
 from hotloop.ir.verifier import verify
 from hotloop.lower import outline
-from hotloop.runtime import compiler, native
+from hotloop.runtime import compiler, services
 
 
 @pytest.mark.parametrize("function", test_loops.FUNCTIONS)
@@ -108,7 +108,7 @@ def test_each_target_has_its_vectors_and_needs_no_compiler_helper(family, vector
         compiler.translate(everything, (np.ones(9), np.ones(9, int), 5), {}, machine=machine).text, machine
     )
     assert re.search(vectors, assembly)
-    assert not re.findall(r"\b__\w+[tdsh][if]\d?\b", assembly + assembly_of(native.library_text(machine), machine))
+    assert not re.findall(r"\b__\w+[tdsh][if]\d?\b", assembly + assembly_of(services.library_text(machine), machine))
 
 
 def test_body_names_nothing_of_python():

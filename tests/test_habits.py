@@ -139,3 +139,14 @@ def test_a_bound_kernel_is_like_any_method():
     assert [each(angle=2.0) for each in copies] == [4.0, 4.0, 6.0, 6.0]
     assert hotloop.jit(lambda f, c: f(1.0) + c.arc(2.0) + circle.arc(4.0))(arc, Circle(1.0)) == 17.0
     assert hotloop.grad(arc)(1.0) == hotloop.jit(arc)(1.0) == 3.0
+
+
+def test_a_derivative_of_a_method_is_made_once_and_keeps_its_options():
+    class Spring:
+        @hotloop.jit(math="fast")
+        def energy(self, x):
+            return x * x
+
+    spring = Spring()
+    assert hotloop.grad(spring.energy) is hotloop.grad(spring.energy) is not hotloop.grad(Spring().energy)
+    assert (hotloop.grad(spring.energy)(3.0), hotloop.grad(spring.energy)._options.math) == (6.0, "fast")

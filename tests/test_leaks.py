@@ -3,6 +3,7 @@
 import gc
 import itertools
 import sys
+import threading
 import weakref
 from collections import Counter
 
@@ -16,7 +17,7 @@ import hotloop
 from hotloop.backends.llvm.target import compile_object, host_machine
 from hotloop.cache import locking, store
 from hotloop.ir import expr
-from hotloop.runtime import locks
+from hotloop.runtime import background, locks
 
 
 def test_llvm_keeps_nothing_of_a_module():
@@ -91,3 +92,20 @@ def test_ctrl_c_at_any_point_of_a_compile_leaves_all_in_order():
         if len(struck) == before:
             break
     assert len(struck) > 50
+
+
+def test_ctrl_c_while_the_background_thread_starts_leaves_one_that_works(monkeypatch):
+    def interrupted(thread):
+        start(thread), started.append(thread)
+        raise KeyboardInterrupt
+
+    start, started, failures, done = threading.Thread.start, [], [], []
+    hotloop.settle()
+    monkeypatch.setattr(threading, "excepthook", failures.append)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(threading.Thread, "start", interrupted)
+        background.submit(lambda: done.append("lost"))
+    started[0].join()
+    background.submit(lambda: done.append("next"))
+    background.wait()
+    assert (failures, done) == ([], ["next"])

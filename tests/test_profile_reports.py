@@ -199,3 +199,12 @@ def test_a_script_lasts_as_long_as_its_threads_and_stays_the_main_module(tmp_pat
     words = sys.executable, "-m", "hotloop", "profile", "late.py"
     result = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, timeout=120, check=True)
     assert result.stdout == "2 ['late.py']\nTrue\n" and "late: 1 call" in result.stderr
+
+
+def test_a_line_with_no_loop_and_a_notebook_are_pointed_out(tmp_path):
+    with hotloop.profile([9999, "model.py:3"]) as profile:
+        hotloop.jit(lambda x: x + 1)(np.ones(9))
+    assert "on line 9999 has run.\nNo loop that starts on line 3 of model.py" in str(profile)
+    (notebook := tmp_path / "tour.IPYNB").write_text("{}")
+    refusal = CliRunner().invoke(app, ["profile", str(notebook)])
+    assert refusal.exit_code == 2 and "notebook" in refusal.output

@@ -18,7 +18,7 @@ import pytest
 from oracle import agree, random
 
 import hotloop
-from hotloop.runtime import background, buffers, kernel, layouts, native, threads, variants
+from hotloop.runtime import background, buffers, cores, kernel, layouts, native, variants
 
 
 @hotloop.jit
@@ -229,7 +229,6 @@ def test_workers_start_only_for_large_calls_and_then_sleep(tmp_path):
         import os, time, numpy as np, hotloop
 
         def states():
-            time.sleep(0.3)
             new = set(os.listdir("/proc/self/task")) - before
             return [open(f"/proc/self/task/{each}/stat").read().split()[2] for each in new]
 
@@ -237,6 +236,8 @@ def test_workers_start_only_for_large_calls_and_then_sleep(tmp_path):
         double(np.ones(100))
         print(states(), end=" ")
         double(np.ones(10**6))
+        while states() != ["S", "S"] and time.process_time() < 20:
+            time.sleep(0.05)
         print(states())
     """
     assert run_script(tmp_path, source, HOTLOOP_THREADS="3") == "[] ['S', 'S']"
@@ -245,12 +246,12 @@ def test_workers_start_only_for_large_calls_and_then_sleep(tmp_path):
 def test_thread_count_follows_the_environment(monkeypatch):
     monkeypatch.delenv("HOTLOOP_THREADS", raising=False)
     monkeypatch.setenv("OMP_NUM_THREADS", "1,4")
-    assert threads.default_count() == 1
+    assert cores.default_count() == 1
     monkeypatch.setenv("HOTLOOP_THREADS", " 5 ")
-    assert threads.default_count() == 5
+    assert cores.default_count() == 5
     monkeypatch.setenv("HOTLOOP_THREADS", "many")
     with pytest.raises(ValueError, match="HOTLOOP_THREADS"):
-        threads.default_count()
+        cores.default_count()
 
 
 def test_cpu_quota_of_a_parent_group_counts(tmp_path):
@@ -258,7 +259,7 @@ def test_cpu_quota_of_a_parent_group_counts(tmp_path):
     (tmp_path / "job/cpu.max").write_text("250000 100000\n")
     (tmp_path / "job/step/cpu.max").write_text("max 100000\n")
     (tmp_path / "membership").write_text("0::/job/step\n")
-    assert threads._quotas(tmp_path, tmp_path / "membership") == [3]
+    assert cores._quotas(tmp_path, tmp_path / "membership") == [3]
 
 
 @pytest.mark.parametrize(

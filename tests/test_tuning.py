@@ -414,6 +414,12 @@ def test_tuning_on_a_device(gpu, fastest, resides):
     assert hotloop.jit(double, device="cpu").explain(y).searched is None
 
 
+def test_a_ufunc_borrows_for_its_own_device(gpu):
+    ufunc, x = hotloop.vectorize(double), random(5000)
+    assert ufunc.borrow(x, seconds=0) == ufunc.tune(x, seconds=0) == ufunc.explain(x).schedule
+    assert not ufunc._variants
+
+
 def test_a_device_that_is_a_cpu_tunes_its_vectors_and_keeps_the_bits(fastest, monkeypatch):
     def row_sums(x):
         return np.exp(x).sum(axis=0)[::-1] + x[0]

@@ -284,5 +284,10 @@ def test_wrong_results():
         hotloop.jit(lambda x: vectorize(minus)(x, x))(ROW)
     with pytest.raises(TypeError, match="must return numbers, not this NoneType"):
         vectorize(lambda x: None)(ROW)
-    with pytest.raises(ValueError, match="`signature` says 0"):
+    with pytest.raises(ValueError, match="with no `signature` it must return numbers"):
         vectorize(lambda x: np.array([x, x]))(ROW)
+
+
+def test_the_types_of_numpys_vectorize_are_explained():
+    with pytest.raises(TypeError, match=r"vectorize.*'otypes'. Types need no declaring"):
+        hotloop.vectorize(abs, otypes=[float])

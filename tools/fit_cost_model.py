@@ -23,7 +23,7 @@ from hotloop.backends.llvm.target import compile_object, host_machine
 from hotloop.ir import serialize
 from hotloop.ir.schedule import loops_of
 from hotloop.options import DEFAULTS
-from hotloop.runtime import codes, compiler, threads
+from hotloop.runtime import codes, compiler, cores
 from hotloop.runtime.locks import compiling
 from hotloop.runtime.traced import trace_call
 from hotloop.schedule import model
@@ -88,7 +88,7 @@ def time_samples(path: Path) -> None:
                 while (start := time.perf_counter()) < end:
                     kernel(*arguments)
                     least[number] = min(least[number], time.perf_counter() - start)
-        rows.append({"examples": traced.table.examples, "threads": threads.default_count(), "seconds": least})
+        rows.append({"examples": traced.table.examples, "threads": cores.default_count(), "seconds": least})
     with path.with_suffix(".times").open("a") as times:
         print(json.dumps(rows), file=times)
 

@@ -22,7 +22,7 @@ from hotloop.runtime.kernel import Kernel, jit, set_threads, settle
 
 if TYPE_CHECKING:
     from hotloop import random
-    from hotloop.exporting.files import export
+    from hotloop.exporting.export import export
     from hotloop.low_level import low_level_callable
     from hotloop.profiling.profile import Profile, profile
     from hotloop.runtime.gpu.arrays import DeviceArray, to_device
@@ -61,26 +61,27 @@ __all__ = [
     "vmap",
 ]
 __version__ = "0.1.0"
+# These load on first use, to keep the import quick.
+_HOMES = {
+    "DeviceArray": "runtime.gpu.arrays",
+    "Profile": "profiling.profile",
+    "Table": "tables",
+    "Ufunc": "ufuncs.ufunc",
+    "export": "exporting.export",
+    "low_level_callable": "low_level",
+    "profile": "profiling.profile",
+    "to_device": "runtime.gpu.arrays",
+    "vectorize": "ufuncs.ufunc",
+}
 threadpools.show_to_threadpoolctl()
 
 
 def _load(name: str) -> Any:
-    """These load on first use, to keep the import quick."""
     if name == "random":
         return importlib.import_module("hotloop.random")
-    if name == "export":
-        return globals().setdefault(name, importlib.import_module("hotloop.exporting.files").export)
-    if name == "low_level_callable":
-        return globals().setdefault(name, importlib.import_module("hotloop.low_level").low_level_callable)
-    if name == "Table":
-        return globals().setdefault(name, importlib.import_module("hotloop.tables").Table)
-    if name in ("DeviceArray", "to_device"):
-        return globals().setdefault(name, getattr(importlib.import_module("hotloop.runtime.gpu.arrays"), name))
-    if name in ("Profile", "profile"):
-        return globals().setdefault(name, getattr(importlib.import_module("hotloop.profiling.profile"), name))
-    if name in ("Ufunc", "vectorize"):
-        return globals().setdefault(name, getattr(importlib.import_module("hotloop.ufuncs.ufunc"), name))
-    raise AttributeError(f"module 'hotloop' has no attribute {name!r}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hotloop' has no attribute {name!r}")
+    return globals().setdefault(name, getattr(importlib.import_module(f"hotloop.{_HOMES[name]}"), name))
 
 
 # A type checker would take any misspelt name for one of those.

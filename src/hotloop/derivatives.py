@@ -4,11 +4,12 @@ import copy
 import functools
 import os
 from collections.abc import Callable, Sequence
+from types import MethodType
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from hotloop.diagnostics import switch
 from hotloop.options import DEFAULTS, Options, chosen_device
-from hotloop.runtime.kernel import Kernel, kernel_with
+from hotloop.runtime.kernel import Kernel, kernel_with, plain_function
 from hotloop.runtime.records import Record
 from hotloop.runtime.variants import Variants
 
@@ -140,15 +141,18 @@ def _partial(function: Function, name: str, fun: Function, settings: tuple[Any, 
     """Inside a kernel, this is `functools.partial`."""
     if not callable(fun):
         raise TypeError(f"{name} takes a function, not {type(fun).__name__}")
-    own = fun._options._replace(schedule=None) if isinstance(fun, Kernel) else None
-    return _recent_kernel(function, _Request(name, fun, settings, own or DEFAULTS._replace(device=chosen_device(None))))
+    plain, own = plain_function(fun)
+    options = own._options._replace(schedule=None) if own else DEFAULTS._replace(device=chosen_device(None))
+    return _recent_kernel(function, _Request(name, plain, settings, options))
 
 
 class _Request:
     """The function need not be hashable, nor the settings."""
 
     def __init__(self, name: str, fun: Function, settings: tuple[Any, ...], options: Options) -> None:
-        self.parts, self.key = (name, fun, settings, options), (name, id(fun), repr(settings), options)
+        # A method is a new object each time that it is looked up.
+        identity = (id(fun.__func__), id(fun.__self__)) if type(fun) is MethodType else id(fun)
+        self.parts, self.key = (name, fun, settings, options), (name, identity, repr(settings), options)
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -160,8 +164,7 @@ class _Request:
 @functools.lru_cache(16)
 def _recent_kernel(transform: Function, request: _Request) -> Kernel[..., Any]:
     """`grad(f)(x)` is often written inside a loop."""
-    name, fun, settings, options = request.parts
-    plain = fun.__wrapped__ if isinstance(fun, Kernel) else fun
+    name, plain, settings, options = request.parts
     function = functools.partial(transform, name, plain, settings)
     label = f"{name}({getattr(plain, '__name__', type(plain).__name__)})"
     vars(function).update(__wrapped__=plain, __name__=label, __qualname__=label)

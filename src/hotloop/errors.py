@@ -17,6 +17,11 @@ def short_name(file: str) -> str:
     return (cell_name(file) or os.path.basename(file)).removeprefix("Cell ")
 
 
+def printable(text: str) -> str:
+    """Source and names are the user's, and may hold escape codes."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
 def _is_plumbing(file: str) -> bool:
     """Whether a file is hotloop's, or that of IPython, which has its own `open`."""
     folders = (getattr(sys.modules.get(name), "__path__", ()) for name in ("hotloop", "IPython"))

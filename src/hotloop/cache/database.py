@@ -10,10 +10,11 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from hotloop.cache.places import named_by, users_folder
 from hotloop.errors import DatabaseError
 
 if TYPE_CHECKING:
@@ -62,15 +63,7 @@ class Row(NamedTuple):
 
 
 def default_path() -> Path:
-    if setting := os.environ.get("HOTLOOP_DATABASE"):
-        return Path(os.path.expanduser(setting))
-    import platformdirs
-
-    with suppress(RuntimeError):
-        if (folder := platformdirs.user_data_path("hotloop", appauthor=False)).is_absolute():
-            return folder / "tuning.sqlite"
-    # A container's user may have no home. Nothing can be read or written here.
-    return Path(os.devnull, "tuning.sqlite")
+    return named_by("HOTLOOP_DATABASE") or users_folder("data") / "tuning.sqlite"
 
 
 class Database:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from hotloop.cache.keys import checksum
 from hotloop.cache.locking import holding, open_privately
+from hotloop.cache.places import named_by, users_folder
 from hotloop.diagnostics import note
 
 DEFAULT_LIMIT = 1 << 30
@@ -39,20 +40,11 @@ class Entry(NamedTuple):
 
 
 def folder() -> Path:
-    if setting := os.environ.get("HOTLOOP_CACHE_DIR"):
-        return Path(os.path.expanduser(setting))
-    import platformdirs
-
-    with suppress(RuntimeError):
-        if (path := platformdirs.user_cache_path("hotloop", appauthor=False)).is_absolute():
-            return path
-    # A container's user may have no home. Nothing can be read or written here.
-    return Path(os.devnull, "hotloop")
+    return named_by("HOTLOOP_CACHE_DIR") or users_folder("cache")
 
 
 def shared_folder() -> Path | None:
-    setting = os.environ.get("HOTLOOP_SHARED_CACHE_DIR")
-    return Path(os.path.expanduser(setting)) if setting else None
+    return named_by("HOTLOOP_SHARED_CACHE_DIR")
 
 
 def parse_size(text: str, what: str) -> int:

@@ -43,7 +43,7 @@ def info(as_json: Json = False) -> None:
 
     from hotloop.backends.llvm.target import host_machine
     from hotloop.cli.devices import survey
-    from hotloop.runtime.threads import default_count
+    from hotloop.runtime.cores import default_count
 
     with reporting_bad_settings():
         machine, shared = host_machine(), disk.shared_folder()

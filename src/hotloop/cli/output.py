@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from hotloop.errors import printable
+
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -22,8 +24,8 @@ def print_table(rows: Iterable[Sequence[object]], headings: Sequence[str] = (), 
     columns = [Column(each, overflow="fold") for each in headings or ("", "")]
     table = Table(*columns, box=None, show_header=bool(headings), pad_edge=False)
     for row in rows:
-        # Names and paths are the user's, and may look like markup or hold escape codes.
-        table.add_row(*(Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(cell))) for cell in row))
+        # Names and paths may look like markup.
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
     Console(stderr=stderr).print(table)
 
 

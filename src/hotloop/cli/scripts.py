@@ -15,7 +15,17 @@ import typer
 
 # All that follows the script's name is the script's.
 SETTINGS = {"allow_interspersed_args": False}
-Script = Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="The Python file to run.")]
+
+
+def _no_notebook(script: Path) -> Path:
+    if script.suffix.lower() == ".ipynb":
+        raise typer.BadParameter("this is a notebook; `jupyter nbconvert --to script` makes a Python file of it")
+    return script
+
+
+Script = Annotated[
+    Path, typer.Argument(exists=True, dir_okay=False, callback=_no_notebook, help="The Python file to run.")
+]
 Arguments = Annotated[list[str] | None, typer.Argument(help="Its arguments.")]
 
 

@@ -13,7 +13,8 @@ from hotloop.backends.llvm.abi import Status
 from hotloop.backends.llvm.emitter import Links
 from hotloop.backends.llvm.text import UNLIKELY, Module
 from hotloop.errors import DeviceError
-from hotloop.exporting.calls import OUT_OF_MEMORY, Bound, Call
+from hotloop.exporting.bound import Bound
+from hotloop.exporting.calls import OUT_OF_MEMORY, Call
 from hotloop.exporting.linkage import Linker
 from hotloop.exporting.messages import Outcome, message
 from hotloop.exporting.signature import Signature

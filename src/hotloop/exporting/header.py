@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hotloop.exporting.calls import LONGEST_FORMULA, Bound
+from hotloop.exporting.bound import LONGEST_FORMULA, Bound
 from hotloop.exporting.linkage import COLUMN_MAJOR
 from hotloop.exporting.messages import MEANINGS
 from hotloop.exporting.names import comment_lines

@@ -8,7 +8,8 @@ from hotloop.backends.llvm.abi import Memory, Service
 from hotloop.backends.llvm.emitter import emit_program
 from hotloop.backends.llvm.text import UNLIKELY, Code, Module, type_text
 from hotloop.exporting import messages, system
-from hotloop.exporting.calls import MOST_SHOWN, NEXT, OUT_OF_MEMORY, Bound, Call, size_of
+from hotloop.exporting.bound import Bound
+from hotloop.exporting.calls import MOST_SHOWN, NEXT, OUT_OF_MEMORY, Call, size_of
 from hotloop.exporting.messages import Outcome, message
 from hotloop.exporting.signature import Parameter, Signature
 from hotloop.exporting.system import data

@@ -6,6 +6,8 @@ import sys
 import textwrap
 import unicodedata
 
+from hotloop.errors import printable
+
 # Fortran allows 63 characters, and these get endings.
 LONGEST = 40
 _RESERVED = frozenset(
@@ -93,7 +95,7 @@ def require_own_library(stem: str) -> None:
 
 def comment_lines(text: str, width: int = 100) -> list[str]:
     """Return lines that neither end nor start a comment of C, nor run on into the next line."""
-    text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text.expandtabs(4))
+    text = "\n".join(map(printable, text.expandtabs(4).split("\n")))
     text = re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?\?)(?=/)", " ", text)
     lines: list[str] = []
     for line in text.split("\n"):

@@ -6,7 +6,7 @@ from hotloop.backends.llvm.abi import Service
 from hotloop.backends.llvm.text import Module
 from hotloop.cache import keys
 from hotloop.ir.schedule import Machine
-from hotloop.runtime import native
+from hotloop.runtime.services import STATE, define_services
 from hotloop.runtime.threads import MOST_THREADS
 from hotloop.runtime.words import Routine, Variable, Word, state
 
@@ -39,17 +39,17 @@ def define(module: Module, machine: Machine) -> dict[str, str]:
 
     Return new names for the pools. Kernels whose runtime is the same share them, and so their threads.
     """
-    native.define_services(module, machine)
+    define_services(module, machine)
     (_windows if module.system == "win32" else _posix)(module)
     Routine(module, "attend", 1).end()
     Routine(module, "drop_object", 1).end()
     _default_threads(module)
     _prepare(module)
     version = keys.digest(module.text(), machine)[:16]
-    for name in native.STATE:
+    for name in STATE:
         shared = module.parts[name].replace("= global", "= weak_odr global")
         module.parts[name] = shared if module.system == "darwin" else f"${name} = comdat any\n{shared}, comdat"
-    return {name: f"hotloop_{name}_{version}" for name in native.STATE}
+    return {name: f"hotloop_{name}_{version}" for name in STATE}
 
 
 def _posix(module: Module) -> None:
@@ -86,7 +86,7 @@ def _posix(module: Module) -> None:
 
     # The child has none of the workers, and another thread may have been changing the pools.
     code = Routine(module, "after_fork", 0)
-    for name, words in native.STATE.items():
+    for name, words in STATE.items():
         code.run("memset", code.address(f"@{name}"), 0, 8 * words)
     code.end()
 
@@ -112,7 +112,7 @@ def _windows(module: Module) -> None:
 
 
 def _default_threads(module: Module) -> None:
-    """Follow `threads.default_count`, except that a bad setting is passed over: there is nobody to tell."""
+    """Follow `runtime.cores.default_count`, except that a bad setting is passed over: there is nobody to tell."""
     code = Routine(module, "default_threads", 0)
     count = Variable(code, MOST_THREADS)
 

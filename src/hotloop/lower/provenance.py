@@ -16,6 +16,11 @@ class Line(NamedTuple):
     file: str
     line: int
 
+    def names(self, other: "Line") -> bool:
+        """Whether this stands for `other`, with as little of its path as the user gave."""
+        end = PurePath(self.file).parts
+        return self.line == other.line and (not end or PurePath(other.file).parts[-len(end) :] == end)
+
 
 # "source", "outermost" or "none", or the lines of loops. A line's file is the end of a path, which may be empty.
 Regions = str | tuple[Line, ...]
@@ -30,11 +35,6 @@ def line_of(at: Location) -> Line:
     while at.caller and at.file.startswith(_OWN_FILES):
         at = at.caller
     return Line(at.file, at.line)
-
-
-def _names(name: Line, line: Line) -> bool:
-    end = PurePath(name.file).parts
-    return name.line == line.line and (not end or PurePath(line.file).parts[-len(end) :] == end)
 
 
 class Provenance:
@@ -63,7 +63,7 @@ class Provenance:
     def _starts_region(self, line: Line, is_outermost: bool, has_siblings: bool) -> bool:
         """By source, a loop that is alone inside another is a part of that one."""
         if isinstance(self.regions, tuple):
-            return any(_names(name, line) for name in self.regions)
+            return any(name.names(line) for name in self.regions)
         return self.regions != "none" and (is_outermost or (has_siblings and self.regions == "source"))
 
     def region_of(self, at: Location) -> Line | None:

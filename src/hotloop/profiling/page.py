@@ -5,10 +5,11 @@ import math
 from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from hotloop.errors import printable
 from hotloop.profiling.profile import Profile
 from hotloop.profiling.regions import Region
 from hotloop.profiling.roofline import Roofline
-from hotloop.profiling.table import HEADINGS, WORDS, cells, place_of, printable, remarks, scaled
+from hotloop.profiling.table import HEADINGS, WORDS, cells, place_of, remarks, scaled
 
 # The lines of source that are shown before and after a region's.
 _BEFORE, _AFTER = 4, 10

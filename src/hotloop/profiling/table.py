@@ -1,6 +1,7 @@
 """A profile as rows of text, for a terminal and for a page."""
 
-from hotloop.errors import short_name
+from hotloop.errors import printable, short_name
+from hotloop.lower.provenance import Line
 from hotloop.profiling.profile import Profile
 from hotloop.profiling.regions import Region
 
@@ -20,11 +21,6 @@ def scaled(amount: float, unit: str) -> str:
 
 def place_of(region: Region) -> str:
     return f"{short_name(region.file)}:{region.line}"
-
-
-def printable(text: str) -> str:
-    """Source and names are the user's, and may hold escape codes."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def cells(region: Region, total: float) -> list[str]:
@@ -55,6 +51,11 @@ def remarks(profile: Profile) -> list[str]:
         rest = f", {outside / (seconds or 1):.1%} of it outside regions" * bool(regions)
         lines.append(f"{name}: {count}, {scaled(seconds, 's')}{rest}")
     lines += ["No kernel was called."] * (not kernels)
+    for wanted in () if isinstance(plan := profile._plan[0], str) else plan:
+        if not any(wanted.names(Line(each.file, each.line)) for each in regions):
+            lines.append(
+                f"No loop that starts on line {wanted.line}{f' of {wanted.file}' * bool(wanted.file)} has run."
+            )
     for region in regions:
         if region.fused:
             others = (str(x.line) if x.file == region.file else f"{short_name(x.file)}:{x.line}" for x in region.fused)

@@ -43,6 +43,7 @@ class _State:
         # The first job is the one that is running. Each is with whether it lets later ones go first.
         self.jobs: collections.deque[tuple[Callable[[], None], bool]] = collections.deque()
         self.unsettled: list[weakref.WeakMethod[Callable[[], None]]] = []
+        self.thread: threading.Thread | None = None
         self.process: subprocess.Popen[bytes] | None = None
         self.closed = False
 
@@ -57,7 +58,8 @@ def submit(job: Callable[[], None], *, last: bool = False) -> None:
     with state.changed, suppress(RuntimeError):
         if not state.closed:
             if not state.jobs:
-                threading.Thread(target=_work, args=(state,), name="hotloop-background", daemon=True).start()
+                state.thread = threading.Thread(target=_work, args=(state,), name="hotloop-background", daemon=True)
+                state.thread.start()
             yielding = (k for k, (_, yields) in enumerate(state.jobs) if k and yields and not last)
             state.jobs.insert(next(yielding, len(state.jobs)), (job, last))
 
@@ -90,6 +92,9 @@ def wait(seconds: float | None = None) -> None:
 def _work(state: _State) -> None:
     while True:
         with state.changed:
+            # Ctrl-C may have struck while `submit` waited for this thread to start.
+            if not state.jobs or state.thread is not threading.current_thread():
+                return
             job, _ = state.jobs[0]
         try:
             job()

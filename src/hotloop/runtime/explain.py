@@ -71,10 +71,11 @@ class Explanation:
         """Add what serves the call in place of the greedy schedule. Tuned code is loaded for that, if need be."""
         traced = self._translation.traced
         with compiling():
-            is_loaded = any(each.accepts(arguments, keywords) for each in kernel._variants)
-            if not is_loaded and advice_for(kernel._options.target, self._translation.digest):
+            if not kernel._serving(arguments, keywords) and advice_for(
+                kernel._options.target, self._translation.digest
+            ):
                 kernel._prepare(arguments, keywords)
-            variant = next((each for each in kernel._variants if each.accepts(arguments, keywords)), None)
+            variant = kernel._serving(arguments, keywords)
             if variant is None or variant.schedule is None or variant.lineage is None:
                 return
             self.searched, lineage = dict(variant.schedule), variant.lineage
@@ -103,7 +104,7 @@ class Explanation:
         lines = _describe(program.body, plans, "") or ["No loops: straight-line scalar code."]
         kept = escaping_memory(program.body)
         temporaries = {each.at for each in walk(program.body) if isinstance(each, Allocate) and each.memory not in kept}
-        summary = f"Temporary arrays are made on {_lines(temporaries)}." if temporaries else "No temporary arrays."
+        summary = f"Temporary arrays are made on {lines_of(temporaries)}." if temporaries else "No temporary arrays."
         return "\n".join(
             [
                 f"{program.name}, compiled for {machine.cpu} ({machine.family})",
@@ -130,7 +131,7 @@ class Explanation:
 
     def _decisions(self) -> list[str]:
         lines = [
-            f"  {each.name!r}: {each.value},  # {_lines({each.at})}, one of {', '.join(map(str, each.legal))}"
+            f"  {each.name!r}: {each.value},  # {lines_of({each.at})}, one of {', '.join(map(str, each.legal))}"
             for each in self._translation.decisions
         ]
         return ["", "schedule = {", *lines, "}"] if lines else []
@@ -145,7 +146,7 @@ def _certain_error(body: Block) -> list[str]:
     return []
 
 
-def _lines(places: set[Location]) -> str:
+def lines_of(places: set[Location]) -> str:
     files: dict[str, set[int]] = {}
     for place in places:
         files.setdefault(short_name(place.file), set()).add(place.line)
@@ -159,17 +160,17 @@ def _describe(block: Block, plans: dict[Loop, LoopPlan], indent: str) -> list[st
             lines += _describe(statement.body, plans, indent)
         elif isinstance(statement, Loop) and statement.role:
             threads = ", split over threads" * plans[statement].threads
-            lines.append(f"{indent}{_lines({statement.at})}: loop over {statement.role}{threads}")
+            lines.append(f"{indent}{lines_of({statement.at})}: loop over {statement.role}{threads}")
             lines += _describe(statement.body, plans, indent + "    ")
         elif isinstance(statement, Loop):
-            lines.append(f"{indent}{_lines({statement.at})}: {statement.at.text.strip()}")
+            lines.append(f"{indent}{lines_of({statement.at})}: {statement.at.text.strip()}")
             lines += [f"{indent}  - {fact}" for fact in _facts(statement, plans[statement])]
             lines += _describe(statement.body, plans, indent + "    ")
         elif isinstance(statement, Call) and statement.target not in BUILT_IN:
             how = {HostFunction: "through Python", Routine: "recursively", Foreign: "through its C interface"}[
                 type(statement.target)
             ]
-            lines.append(f"{indent}{_lines({statement.at})}: calls `{statement.target.name}` {how}")
+            lines.append(f"{indent}{lines_of({statement.at})}: calls `{statement.target.name}` {how}")
         elif isinstance(statement, Branch):
             # The second block of an attempt runs only to raise an error.
             for side in statement.blocks[: 1 if statement.condition is None and not statement.catches else 2]:
@@ -180,7 +181,7 @@ def _describe(block: Block, plans: dict[Loop, LoopPlan], indent: str) -> list[st
 def _facts(loop: Loop, plan: LoopPlan) -> list[str]:
     facts = []
     if others := {at for at in loop.fused if at[:2] != loop.at[:2]}:
-        facts.append(f"fused with {_lines(others)}")
+        facts.append(f"fused with {lines_of(others)}")
     if loop.jam > 1:
         facts.append(f"{loop.jam} iterations at a time, which share their loads")
     if plan.threads:

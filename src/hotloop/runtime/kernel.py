@@ -102,7 +102,7 @@ class Kernel(Variants, Generic[P, R]):
     def precompile(self, /, *arguments: P.args, **keywords: P.kwargs) -> None:
         """Compile for a call with these arguments, or load its code. Nothing is run."""
         with compiling():
-            if not (self._disabled or any(each.accepts(arguments, keywords) for each in self._variants)):
+            if not (self._disabled or self._serving(arguments, keywords)):
                 self._prepare(arguments, keywords)
 
     def with_schedule(self, schedule: Mapping[str, int]) -> Kernel[P, R]:

@@ -5,6 +5,8 @@ import struct
 import warnings
 from collections.abc import Iterator
 
+from hotloop.errors import printable
+
 _SECTION, _SYMBOL = struct.Struct("<IIQQQQIIQQ"), struct.Struct("<IBBHQQ")
 _SYMBOL_TABLE, _FUNCTION = 2, 2
 # What this process has written. A forked child has the same code, and a map of its own.
@@ -32,7 +34,7 @@ def name_code(kernel: str, image: bytes, entry: int) -> None:
     """`entry` is the address at which that function of the image has been loaded."""
     if not image.startswith(b"\x7fELF"):
         return
-    functions, label = list(_functions(image)), "".join(each if each.isprintable() else "?" for each in kernel)
+    functions, label = list(_functions(image)), printable(kernel)
     base = entry - next(offset for name, offset, _ in functions if name == "entry")
     lines = [f"{base + offset:x} {size:x} hotloop {label} [{name}]\n" for name, offset, size in functions]
     if new := [each for each in lines if each not in _lines]:

@@ -88,6 +88,9 @@ class Variants(Dispatcher):
         finally:
             _missed.reset(token)
 
+    def _serving(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Variant | None:
+        return next((each for each in self._variants if each.accepts(arguments, keywords)), None)
+
     def _prepare(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         """Add a variant that takes this call. Call this while `compiling`."""
         start = time.perf_counter()

@@ -164,7 +164,8 @@ class _Application:
                 current().fail(TypeError(f"a vectorized function must return numbers, not this {type_name(x)}"))
             ndim, wanted = len(stages.shape_of(_operand(x))), len(signatures.core_of(self.form, place))
             if ndim != wanted:
-                problem = f"the function returns an array of {ndim} dimensions, but its `signature` says {wanted}"
+                rule = f"its `signature` says {wanted}" if outputs else "with no `signature` it must return numbers"
+                problem = f"the function returns an array of {ndim} dimensions, but {rule}"
                 current().fail(ValueError(problem))
         return [x if is_number(x) else _operand(x) for x in results]
 

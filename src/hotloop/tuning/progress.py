@@ -5,6 +5,8 @@ import time
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from hotloop.errors import printable
+
 _SECONDS_BETWEEN_FRAMES = 0.2
 # A budget may be infinite, so its shares are those of at most so many seconds.
 _LONGEST = 1e6
@@ -15,7 +17,7 @@ class Budget:
 
     def __init__(self, name: str, seconds: float) -> None:
         self.start, self.seconds, self.status, self._drawn = time.monotonic(), seconds, "compiling", 0.0
-        console, name = Console(stderr=True), "".join(filter(str.isprintable, name))
+        console, name = Console(stderr=True), printable(name)
         self._bar = Progress(
             TextColumn("Tuning {task.description}", markup=False),
             BarColumn(24),

@@ -80,7 +80,7 @@ class _Tuner:
     def __init__(self, trial: Trial, budget: Budget) -> None:
         self.trial, self.budget, self.kernel, self.subject = trial, budget, trial.kernel, trial.subject
         with trial.session(), compiling():
-            serving = self._serving()
+            serving = self._follow_database()
         self.first = self.best = trial.candidate(wanting(serving)) if serving else trial.greedy
         self.seen, self.timed, self.has_tried_all = {self.best.identity}, 0, False
         # How many times as fast as the greedy schedule the best is, as far as that has been measured.
@@ -92,16 +92,16 @@ class _Tuner:
             known += Database().tunings_of(self.subject.program, self.subject.hardware)
         return next((each.gain for each in known if each.schedule == self.first.changes), 1.0)
 
-    def _serving(self) -> dict[str, int] | None:
+    def _follow_database(self) -> dict[str, int] | None:
         """Return the changes that the database has for this call, and have the kernel follow it."""
         kernel, (arguments, keywords) = self.kernel, self.trial.call
         lineages = [(each, each.lineage) for each in kernel._variants if each.lineage]
         stale = [x for x, lineage in lineages if not advice.is_current(lineage.general, kernel._options.target)]
         kernel._keep(tuple(x for x in kernel._variants if not any(x is each for each in stale)))
-        if not any(each.accepts(arguments, keywords) for each in kernel._variants):
+        if not kernel._serving(arguments, keywords):
             kernel._prepare(arguments, keywords)
-        found = (x.lineage.general.tuned for x in kernel._variants if x.lineage and x.accepts(arguments, keywords))
-        return next(found, None)
+        variant = kernel._serving(arguments, keywords)
+        return variant.lineage.general.tuned if variant and variant.lineage else None
 
     def challenge(self, rivals: list[Candidate], rounds: int | None = None) -> None:
         rivals = list({each.identity: each for each in rivals if each.identity not in self.seen}.values())
@@ -192,7 +192,7 @@ class _Tuner:
             except Unavailable as error:
                 advice.unsaved.insert(0, tuning)
                 warnings.warn(f"this tuning serves only this process: {error}", RuntimeWarning, stacklevel=6)
-            self._serving()
+            self._follow_database()
         client.exchange_soon(at_once=True)
 
     def outcome(self) -> Outcome:

@@ -39,7 +39,7 @@ class _Entrance(Kernel[..., Any]):
         self._run: Callable[..., Any] | None = function if self._disabled else None
         if options.device != "cpu":
             self._run = elsewhere = kernel_with(function, options)
-            vars(self).update({name: getattr(elsewhere, name) for name in ("explain", "precompile", "tune", "stats")})
+            vars(self).update({name: getattr(elsewhere, name) for name in ("explain", "precompile", "_tune", "stats")})
 
     def _compile(self, /, *arguments: Any, **keywords: Any) -> Any:
         __tracebackhide__ = True
@@ -253,6 +253,9 @@ def vectorize(
 
     `identity` is where `reduce` starts. The other options are those of `jit`.
     """
+    if unknown := options.keys() - inspect.signature(jit).parameters.keys():
+        hint = ". Types need no declaring" * ("otypes" in unknown)
+        raise TypeError(f"vectorize() got an unexpected keyword argument {min(unknown)!r}{hint}")
     if function is None:
         return functools.partial(vectorize, signature=signature, identity=identity, **options)
     if not callable(function):

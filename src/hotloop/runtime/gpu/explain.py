@@ -14,7 +14,7 @@ from hotloop.ir.summary import summarize
 from hotloop.ir.types import MEMORY
 from hotloop.options import Options
 from hotloop.runtime import compiler
-from hotloop.runtime.explain import Explanation, _lines
+from hotloop.runtime.explain import Explanation, lines_of
 from hotloop.runtime.gpu import calls
 from hotloop.runtime.gpu.contexts import Context
 from hotloop.runtime.traced import trace_call
@@ -97,7 +97,7 @@ class _Report:
             if memory not in self.places:
                 return f"`{memory.name}`"
             what = memory.name if memory.name in ("status", "partials") else "array"
-            return f"the {what} of {_lines({self.places[memory]})}"
+            return f"the {what} of {lines_of({self.places[memory]})}"
 
         names = dict.fromkeys(map(name, sorted(memories, key=lambda each: each.serial)))
         return [text.format(", ".join(names))] if names else []
@@ -108,7 +108,7 @@ class _Report:
     def block(self, block: Block, state: _State, indent: str) -> list[str]:
         lines: list[str] = []
         for each in block.statements:
-            place = f"{indent}{_lines({each.at})}: "
+            place = f"{indent}{lines_of({each.at})}: "
             if each in self.grids:
                 assert isinstance(each, Call)
                 lines += [place + each.at.text.strip(), *(f"{indent}  - {x}" for x in self.launch(each, state))]
@@ -141,7 +141,7 @@ class _Report:
         used, written = self.roots(*memories), self.written(memories, uses)
         others = {at for at in grid.fused if at[:2] != grid.at[:2]}
         facts = [f"on the device, in groups of {grid.threads.count.value}", *grid.remarks]
-        facts += [f"fused with {_lines(others)}"] if others else []
+        facts += [f"fused with {lines_of(others)}"] if others else []
         if grid.share:
             facts += self.copies("copies {} to the host", used & state.on_host)
             facts += self.copies(

@@ -71,7 +71,8 @@ class DeviceKernel(Kernel[..., Any]):
         arguments, keywords = _as_ours(arguments, keywords, contexts[0])
         with Session(contexts):
             host.precompile(*arguments, **keywords)
-            variant = next(each for each in host._variants if each.accepts(arguments, keywords))
+            variant = host._serving(arguments, keywords)
+        assert variant
         for source in _sources(variant):
             contexts[0].program(source)
 
