@@ -53,6 +53,22 @@ def test_all_that_is_made_in_llvm_is_disposed_of(monkeypatch):
     assert all(calls[made] == calls[disposed] > 0 for made, disposed in pairs.items()), calls
 
 
+@pytest.mark.parametrize("decorator", [hotloop.jit, hotloop.vectorize])
+def test_a_dropped_kernel_lets_go_of_its_arrays_at_once(decorator):
+    def with_table(table):
+        return decorator(lambda k: table[k] * 2)
+
+    table = np.arange(9.0)
+    kernel, table = with_table(table), weakref.ref(table)
+    assert kernel(np.arange(9)).sum() == 72
+    with pytest.raises(IndexError):
+        kernel(np.arange(10))
+    # This takes the compiler's own garbage, and puts the kernel where only a full collection would find it.
+    gc.collect()
+    del kernel
+    assert table() is None
+
+
 def test_a_compile_frees_the_buffers_that_wait_for_reuse():
     make = hotloop.jit(lambda n: np.empty(n, np.uint8))
     make(50 << 20)

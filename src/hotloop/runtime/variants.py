@@ -230,14 +230,26 @@ class Variants(Dispatcher):
                     name_code(self._record.name, each.lineage.code.image, each.entry)
         self._compiled.add(self)
         taker = self._recorder.call if self._recorder else Variants._tuner
+        compile_more = _weakly(type(self)._compile, self)
         if taker and any(each.lineage for each in variants):
-            self._install(runtime().dispatch, (), functools.partial(taker, self), self._compile)
+            self._install(runtime().dispatch, (), _weakly(taker, self), compile_more)
         else:
-            self._install(runtime().dispatch, variants, self._compile, self._careful or self._compile)
+            self._install(runtime().dispatch, variants, compile_more, self._careful or compile_more)
         self._variants = variants
 
 
 enable_native_calls(Variants)
+
+
+def _weakly(function: Callable[..., Any], kernel: Variants) -> Callable[..., Any]:
+    """Bind `kernel`, which its caller holds. In a cycle, it would keep its arrays until a full collection."""
+    reference = weakref.ref(kernel)
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        __tracebackhide__ = True
+        return function(reference(), *arguments, **keywords)
+
+    return call
 
 
 def _signature(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], options: Options) -> str:

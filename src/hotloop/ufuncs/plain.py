@@ -12,18 +12,28 @@ from hotloop.ufuncs.signatures import Form
 Function = Callable[..., Any]
 
 
-def apply(function: Function, form: Form, /, *arguments: Any, **keywords: Any) -> Any:
-    """Call `function` for each element or row. Only `HOTLOOP_DISABLE` runs this body, so that a debugger can stop."""
-    call = signatures.parse_call(form, arguments, keywords)
-    options, dtype, first = call.options, call.options["dtype"], len(form[0])
+def _operands(form: Form, call: signatures.Call) -> dict[int, Any]:
+    """Return the inputs that are broadcast, by their places, as arrays whose core axes come last."""
     operands = {place: x for place, x in call.inputs.items() if signatures.is_operand(type(x))}
     dtypes = [np.asarray(x).dtype for x in operands.values() if type(x) not in (int, float, complex)]
     arrays = {}
     for place, x in operands.items():
         kind = signatures.type_of_number(type(x), dtypes) if type(x) in (int, float, complex) else None
         if kind is not int:
-            axes = signatures.core_axes(form, options, place, np.ndim(x))
+            axes = signatures.core_axes(form, call.options, place, np.ndim(x))
             arrays[place] = np.moveaxis(np.asarray(x, kind), axes, range(-len(axes), 0))
+    return arrays
+
+
+def _dtype_of(column: tuple[Any, ...]) -> np.dtype[Any]:
+    return np.result_type(*{(type(x), getattr(x, "dtype", None)): x for x in column}.values())
+
+
+def apply(function: Function, form: Form, /, *arguments: Any, **keywords: Any) -> Any:
+    """Call `function` for each element or row. Only `HOTLOOP_DISABLE` runs this body, so that a debugger can stop."""
+    call = signatures.parse_call(form, arguments, keywords)
+    options, dtype, first = call.options, call.options["dtype"], len(form[0])
+    arrays = _operands(form, call)
     cuts = {place: x.ndim - len(signatures.core_of(form, place)) for place, x in arrays.items()}
     shape = np.broadcast_shapes(np.shape(options["where"]), *(x.shape[: cuts[k]] for k, x in arrays.items()))
     mask = np.broadcast_to(options["where"], shape)
@@ -40,12 +50,9 @@ def apply(function: Function, form: Form, /, *arguments: Any, **keywords: Any) -
         rows = rows or [results({k: np.ones(x.shape[cuts[k] :], x.dtype)[()] for k, x in arrays.items()})]
         return list(zip(*rows, strict=True))
 
-    def dtype_of(column: tuple[Any, ...]) -> np.dtype[Any]:
-        return np.result_type(*{(type(x), getattr(x, "dtype", None)): x for x in column}.values())
-
     columns = everywhere()
     if dtype is not None:
-        natural = dtype_of(columns[0])
+        natural = _dtype_of(columns[0])
         arrays.update({k: x.astype(dtype) for k, x in arrays.items() if signatures.converts_first(x.dtype, natural)})
         columns = everywhere()
     finished, order = [], options["order"]
@@ -55,8 +62,8 @@ def apply(function: Function, form: Form, /, *arguments: Any, **keywords: Any) -
         zip(columns, signatures.given_outputs(call, len(columns)), strict=True), first
     ):
         kept = (1,) * signatures.kept_axes(form, options, place)
-        result = np.zeros(shape + np.shape(column[0]), dtype_of(column) if dtype is None else dtype)
-        result[mask] = np.array(column, dtype_of(column))
+        result = np.zeros(shape + np.shape(column[0]), _dtype_of(column) if dtype is None else dtype)
+        result[mask] = np.array(column, _dtype_of(column))
         result = result.reshape(result.shape + kept)
         axes = signatures.core_axes(form, options, place, result.ndim)
         result = np.asarray(np.moveaxis(result, range(-len(axes), 0), axes), order=order)

@@ -127,21 +127,31 @@ class Ufunc(_Entrance):
         options.update({} if call.options["out"] is None else {"out": call.options["out"]})
         call = call._replace(shared={name: x for name, x in call.shared.items() if name not in options}, options={})
         if found := overrides.overriders(things):
-            operands = {k: x for k, x in call.inputs.items() if signatures.is_operand(type(x))}
-            face = self._face(call, operands)
-            if self.signature and hasattr(found[0], "columns"):
-                # With no options, pandas would apply it to each block of a table, which is transposed.
-                options.setdefault("order", "K")
-            if face is self and not options:
-                self._handed_over = kinds, [kinds.index(type(each)) for each in found]
-            return overrides.override(found, face, "__call__", list(operands.values()), options)
+            return self._hand_over(found, kinds, call, options)
+        return self._convert(call, options, has_masks=any(map(overrides.is_masked, things)))
+
+    def _hand_over(
+        self, found: list[Any], kinds: tuple[type, ...], call: signatures.Call, options: dict[str, Any]
+    ) -> Any:
+        """`found` are the operands whose libraries are asked, and `kinds` the types of the positional arguments."""
+        operands = {k: x for k, x in call.inputs.items() if signatures.is_operand(type(x))}
+        face = self._face(call, operands)
+        if self.signature and hasattr(found[0], "columns"):
+            # With no options, pandas would apply it to each block of a table, which is transposed.
+            options.setdefault("order", "K")
+        if face is self and not options:
+            self._handed_over = kinds, [kinds.index(type(each)) for each in found]
+        return overrides.override(found, face, "__call__", list(operands.values()), options)
+
+    def _convert(self, call: signatures.Call, options: dict[str, Any], *, has_masks: bool) -> Any:
+        """Run the call on plain arrays, and give its results the operands' class."""
 
         def run(inputs: Sequence[Any], options: dict[str, Any]) -> Any:
             positional, named = call.arguments(dict(zip(call.inputs, map(overrides.as_plain, inputs), strict=True)))
             return self(*positional, **named, **_plain_options(options))
 
         inputs = list(call.inputs.values())
-        if not any(map(overrides.is_masked, things)):
+        if not has_masks:
             return overrides.wrapped(run(inputs, options), inputs, options)
         if self.signature:
             raise TypeError("a function of rows cannot take masked arrays: pass their `filled(np.nan)`")
