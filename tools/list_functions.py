@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from hotloop.frontend import builtins, mathematics
-from hotloop.frontend.numpy import contractions, formulas, grids, sorting, special_formulas, table
+from hotloop.frontend.numpy import contractions, formulas, grids, matrices, sorting, special_formulas, table
 from hotloop.frontend.objects import containers
 
 OUTPUT = Path(__file__).parent.parent / "docs/functions.md"
@@ -25,6 +25,7 @@ FAMILIES = {
     "extremes": "Reductions and scans",
     "statistics": "Statistics",
     "contractions": "Products",
+    "matrices": "Small matrices",
     "calculus": "Differences, integrals and convolutions",
     "searching": "Searching and binning",
     "sorting": "Sorting a few numbers",
@@ -72,6 +73,8 @@ They go to NumPy's BLAS |
 | `einsum` | `optimize`, or subscripts as lists |
 | `pad` | Modes other than `constant`, `edge`, `reflect`, `symmetric` and `wrap` |
 | `linalg.norm` | Matrix norms other than Frobenius' |
+| `linalg.det`, `linalg.inv`, `linalg.solve` | More than {largest_matrix} rows or columns, a computed size, \
+complex numbers, and matrices that are nearly singular or not finite |
 | `sort`, `median` | More than {longest_sort} numbers, or a count that is not fixed as in `a[i - 1 : i + 2]` |
 | `gradient` | Arrays of coordinates |
 | `histogram` | Bins chosen by a rule's name, or weights that are not float64 |
@@ -133,6 +136,7 @@ def page():
         python=listed(map(name_of, [*builtins.FUNCTIONS, *containers.FUNCTIONS])),
         depth=contractions.BLAS_DEPTH,
         longest_sort=sorting.LONGEST_SORT,
+        largest_matrix=matrices.LARGEST_MATRIX,
         rows=contractions.FEW_ROWS,
         side=contractions.BLAS_SIDE,
         volume=contractions.BLAS_VOLUME,

@@ -21,6 +21,7 @@ _TEXT = {
         np.fromfunction(lambda i, j: i * j, a.shape) ; np.linspace(0, 1, n) ; np.logspace(0, 1, n) ; a.fill(1)
         np.mgrid[: a.shape[0], : a.shape[1]] ; np.ogrid[: a.shape[0], : a.shape[1]] ; np.meshgrid(u, w)
         np.r_[x, y] ; np.c_[x, y] ; a[np.s_[1:, ::2]] ; a[np.index_exp[1:]]
+        np.fft.fftfreq(n) ; np.fft.rfftfreq(n, 0.1)
     """,
     "views": """
         np.ascontiguousarray(a) ; np.asfortranarray(a) ; np.atleast_1d(x) ; np.atleast_2d(x) ; np.atleast_3d(a)
@@ -81,7 +82,8 @@ _TEXT = {
         np.tensordot(t, t, 3) ; np.tensordot(c, d, 1) ; h @ h ; np.outer(w, u) ; np.subtract.outer(w, u)
         np.kron(a, b[:2, :2]) ; np.cross(v, v[::-1]) ; np.einsum("ij,ij->i", a, b) ; np.einsum("ij,ij->j", a, b)
         np.einsum("ij,ij", a, b) ; np.einsum("ij,jk", c, d) ; np.einsum("bij,bj->bi", h, h[:, 0]) ; np.einsum("ii", c)
-        np.einsum("i,ij,j", w, a, u)
+        np.einsum("i,ij,j", w, a, u) ; np.linalg.det(h) ; np.linalg.inv(h + 9 * np.eye(3))
+        np.linalg.solve(h + 9 * np.eye(3), h[0, 0])
     """,
     "calculus": """
         np.convolve(x, y[:5], "same") ; np.convolve(x, y[:64]) ; np.correlate(c[0], d[0], "full")
@@ -104,7 +106,7 @@ _TEXT = {
     "library": """
         np.sort(x) ; np.sort(a, axis) ; np.argsort(x) ; x[np.argsort(y)] ; np.partition(x, 5) ; np.median(x)
         np.percentile(x, 90) ; np.unique(g) ; np.isin(g, g[:10]) ; np.fft.fft(x) ; np.fft.rfft(x) ; np.fft.fft2(c)
-        abs(np.fft.rfft(x)) ** 2 ; np.linalg.solve(c, d) ; np.linalg.det(h) ; np.cov(v.T) ; np.add.reduceat(x, [0, 3])
+        abs(np.fft.rfft(x)) ** 2 ; np.linalg.solve(c, d) ; np.linalg.det(c) ; np.cov(v.T) ; np.add.reduceat(x, [0, 3])
         np.delete(x, 2) ; np.packbits(m) ; x.tolist()[0]
     """,
 }

@@ -59,6 +59,11 @@ def _strides_with_gaps(declared: ArrayInput, example: np.ndarray[Any, Any]) -> l
     if decide(any_of(strides[innermost].equals(step * example.itemsize) for step in _FIXED_STEPS)):
         decide(strides[innermost].equals(example.strides[innermost]))
         strides[innermost] = constant(example.strides[innermost])
+    # Rows that follow on from each other, as those of `z.real` do, can be taken as one long row.
+    for inner, outer in itertools.pairwise(declared.order[::-1]):
+        following = strides[inner] * current().canonical(declared.shape[inner])
+        if decide(strides[outer].equals(following)):
+            strides[outer] = following
     return strides
 
 

@@ -33,8 +33,10 @@ def recipe_of(value: Value) -> tuple[Callable[..., Any] | None, tuple[Value, ...
         return functools.partial(_as_dict, tuple(value)), tuple(value.values())
     if isinstance(value, slice):
         return slice, (value.start, value.stop, value.step)
-    if isinstance(value, tuple | list):
-        return _as_list if isinstance(value, list) else None if type(value) is tuple else type(value), tuple(value)
+    if isinstance(value, list):
+        return list, (tuple(value),)
+    if isinstance(value, tuple):
+        return None if type(value) is tuple else type(value), tuple(value)
     return None
 
 
@@ -94,10 +96,6 @@ def _as_exported(array: Array) -> Array:
         return array
     axes = zip(array.shape, array.strides, dense_strides(array.dtype.itemsize, array.shape, order), strict=True)
     return array if all(extent is ONE or a is b for extent, a, b in axes) else stages.copy(array, order=order)
-
-
-def _as_list(*items: object) -> list[object]:
-    return list(items)
 
 
 def _as_dict(keys: tuple[Any, ...], *values: object) -> dict[Any, object]:

@@ -7,9 +7,11 @@ import numpy as np
 
 from hotloop.frontend.arithmetic import sloped_as
 from hotloop.frontend.builder import current, refuse
-from hotloop.frontend.numpy import contractions, selecting, shapes, sorting, stages, ufuncs
-from hotloop.frontend.values import Array, DType, Element, Value, number, static
-from hotloop.ir.expr import select
+from hotloop.frontend.control import loop
+from hotloop.frontend.numpy import contractions, reductions, selecting, shapes, sorting, stages, ufuncs
+from hotloop.frontend.values import Array, DType, Element, Value, as_index, number, static
+from hotloop.ir.expr import Expr, all_of, cast, constant, select
+from hotloop.ir.types import INDEX, INT64
 from hotloop.transforms.marks import Site, computed, mark, with_shape
 
 _LEAST_HALF = 32
@@ -170,11 +172,41 @@ def sort(a: Value, axis: Value = -1) -> Value:
     return selecting.take_along_axis(array, order, along)
 
 
+def _middle_values(rows: Any) -> Any:
+    """Return the two middle values of each row, which are one if its length is odd."""
+    half = rows.shape[-1] // 2
+    parted = np.partition(rows, half)
+    return np.stack([parted[..., : rows.shape[-1] - half].max(-1), parted[..., half]], -1)
+
+
+def _ranked(rows: Array, rank: Expr, value: Array) -> Value:
+    """Return the element of each row that a stable sort puts at `rank`, given its value."""
+    smaller = reductions.sum(rows < value, -1, keepdims=True)
+
+    def position(index: stages.Index) -> Element:
+        def step(k: Expr, state: Value) -> tuple[Value, Expr]:
+            equal = all_of(map(Expr.equals, rows.read([*index[:-1], k]), value.read(index)))
+            passed = as_index(state[1]) + cast(equal, INDEX)
+            return (number(int, k), number(int, passed)), passed <= rank
+
+        found = loop(rows.shape[-1], (0, number(int, cast(smaller.read(index)[0], INDEX))), step)[0]
+        return (cast(as_index(found), INT64),)
+
+    return selecting.take_along_axis(rows, stages.tabulate(np.dtype(np.intp), value.shape, position))[..., 0]
+
+
 def median(a: Value, axis: Value = None) -> Value:
-    ordered = shapes.moveaxis(sort(a, axis), 0 if axis is None else axis, 0)
-    count = ordered.shape[0]
-    low, high, last = (ordered[number(int, each)] for each in ((count - 1) // 2, count // 2, count - 1))
-    return selecting.where(ufuncs.apply(np.isnan, last), last, ufuncs.apply(np.add, low / 2, high / 2))[()]
+    rows = shapes.ravel(a) if axis is None else shapes.moveaxis(a, axis, -1)
+    count = rows.shape[-1]
+    ranks = (count - 1) // 2, count // 2
+    if count.is_constant and count.value <= sorting.LONGEST_SORT:
+        ordered = sort(rows)
+        low, high = (ordered[..., number(int, each)] for each in ranks)
+    else:
+        values = with_shape(computed(_middle_values, rows), (*rows.shape[:-1], constant(2)))
+        low, high = (_ranked(rows, rank, values[..., k, None]) for k, rank in enumerate(ranks))
+    has_nan = reductions.any(ufuncs.apply(np.isnan, rows), -1)
+    return selecting.where(has_nan, np.nan, ufuncs.apply(np.add, low / 2, high / 2))[()]
 
 
 NUMPY: dict[str, Callable[..., Value]] = {each.__name__: each for each in (solve, inv, det, slogdet, cholesky)}

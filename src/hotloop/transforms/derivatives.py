@@ -149,8 +149,7 @@ def value_and_grad(
         current().fail(TypeError(_COMPLEX_RESULT.format("grad")))
     reverse = Reverse(problem.captured)
     value, aux = problem.finish(reverse.yields)
-    slopes = reverse.pull_back([_unit(reverse.outputs[0], ())])
-    gradient = problem.selected(problem.inputs.of([leaves.finished(each, conjugate=True) for each in slopes]))
+    gradient = problem.selected(problem.inputs.of(reverse.gradients([_unit(reverse.outputs[0], ())])))
     return ((value, aux) if problem.has_aux else value), gradient
 
 
@@ -182,7 +181,7 @@ def _pulled_back(problem: _Problem, reverse: Reverse, /, *arguments: Value, **ke
     if len(arguments) != 1 or keywords:
         current().fail(TypeError("the function that vjp gives takes one argument, which is like the result"))
     given = problem.outputs.matching(arguments[0], reverse.outputs, "a cotangent", conjugate=True)
-    return problem.inputs.of([leaves.finished(each, conjugate=True) for each in reverse.pull_back(given)])
+    return problem.inputs.of(reverse.gradients(given))
 
 
 def _repeatable(fun: Value, has_aux: Value, primals: Sequence[Value]) -> _Problem:
@@ -243,8 +242,8 @@ def jacobian(fun: Value, settings: Value, arguments: Sequence[Value], keywords: 
                     stages.assign(row[k][(..., *place)], leaves.finished(slopes))
             else:
                 seeds = [unit if each is source else zeros_like(each) for each in outputs]
-                for block, slopes in zip(blocks[k], reverse.pull_back(seeds), strict=True):
-                    stages.assign(block[(*place, ...)], leaves.finished(slopes, conjugate=True))
+                for block, slopes in zip(blocks[k], reverse.gradients(seeds), strict=True):
+                    stages.assign(block[(*place, ...)], slopes)
     rows = [
         problem.selected(problem.inputs.tree.build(problem.inputs.filled([x if x.ndim else x[()] for x in row])))
         for row in blocks

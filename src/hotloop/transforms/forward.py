@@ -56,7 +56,8 @@ class Forward(Tangents):
 
         with builder.nested() as statements, builder.located(call.at):
             zeros = list(map(zeros_like, outputs))
-            tangents = Reverse(Captured(zeros, transpose)).pull_back([in_c_order(shadow(inputs[k])) for k in active])
+            reverse = Reverse(Captured(zeros, transpose))
+            tangents = reverse.pull_back([in_c_order(shadow(inputs[k])) for k in active], list(map(zeros_like, zeros)))
             for output, tangent in zip(outputs, tangents, strict=True):
                 if memory_of(output.buffer) in self.activity.active:
                     stages.assign(shadow(output), tangent)

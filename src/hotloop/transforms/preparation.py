@@ -6,23 +6,18 @@ from dataclasses import replace
 from hotloop.frontend.builder import current
 from hotloop.ir import ops
 from hotloop.ir.contractions import contraction_of
-from hotloop.ir.expr import FALSE, TRUE, Expr, Var, cast, make, maximum
+from hotloop.ir.expr import FALSE, TRUE, Expr, Var, make
 from hotloop.ir.program import (
-    Allocate,
     Block,
     Branch,
-    Carry,
     Load,
     Loop,
     Program,
     Statement,
     Store,
-    bind,
-    counter,
-    fresh_buffer,
     walk,
 )
-from hotloop.ir.rewriter import transform, twin, with_blocks
+from hotloop.ir.rewriter import transform, with_blocks
 from hotloop.ir.summary import summarize
 from hotloop.ir.types import BOOL
 from hotloop.optimize.dependence import find_independent_loops
@@ -32,7 +27,6 @@ from hotloop.optimize.promote import promote
 from hotloop.optimize.simplify import simplify
 from hotloop.transforms.activity import Activity
 from hotloop.transforms.recursions import closed, with_slopes_of_routines
-from hotloop.transforms.rules import EXTREMES
 from hotloop.transforms.states import with_fixed_memory
 
 _APART = "a contraction, whose adjoints are contractions only if it stays by itself"
@@ -41,7 +35,7 @@ _APART = "a contraction, whose adjoints are contractions only if it stays by its
 def prepared(body: Block, private: Sequence[Expr], activity_of: Callable[[Block], Activity]) -> Block:
     """`private` are the memories of the inputs."""
     activity = activity_of(body := closed(body))
-    body = transform(with_slopes_of_routines(body, activity), lambda each: _with_shared_extremes(each, activity))
+    body = with_slopes_of_routines(body, activity)
     body = with_fixed_memory(body, activity_of(body), private)
     # The passes would take the memory of the code around for dead.
     whole = summarize(Branch(current().at, TRUE, body, Block()))
@@ -86,35 +80,6 @@ def _made_explicit(block: Block) -> Block:
 
 def _combines_otherwise(store: Statement) -> bool:
     return isinstance(store, Store) and store.combine not in (None, ops.ADD) and store.value.type.is_float
-
-
-def _with_shared_extremes(loop: Statement, activity: Activity) -> list[Statement]:
-    """Give a minimum or maximum the derivative of the mean of the terms that equal it."""
-    if not (isinstance(loop, Loop) and len(loop.carries) == 1 and loop.carries[0].combine in EXTREMES):
-        return [loop]
-    (carry,), (following,), at = loop.carries, loop.body.yields, loop.at
-    if carry.result not in activity.active or following.op is not carry.combine:
-        return [loop]
-    term, type = following.operands[1], following.type
-    terms, best = fresh_buffer("terms", type, [maximum(loop.count, 0)], [0]), twin(carry.result)
-    body = Block(
-        (*loop.body.statements, Store(at, terms, (loop.counter,), term)),
-        (make(following.op, carry.variable, make(ops.DERIVED, term)),),
-    )
-    search = replace(loop, body=body, carries=(carry._replace(initial=make(ops.DERIVED, carry.initial), result=best),))
-
-    def shares(value: Expr) -> tuple[Expr, Expr]:
-        ties = cast(value.equals(best), type)
-        return ties, make(ops.DERIVED, value.like(0), value, ties)
-
-    position, value = counter("k", loop.count), Var("term", type)
-    sums = tuple(Carry(Var("ties", type), each, Var("ties", type), ops.ADD) for each in shares(carry.initial))
-    body = Block(
-        (Load(at, value, terms, (position,)),), tuple(x.variable + y for x, y in zip(sums, shares(value), strict=True))
-    )
-    result = make(ops.DERIVED, best, sums[1].result, 1 / sums[0].result)
-    tally = Loop(at, position, loop.count, body, sums, independent=True)
-    return [Allocate(at, terms, (0,)), search, tally, bind(at, [carry.result], [result])]
 
 
 # Fused stages have fused adjoints, which recompute their values rather than store them.

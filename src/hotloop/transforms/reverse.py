@@ -40,6 +40,7 @@ from hotloop.optimize.forwarding import plainly_distinct
 from hotloop.transforms.accumulations import arrange_accumulations
 from hotloop.transforms.capture import Captured
 from hotloop.transforms.cotangents import Cotangents, Term
+from hotloop.transforms.leaves import finished
 from hotloop.transforms.marks import Site, apply_rule, arrays_of, memories_of, zeros_like
 from hotloop.transforms.memories import Cell, Mirror, root_of
 from hotloop.transforms.products import Product
@@ -65,11 +66,19 @@ class Reverse:
         self.outputs = captured.outputs(self.yields)
         captured.emit(self._sweeper.output)
 
-    def pull_back(self, cotangents: Sequence[Array]) -> list[Array]:
-        """Return a cotangent for each input. `cotangents` are laid out as the outputs, and may be overwritten."""
+    def gradients(self, cotangents: Sequence[Array]) -> list[Array]:
+        """Return the cotangents of the inputs as the user gets them: conjugated, and with no -0."""
+        # A sum from +0 never gives -0, which saves a pass over the result.
+        inputs = self.captured.inputs
+        is_final = [each.dtype.kind == "f" and not self.captured.writes(each) for each in inputs]
+        starts = [zeros_like(each, 0.0 if final else -0.0) for each, final in zip(inputs, is_final, strict=True)]
+        pairs = zip(self.pull_back(cotangents, starts), is_final, strict=True)
+        return [each if final else finished(each, conjugate=True) for each, final in pairs]
+
+    def pull_back(self, cotangents: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
+        """Add each input's cotangent to `results`. `cotangents` are laid out as the outputs, and may be overwritten."""
         sweeper, captured = self._sweeper, self.captured
         memo, sweeper.memo, sweeper.output = sweeper.memo, dict(sweeper.memo), []
-        results = list(map(zeros_like, captured.inputs))
         given = zip((*captured.inputs, *captured.outputs(captured.body.yields)), (*results, *cotangents), strict=True)
         sweeper.shadows = {memory_of(array.buffer): Mirror(root_of(array), shadow.buffer) for array, shadow in given}
         sweeper.has_chosen = False

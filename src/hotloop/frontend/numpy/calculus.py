@@ -10,7 +10,7 @@ from hotloop.frontend.numpy.ufuncs import apply
 from hotloop.frontend.values import Array, Element, Scalar, Value, as_scalar, static
 from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, maximum, minimum
 
-_MOST_UNROLLED = 32
+_MOST_UNROLLED, _FEW_TAPS = 32, 8
 
 
 def _along(array: Array, axis: int, start: int | None, stop: int | None) -> Value:
@@ -103,11 +103,18 @@ def _convolution(signal: Array, taps: Array, start: Expr, stop: Expr) -> Array:
     return result
 
 
+def _without_gaps(vector: Array) -> Array:
+    """Each element is read many times, which repays a copy."""
+    is_dense = abs(vector.strides[0]) is ONE * vector.dtype.itemsize
+    return vector if is_dense or current().assumes(vector.size <= _FEW_TAPS) else stages.copy(vector)
+
+
 def _convolve(a: Value, v: Value, mode: Value, *, correlating: bool) -> Value:
     x, y = (as_array(each) if correlating else shapes.at_least(each, 1) for each in (a, v))
     if (x.ndim, y.ndim) != (1, 1) or mode not in ("full", "same", "valid"):
         refuse("a convolution is compiled for two vectors, and the modes full, same and valid", "write the mode out")
     current().check(current().settle((x.size > 0) & (y.size > 0)), ValueError, "an array to convolve cannot be empty")
+    x, y = (_without_gaps(each) for each in (x, y))
     if correlating:
         y = apply(np.conjugate, y)[::-1] if y.dtype.kind == "c" else y[::-1]
 

@@ -7,17 +7,29 @@ from typing import Any
 import numpy as np
 
 from hotloop.frontend.builder import current, refuse
-from hotloop.frontend.control import branch
+from hotloop.frontend.control import branch, loop
 from hotloop.frontend.halves import is_half
-from hotloop.frontend.numpy import shapes, stages, ufuncs
-from hotloop.frontend.numpy.reductions import combining_op, deliver, reduce_box, require_free_order
+from hotloop.frontend.numpy import reductions, shapes, stages, ufuncs
+from hotloop.frontend.numpy.reductions import Reader, combining_op, deliver, reduce_box, require_free_order
 from hotloop.frontend.numpy.stages import Index, as_array, as_dtype, convert, rehearse, require_same_shape
 from hotloop.frontend.numpy.ufuncs import apply
 from hotloop.frontend.objects import hosts
 from hotloop.frontend.objects.forms import NOTHING
-from hotloop.frontend.values import Array, Axis, DType, Element, Value, memory_order, static
+from hotloop.frontend.values import (
+    Array,
+    Axis,
+    DType,
+    Element,
+    Value,
+    as_index,
+    as_scalar,
+    memory_order,
+    number,
+    static,
+)
+from hotloop.ir import ops
 from hotloop.ir.contractions import FEW_ROWS
-from hotloop.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, all_of, minimum, product
+from hotloop.ir.expr import FALSE, ONE, TRUE, UNBOUNDED, ZERO, Expr, all_of, maximum, minimum, product
 
 # One label for each axis. Axes with the same label move together.
 Labels = Sequence[Hashable]
@@ -26,6 +38,8 @@ Term = tuple[Array, Labels]
 BLAS_SIDE, BLAS_VOLUME = 8, 2**18
 # Real matrices must also be deeper than this. Up to here, a panel of our own register tiles stays in cache.
 BLAS_DEPTH = 2048
+# A Boolean product starts with this many terms. A term alone costs as much as the second number of them together.
+_FIRST_TERMS, _FEW_LEFT = 32, 32
 
 
 def _spread(array: Array, labels: Labels, everything: Labels) -> Array:
@@ -87,6 +101,9 @@ def _contract(
     def term(index: Index) -> Element:
         return functools.reduce(multiply, (read(index) for read in readers))
 
+    if kind.kind == "b" and len(summed) == 1 and _may_stop_early(shape[-1]):
+        return _until_true(shape, order, term)
+
     def by_blas() -> Array:
         result = stages.allocate(kind, shape[: len(kept)], [axis for axis in order if axis in kept])
         hosts.call("matmul", _multiply_into, [*(array for array, _ in terms), result], NOTHING)
@@ -97,6 +114,44 @@ def _contract(
         by_blas,
         lambda: reduce_box(combining_op(np.add, kind), convert((ZERO,), kind), kind, shape, order, summed, term),
     )
+
+
+def _may_stop_early(depth: Expr) -> bool:
+    builder = current()
+    return not (builder.assumptions.device or builder.differentiating) and builder.assumes(depth > 2 * _FIRST_TERMS)
+
+
+def _until_true(shape: Index, order: Sequence[int], term: Reader) -> Value:
+    """Sum Booleans along the last axis, where one true term decides an element.
+
+    While many elements are still false, all take the terms in parts that double. The last few go on one by one.
+    """
+    *outer, depth = shape
+    kind, last = np.dtype(bool), len(outer)
+    result = stages.tabulate(kind, outer, lambda _: (FALSE,), [axis for axis in order if axis != last])
+
+    def together(_: Expr, state: Value) -> tuple[Value, Expr]:
+        done = as_index(state)
+        part = minimum(maximum(done, _FIRST_TERMS), depth - done)
+        found = reduce_box(
+            ops.OR, (FALSE,), kind, [*outer, part], order, [last], lambda index: term([*index[:-1], done + index[-1]])
+        )
+        apply(np.logical_or, result, found, out=result)
+        left = result.size - as_index(reductions.count_nonzero(result))
+        return number(int, done + part), (done + part < depth) & (left * _FEW_LEFT > result.size)
+
+    done = as_index(loop(UNBOUNDED, 0, together))
+    with stages.box(outer, result.order) as index:
+
+        def alone(position: Expr, _: Value) -> tuple[Value, Expr]:
+            (found,) = term([*index, done + position])
+            return number(np.bool_, found), ~found
+
+        def finish() -> None:
+            result.write(index, as_scalar(loop(depth - done, np.False_, alone)).parts)
+
+        branch(result.read(index)[0], lambda: None, finish)
+    return result if outer else result[()]
 
 
 def _multiply_into(a: Any, b: Any, result: Any) -> None:

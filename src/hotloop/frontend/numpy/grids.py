@@ -8,9 +8,23 @@ from hotloop.frontend import numbers
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.numpy import creation, indexing, joining, shapes, stages, ufuncs
 from hotloop.frontend.numpy.stages import Index, as_array, as_operand, convert
-from hotloop.frontend.values import Array, DType, Element, Scalar, Value, as_scalar, number, static
+from hotloop.frontend.values import (
+    Array,
+    DType,
+    Element,
+    Scalar,
+    Value,
+    as_index,
+    as_scalar,
+    is_integer,
+    is_number,
+    number,
+    python_type,
+    static,
+)
 from hotloop.ir import ops
-from hotloop.ir.expr import make, select
+from hotloop.ir.expr import cast, make, select
+from hotloop.ir.types import INT64
 
 
 def meshgrid(*xi: Value, copy: Value = True, sparse: Value = False, indexing: Value = "xy") -> tuple[Array, ...]:
@@ -30,6 +44,26 @@ def ix_(*args: Value) -> tuple[Array, ...]:
         current().fail(ValueError("Cross index must be 1 dimensional"))
     lines = [indexing.nonzero(line)[0] if line.dtype.kind == "b" else line for line in lines]
     return creation.grid_of(lines, range(len(lines)))
+
+
+def _frequency_step(n: Value, d: Value) -> Value:
+    if python_type(n) is bool or not is_integer(n) or not is_number(n):
+        refuse("frequencies are compiled for a whole number of samples", "convert it with `int`")
+    return as_scalar(1.0) / (as_scalar(n) * as_scalar(stages.as_number(d)))
+
+
+def fftfreq(n: Value, d: Value = 1.0) -> Value:
+    step, (count,) = _frequency_step(n, d), shapes.as_shape(n)
+
+    def turns(index: Index) -> Element:
+        return (cast(select(2 * index[0] < count, index[0], index[0] - count), INT64),)
+
+    return stages.tabulate(np.dtype(int), [count], turns) * step
+
+
+def rfftfreq(n: Value, d: Value = 1.0) -> Value:
+    step = _frequency_step(n, d)
+    return creation.arange(number(int, as_index(n) // 2 + 1)) * step
 
 
 def _parts(key: Value) -> tuple[Scalar, Scalar, Scalar]:

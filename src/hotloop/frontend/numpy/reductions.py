@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from hotloop.frontend.arithmetic import with_slopes
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.complexes import pick
 from hotloop.frontend.control import branch, loop
@@ -52,6 +53,7 @@ from hotloop.ir.expr import (
     Expr,
     Var,
     all_of,
+    cast,
     constant,
     make,
     maximum,
@@ -184,9 +186,7 @@ def reduce_box(
     """Combine what `read` gives along `axes` of a box. `order` is that of the loops, and of the result in memory."""
     inner = [axis for axis in order if axis in axes]
     after = order[order.index(inner[-1]) + 1 :] if inner else ()
-    # The derivative of an extreme is shared among the elements that tie, which have to be counted.
-    counts_ties = current().differentiating and op in (ops.MINIMUM, ops.MAXIMUM)
-    if counts_ties or builtins.all(shape[each].is_constant and shape[each].value <= _SHORT for each in after):
+    if builtins.all(shape[each].is_constant and shape[each].value <= _SHORT for each in after):
         # NumPy sums pairwise only along the innermost axis. Float32 gains too much from it to go without.
         pairwise = builtins.all(shape[each] is ONE for each in after) or kind.char not in "dD"
         return collapse(
@@ -225,7 +225,7 @@ def reduce(
         rehearse(ufunc.reduce, source, tuple(axes))
     extreme = _SKIPPING_NAN.get(ufunc)
     if extreme and kind.kind == "f" and kind == source.dtype and initial is None and where is True:
-        if not (keeps_order(kind) or current().differentiating):
+        if not keeps_order(kind):
             return deliver(_skipping_nan(extreme, source, tuple(axes), keep), out)
     ufunc = extreme if extreme and kind.kind in "biu" else ufunc
     start = None
@@ -259,6 +259,8 @@ def reduce(
     def term(index: Index) -> Element:
         return pick(counts(index)[0], read(index), neutral)
 
+    if current().differentiating and op in (ops.MINIMUM, ops.MAXIMUM) and kind.kind == "f":
+        return deliver(_sharing_ties(op, (start or neutral)[0], kind, shape, order, axes, term, keep), out)
     # The stage that makes a temporary fuses with a plain loop, which saves more than stopping early.
     if kind.kind == "b" and op is not ops.XOR and is_lasting(source) and axes:
         inner = [each for each in order if each in axes]
@@ -267,6 +269,34 @@ def reduce(
                 total = _until_decided(op, (start or neutral)[0], inner, shape, term)
                 return deliver(collapse(kind, shape, order, axes, keep, total), out)
     return deliver(reduce_box(op, start or neutral, kind, shape, order, axes, term, keep), out)
+
+
+def _sharing_ties(
+    op: ops.Op, start: Expr, kind: DType, shape: Index, order: Sequence[int], axes: list[int], read: Reader, keep: bool
+) -> Value:
+    """Return an extreme that has the derivative of the mean of the terms that equal it."""
+
+    def over_axes(op: ops.Op, first: Expr, term: Callable[[Index], Expr]) -> Array:
+        return as_array(reduce_box(op, (first,), kind, shape, order, axes, lambda index: (term(index),), True))
+
+    def at(array: Array, index: Index) -> Expr:
+        return array.read([ZERO if k in axes else i for k, i in enumerate(index)])[0]
+
+    def share(value: Expr, index: Index) -> Expr:
+        """Return a zero that moves with `value` where that is the extreme."""
+        return with_slopes(zero, (value, cast(value.equals(at(best, index)), zero.type)))
+
+    def result(index: Index) -> Element:
+        count = at(ties, index)
+        if start is not identity(op, start.type):
+            count += cast(start.equals(at(best, index)), zero.type)
+        return (with_slopes(at(best, index), (at(shares, index), 1 / count), (share(start, index), 1 / count)),)
+
+    zero = start.like(0)
+    best = over_axes(op, with_slopes(start), lambda index: with_slopes(read(index)[0]))
+    ties = over_axes(ops.ADD, zero, lambda index: cast(read(index)[0].equals(at(best, index)), zero.type))
+    shares = over_axes(ops.ADD, zero, lambda index: share(read(index)[0], index))
+    return collapse(kind, shape, order, axes, keep, result)
 
 
 def is_lasting(array: Array) -> bool:

@@ -1,6 +1,8 @@
 """Finding places in sorted vectors, and counting in bins."""
 
+import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,12 +15,42 @@ from hotloop.frontend.numpy.stages import Index, as_array, as_operand, box, conv
 from hotloop.frontend.numpy.ufuncs import apply
 from hotloop.frontend.values import Array, DType, Element, Value, as_index, as_scalar, is_number, number, static
 from hotloop.ir import ops
-from hotloop.ir.expr import TRUE, UNBOUNDED, ZERO, Expr, cast, maximum, minimum, select
+from hotloop.ir.expr import TRUE, UNBOUNDED, ZERO, Expr, all_of, cast, maximum, minimum, select
 from hotloop.ir.types import INDEX, INT64
 
 _INTP, _FLOAT = np.dtype(np.intp), np.dtype(float)
 # Searching a table of fewer points costs no more than checking a guess.
 _SHORT_TABLE = 16
+# From this many points on, a search costs more than a walk of the second number of steps.
+_LONG_TABLE, _LONGEST_WALK = 256, 4
+_BLOCK = 1024
+
+
+class _Search(NamedTuple):
+    """Finds, for a key, the last of `size` positions that `passes`, or 0."""
+
+    size: Expr
+    passes: Callable[[Expr, Expr], Expr]
+    # Gives a likely position for a key, and whether that is the one.
+    guess: Callable[[Expr], tuple[Expr, Expr]] | None = None
+
+    def find(self, key: Expr) -> Expr:
+        def bisect() -> Value:
+            return number(int, _last_passing(self.size, lambda position: self.passes(position, key)))
+
+        if not self.guess:
+            return as_index(bisect())
+        position, fits = self.guess(key)
+        return as_index(branch(fits, lambda: number(int, position), bisect))
+
+    def walk(self, start: Expr, key: Expr) -> Expr:
+        """Counting the steps, rather than adding up the tests, keeps each load from waiting for the last."""
+
+        def step(ahead: Expr, _: Value) -> tuple[Value, Expr]:
+            position, last = start + ahead, self.size - 1
+            return number(int, position), (position < last) & self.passes(minimum(position + 1, last), key)
+
+        return as_index(loop(UNBOUNDED, number(int, start), step))
 
 
 def _real(value: Value, what: str, ndim: int | None = None) -> Array:
@@ -60,23 +92,66 @@ def sorts_before(a: Expr, b: Expr) -> Expr:
     return ~(a >= b) & ~is_nan(a) if a.type.is_float else a < b
 
 
-def _insertion_point(count: Expr, get: Callable[[Expr], Expr], key: Expr, *, right: bool) -> Expr:
-    def passes(position: Expr) -> Expr:
-        return ~sorts_before(key, get(position)) if right else sorts_before(get(position), key)
+def _look_up(finish: Callable[[Expr, Expr], Expr], search: _Search, keys: Array, dtype: DType, kind: DType) -> Value:
+    """Give `finish` each key's position and the key.
 
-    def search() -> Value:
-        last = _last_passing(count, passes)
-        return number(int, last + cast(passes(last), INDEX))
+    Many keys in a long table are taken in blocks. Where a block rises, as in resampling, each key walks on from the
+    position of the one before.
+    """
+    builder, key_at = current(), _getter(keys, dtype)
+    is_plain = not (builder.loop_depth or builder.differentiating or builder.assumptions.device) and keys.ndim == 1
+    if not (is_plain and builder.assumes((search.size >= _LONG_TABLE) & (keys.size >= 4 * _BLOCK))):
+        return _map(lambda key: finish(search.find(key), key), keys, dtype, kind)
+    result = stages.allocate(kind, keys.shape)
+    with stages.each((keys.size + _BLOCK - 1) // _BLOCK) as block:
+        start = block * _BLOCK
+        length = minimum(keys.size - start, _BLOCK)
 
-    return as_index(branch(current().settle(count > 0), search, lambda: 0))
+        def walk(k: Expr, before: Value) -> tuple[Value, Expr]:
+            position = search.walk(as_index(before), key := key_at(start + k))
+            result.write([start + k], (finish(position, key),))
+            return number(int, position), TRUE
+
+        def walk_if_quicker() -> Value:
+            ends = key_at(start), key_at(start + length - 1)
+            low, high = map(search.find, ends)
+            walks = high - low <= _LONGEST_WALK * length
+            walks &= ~all_of(search.guess(key)[1] for key in ends) if search.guess else TRUE
+            loop(select(walks, length, 0), number(int, low), walk)
+            return number(bool, walks)
+
+        def search_each() -> None:
+            with stages.each(length) as k:
+                result.write([start + k], (finish(search.find(key := key_at(start + k)), key),))
+
+        (rises,) = reductions.fold(
+            ops.AND, (TRUE,), [0], [length - 1], [ZERO], lambda k: (key_at(start + k[0]) <= key_at(start + k[0] + 1),)
+        )
+        branch(as_scalar(branch(rises, walk_if_quicker, lambda: False)).expr, lambda: None, search_each)
+    return result
 
 
 def searchsorted(a: Value, v: Value, side: Value = "left") -> Value:
     table, keys = _real(a, "sorted array", 1), _real(v, "key")
     stages.rehearse(np.searchsorted, table, keys, side)
     kind = stages.native(np.result_type(table.dtype, keys.dtype, np.uint8 if table.dtype.kind == "b" else bool))
-    get, right = _getter(table, kind), side == "right"
-    return _map(lambda key: cast(_insertion_point(table.size, get, key, right=right), INT64), keys, kind, _INTP)
+    get = _getter(table, kind)
+
+    def passes(position: Expr, key: Expr) -> Expr:
+        return ~sorts_before(key, get(position)) if side == "right" else sorts_before(get(position), key)
+
+    def after(last: Expr, key: Expr) -> Expr:
+        return cast(last + cast(passes(last, key), INDEX), INT64)
+
+    search = _Search(table.size, passes)
+    if current().assumes(table.size > 0):
+        return _look_up(after, search, keys, kind, _INTP)
+
+    def insertion_point(key: Expr) -> Expr:
+        found = branch(table.size > 0, lambda: number(np.intp, after(search.find(key), key)), lambda: np.intp(0))
+        return as_scalar(found).expr
+
+    return _map(insertion_point, keys, kind, _INTP)
 
 
 def digitize(x: Value, bins: Value, right: Value = False) -> Value:
@@ -95,14 +170,8 @@ def digitize(x: Value, bins: Value, right: Value = False) -> Value:
     )
 
 
-def _interval_of(key: Expr, place: Callable[[Expr], Expr], last: Expr) -> Expr:
-    """Return the last point that is not above `key`, or 0. Most tables are evenly spaced, and need no search."""
-
-    def search() -> Value:
-        return number(int, _last_passing(last + 1, lambda position: place(position) <= key))
-
-    if current().differentiating or not current().assumes(last >= _SHORT_TABLE):
-        return as_index(search())
+def _guess(place: Callable[[Expr], Expr], last: Expr, key: Expr) -> tuple[Expr, Expr]:
+    """Return the interval of `key` if the table is evenly spaced, and whether that is right."""
     low, high, steps = place(ZERO), place(last), cast(last, key.type)
     share = (key - low) * (steps / (high - low))
     # The nearest point is one end of the interval, whichever way the table was rounded.
@@ -110,7 +179,7 @@ def _interval_of(key: Expr, place: Callable[[Expr], Expr], last: Expr) -> Expr:
     is_above = place(nearest) > key
     other = _within(nearest + select(is_above, -1, 1), last + 1)
     fits = other.equals(nearest) | ((place(other) > key) ^ is_above)
-    return as_index(branch(fits & ~is_nan(key), lambda: number(int, select(is_above, other, nearest)), search))
+    return select(is_above, other, nearest), fits & ~is_nan(key)
 
 
 def interp(x: Value, xp: Value, fp: Value, left: Value = None, right: Value = None) -> Value:
@@ -123,8 +192,7 @@ def interp(x: Value, xp: Value, fp: Value, left: Value = None, right: Value = No
         None if each is None else convert(as_scalar(stages.as_number(each)).parts, _FLOAT)[0] for each in (left, right)
     )
 
-    def value_at(key: Expr) -> Expr:
-        j = _interval_of(key, place, last)
+    def value_at(j: Expr, key: Expr) -> Expr:
         (x0, x1), (y0, y1) = ([get(position) for position in (j, minimum(j + 1, last))] for get in (place, height))
         slope = (y1 - y0) / (x1 - x0)
         forward, backward = slope * (key - x0) + y0, slope * (key - x1) + y1
@@ -135,7 +203,11 @@ def interp(x: Value, xp: Value, fp: Value, left: Value = None, right: Value = No
         result = select(key > place(last), height(last) if above is None else above, result)
         return select(is_nan(key) & (last > 0), key, result)
 
-    return _map(value_at, keys, _FLOAT, _FLOAT)
+    # Most tables are evenly spaced, and need no search.
+    guesses = not current().differentiating and current().assumes(last >= _SHORT_TABLE)
+    guess = functools.partial(_guess, place, last) if guesses else None
+    search = _Search(points.size, lambda position, key: place(position) <= key, guess)
+    return _look_up(value_at, search, keys, _FLOAT, _FLOAT)
 
 
 def _tally(count: Expr, values: Array, weights: Array | None, bin_of: Callable[[Element], tuple[Expr, Expr]]) -> Array:

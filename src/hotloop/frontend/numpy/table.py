@@ -17,6 +17,7 @@ from hotloop.frontend.numpy import (
     grids,
     indexing,
     joining,
+    matrices,
     padding,
     reductions,
     searching,
@@ -37,7 +38,7 @@ Definition = Callable[..., Value]
 NAMES = {
     creation: "arange array asanyarray asarray astype copy empty empty_like eye fromfunction full full_like "
     "identity indices linspace logspace ones ones_like tri zeros zeros_like",
-    grids: "ix_ meshgrid",
+    grids: "ix_ meshgrid fft.fftfreq fft.rfftfreq",
     shapes: "ascontiguousarray asfortranarray atleast_1d atleast_2d atleast_3d broadcast_arrays broadcast_shapes "
     "broadcast_to diagonal expand_dims flip fliplr flipud matrix_transpose moveaxis permute_dims ravel reshape rot90 "
     "squeeze swapaxes transpose lib.stride_tricks.sliding_window_view",
@@ -52,6 +53,7 @@ NAMES = {
     statistics: "average mean nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmin nanprod nanstd nansum "
     "nanvar ptp std var linalg.norm",
     contractions: "cross dot einsum inner kron matmul matvec outer tensordot vdot vecdot vecmat",
+    matrices: "linalg.det linalg.inv linalg.solve",
     calculus: "convolve correlate diff gradient polyval trapezoid",
     searching: "bincount digitize histogram interp searchsorted",
     sorting: "median sort",

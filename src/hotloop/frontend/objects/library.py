@@ -28,6 +28,7 @@ from hotloop.frontend.values import (
     Scalar,
     Value,
     array_buffer,
+    is_number,
     python_type,
     static,
 )
@@ -107,11 +108,16 @@ def call(function: Any, arguments: Sequence[Value], keywords: dict[str, Value] |
 
 def _quickest(function: Any, values: Sequence[Value]) -> Any:
     """Return what computes the same as `function` for these arguments."""
-    builder = current()
-    if name_of(function) in fourier.NAMES and lives_in("numpy.fft", function):
-        if not (builder.errstate or builder.assumptions.strict):
-            return functools.partial(fourier.transform, name_of(function))
-    return function
+    builder, name = current(), name_of(function)
+    if name in fourier.NAMES and lives_in("numpy.fft", function):
+        is_small = (
+            bool(values) and isinstance(values[0], Array) and builder.assumes(values[0].size < fourier.LEAST_SIZE)
+        )
+        if not (is_small or builder.errstate or builder.assumptions.strict):
+            return functools.partial(fourier.transform, name)
+    # NumPy's wrapper only looks for arguments that override the function.
+    is_plain = all(isinstance(each, Array) or is_number(each) for each in values)
+    return vars(function)["__wrapped__"] if type(function) is type(np.sum) and is_plain else function
 
 
 def _prepared(value: Value) -> Value:

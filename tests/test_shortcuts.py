@@ -1,0 +1,128 @@
+"""Forms that take another route for some sizes or values give what NumPy gives on each route."""
+
+import numpy as np
+import pytest
+import scipy.fftpack
+from numpy.testing import assert_allclose, assert_array_equal
+from oracle import agree, random
+
+import hotloop
+
+
+def test_boolean_products_stop_early_or_late():
+    def products(a, b):
+        return a @ b, a @ b[:, 0], a[1] @ b, a[2] @ b[:, 2]
+
+    kernel, generator = hotloop.jit(products), np.random.default_rng(0)
+    for share in (0, 0.02, 0.1, 0.5):
+        a, b = generator.random((40, 301)) < share, generator.random((301, 50)) < share
+        # One element is decided by the last term of all, and a row by none.
+        a[3], a[2, :-1], a[2, -1], b[-1, 2] = False, False, True, True
+        agree(products, a, b, kernel=kernel)
+
+
+def test_rising_points_in_a_long_table():
+    def look_up(x, table, heights):
+        return np.interp(x, table, heights), np.searchsorted(table, x), np.searchsorted(table, x, "right")
+
+    kernel, rising = hotloop.jit(look_up), np.linspace(-4, 4, 5000)
+    mixed = np.concatenate([rising[:2100], random(1000), [np.nan] * 3, rising[2100:].round(1), [np.inf] * 2000])
+    for table in (np.sort(random(700)).round(2), np.linspace(-2, 2, 300), np.sort(random(50_000))):
+        for x in (rising, mixed, np.resize(table, 4097)):
+            agree(look_up, x, table, random(len(table)), kernel=kernel, ulps=16)
+
+
+def test_convolution_of_strided_vectors():
+    agree(
+        lambda a: (np.correlate(a[::5], a[1::5], "full"), np.convolve(a[::-3], a[:40:2], "same")), random(200), ulps=64
+    )
+
+
+def test_rows_that_follow_on_from_each_other_or_do_not():
+    def scale(a):
+        a *= 2
+        return a + 1, a.sum(), a.reshape(-1)
+
+    kernel = hotloop.jit(scale)
+    for columns in (10, 11):
+        agree(scale, random(6, 7, columns, dtype=int)[..., :10:2], kernel=kernel)
+    agree(scale, random(6, 8, 10, dtype=int)[:, :7, ::2], kernel=kernel)
+
+
+def algebra(a, b):
+    return np.linalg.det(a), np.linalg.inv(a), np.linalg.solve(a, b), np.linalg.solve(a, b[:, None] * np.arange(2))
+
+
+@pytest.mark.parametrize(("size", "dtype"), [(1, float), (2, np.float32), (3, int), (4, float), (6, float)])
+def test_small_matrices_are_as_accurate_as_lapack_s(size, dtype):
+    a, b = random(50, size, size, dtype=dtype), random(size, dtype=dtype)
+    a = a[abs(np.linalg.det(a)) > 1e-6]
+    tolerance = 8 * np.finfo(np.result_type(dtype, np.float32)).eps * np.linalg.cond(a)
+    for got, want in zip(hotloop.jit(algebra)(a, b), algebra(a, b), strict=True):
+        assert (got.dtype, got.strides) == (want.dtype, want.strides)
+        errors, sizes = (abs(each).reshape(len(a), -1).max(1) for each in (got - want, want))
+        assert np.all(errors <= tolerance * sizes)
+
+
+def test_a_doubtful_matrix_is_numpy_s():
+    kernel, b = hotloop.jit(algebra), np.ones(3)
+    thirds = np.outer([1, 1 / 3, 0.7], [3, 0.1, 7]) + np.diag([0, 0, 1])
+    doubtful = [np.zeros((3, 3)), np.arange(1.0, 10).reshape(3, 3), thirds, np.eye(3) * 1e-200, np.eye(3) * 1e200]
+    for a in (*doubtful, np.diag([1, np.inf, 1]), np.diag([1, 1, np.nan])):
+        agree(algebra, a, b, kernel=kernel, ulps=0)
+    agree(algebra, np.eye(3), np.array([0, np.inf, 1]), kernel=kernel, ulps=1e-9)
+    assert isinstance(agree(lambda a: np.linalg.inv(a), np.stack([np.eye(2), np.ones((2, 2))])), np.linalg.LinAlgError)
+    for a in (np.ones((2, 3)), np.eye(7), np.eye(2) * 1j, np.ones((0, 0))):
+        agree(lambda a: np.linalg.inv(a), a)
+
+
+def test_a_singular_matrix_in_a_loop_can_be_caught():
+    def traces(a):
+        total = 0.0
+        for each in a:
+            try:
+                total += np.trace(np.linalg.inv(each))
+            except np.linalg.LinAlgError:
+                total += 100
+        return total
+
+    agree(traces, np.array([np.eye(2), np.ones((2, 2)), [[0, 2], [4, 1]]]))
+
+
+def test_frequencies():
+    def frequencies(n, d):
+        return np.fft.fftfreq(n), np.fft.fftfreq(n, d), np.fft.rfftfreq(n, d=d)
+
+    kernel = hotloop.jit(frequencies)
+    for n, d in ((8, 0.1), (7, 0.3), (1, 1.0), (0, 1.0), (-2, 1.0), (4, 0.0), (6, np.float32(0.1)), (2.0, 1.0)):
+        agree(frequencies, n, d, kernel=kernel, ulps=0)
+
+
+def test_spectra_have_known_lengths():
+    def filtered(x):
+        spectrum = np.fft.rfft(x) * np.fft.rfftfreq(len(x))
+        return np.fft.irfft(spectrum, len(x)) + x, np.fft.irfft(spectrum), scipy.fftpack.rfft(x)
+
+    for size in (10, 11):
+        agree(filtered, random(size), ulps=64)
+    assert "select" not in hotloop.jit(filtered).explain(random(10)).ir
+    agree(lambda a: np.random.default_rng(0).laplace(a[:1], a), np.ones(3))
+
+
+def test_all_ties_of_an_extreme_share_its_slope():
+    a = np.array([[1.0, 1, 0, 0, 0], [1, 0, 0, 0, 0]])
+    assert_allclose(hotloop.grad(lambda a: np.max(a))(a), a / 3)
+    assert_allclose(
+        hotloop.grad(lambda a: np.fmax.reduce(a, 0).sum())(a), [[0.5, 1, 0.5, 0.5, 0.5], [0.5, 0, 0.5, 0.5, 0.5]]
+    )
+    slopes, start = hotloop.grad(lambda a, start: np.max(a, initial=start), (0, 1))(a, 1.0)
+    assert_allclose([*slopes.ravel(), start], [*a.ravel() / 4, 0.25])
+
+
+def test_slope_of_a_median_goes_where_a_stable_sort_puts_it():
+    kernel = hotloop.grad(lambda a: np.median(a, 1).sum())
+    for length in (41, 50):
+        a, want = random(5, length).round(), np.zeros((5, length))
+        for rank in ((length - 1) // 2, length // 2):
+            want[np.arange(5), np.argsort(a, kind="stable")[:, rank]] += 0.5
+        assert_array_equal(kernel(a), want)
