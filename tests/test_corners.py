@@ -4,6 +4,7 @@ import collections
 import copy
 import ctypes
 import dataclasses
+import datetime
 import enum
 import itertools
 import math
@@ -460,3 +461,29 @@ def test_a_refusal_inside_an_installed_package_points_at_the_call():
     with pytest.raises(hotloop.CompileError, match="of pandas cannot be compiled") as caught:
         hotloop.jit(lambda frame: np.sum(frame["x"]))(frame)
     assert caught.value.at.file == __file__
+
+
+def test_a_trial_runs_no_function_inside_a_library_s_object():
+    seen = []
+
+    def note(x):
+        seen.append(x)
+        return x
+
+    def slope(t, y):
+        seen.append(t)
+        return -y
+
+    def effects_of(wrap):
+        noted, solver = np.vectorize(note, otypes=[float]), scipy.integrate.RK45(slope, 0.0, np.ones(2), 1.0)
+        noted([7.0])
+        seen.clear()
+        wrap(lambda x: (noted(x), solver.step()))(np.arange(1.0, 5))
+        return [*seen], solver.nfev
+
+    assert effects_of(hotloop.jit) == effects_of(lambda function: function)
+
+
+def test_members_of_an_object_that_is_written_in_c():
+    first, last = datetime.date(2020, 1, 1), datetime.date(2020, 2, 1)
+    agree(lambda x: x * (last - first).days, 2.0)

@@ -7,15 +7,17 @@ from typing import Any, NamedTuple
 from hotloop.frontend.builder import Catch, NeedsUnrolling, Raises, Region, current
 from hotloop.frontend.joins import ABSENT, join, same_value
 from hotloop.frontend.lessons import Level
-from hotloop.frontend.values import Array, Mixed, Snapshot, Value, narrow
+from hotloop.frontend.values import UNBOUND, Array, Mixed, Snapshot, Value, alternatives_of, narrow
 from hotloop.ir.expr import TRUE, Expr, Var, constant, select
 from hotloop.ir.program import Block, Branch, Carry, Loop, Statement, counter
-from hotloop.ir.summary import is_cheap
+from hotloop.ir.summary import is_cheap, summarize
 from hotloop.ir.symbolic import LARGEST_EXTENT
 from hotloop.ir.types import BOOL, MEMORY
 
 _MOST_TRACES_OF_A_LOOP = 8
 _MOST_RESHAPING_PASSES = 16
+# Past this, unrolling only to bind a variable costs seconds of compiling.
+_MOST_UNROLLED_STATEMENTS = 1500
 
 
 def _variable(name: str, model: Expr) -> Var:
@@ -151,9 +153,10 @@ def loop(count: Expr, state: Value, body: Callable[[Expr, Value], tuple[Value, E
             old.owner.change(old.layout, parts)
         return value
 
+    size = 0
     for _ in range(_MOST_TRACES_OF_A_LOOP):
         header, position = Header([whole(*sample) for sample in samples]), counter(name, count)
-        if builder.may_unroll and _becomes_an_array(header.value):
+        if builder.may_unroll and _becomes_an_array(header.value, is_small=size <= _MOST_UNROLLED_STATEMENTS):
             raise NeedsUnrolling("a number becomes an array in this loop", "start from an array of zeros", at)
         with builder.nested(loop=True) as statements:
             region = builder.region
@@ -180,6 +183,7 @@ def loop(count: Expr, state: Value, body: Callable[[Expr, Value], tuple[Value, E
             builder.emit(Loop(at, position, count, Block(tuple(statements), yields), carries, proceed))
             return enter(*header.rebuilt([carry.result for carry in carries]))
         tracked.update(region.before)
+        size = sum(summarize(each).size for each in statements) * (count.value if count.is_constant else 1)
         samples.append((following, region.after))
     raise NeedsUnrolling(
         "a variable's type or number of dimensions keeps changing from one pass of this loop to the next",
@@ -203,11 +207,12 @@ def _has_few_passes(count: Expr) -> bool:
     return known is not None and known <= _MOST_RESHAPING_PASSES and current().assumes(count <= _MOST_RESHAPING_PASSES)
 
 
-def _becomes_an_array(state: Value) -> bool:
+def _becomes_an_array(state: Value, *, is_small: bool) -> bool:
     """A short sum of arrays that starts from 0 is one fused stage if it is unrolled, and many if it is not."""
     if isinstance(state, tuple | dict):
-        return any(map(_becomes_an_array, state.values() if isinstance(state, dict) else state))
-    return isinstance(state, Mixed) and len({isinstance(each, Array) for _, each in state.alternatives}) > 1
+        parts = state.values() if isinstance(state, dict) else state
+        return any(_becomes_an_array(each, is_small=is_small) for each in parts)
+    return len({isinstance(x, Array) for _, x in alternatives_of(state) if is_small or x is not UNBOUND}) > 1
 
 
 class Header:

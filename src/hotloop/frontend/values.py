@@ -520,5 +520,7 @@ def python_type(value: Value) -> type:
 
 
 def type_name(value: Value) -> str:
+    if isinstance(value, Mixed):
+        return " or ".join(dict.fromkeys(type_name(each) for _, each in value.alternatives))
     kind = python_type(value)
     return f"numpy.{kind.__name__}" if kind.__module__ == "numpy" else kind.__name__

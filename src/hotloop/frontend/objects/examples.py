@@ -11,6 +11,7 @@ import numpy as np
 
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.lessons import Level, Site
+from hotloop.frontend.objects import copies
 from hotloop.frontend.objects.forms import ITEM, SEQUENCES, VALUE, Forms, Live, held, is_from_library
 from hotloop.frontend.objects.lists import Packed, Table
 from hotloop.frontend.results import recipe_of
@@ -164,11 +165,15 @@ class Sampler:
         shape = getattr(thing, "shape", ())
         self.extents.update(dict.fromkeys(shape if isinstance(shape, tuple) else ()))
         try:
-            return copy.deepcopy(thing)
+            return copies.for_trial(thing, self._stand_in) if is_from_library(type(thing)) else copy.deepcopy(thing)
         except (TypeError, copy.Error):
             refuse(
                 f"a {type_name(thing)} cannot be given to a library here", "make the call through `hotloop.callback`"
             )
+
+    def _stand_in(self, real: Any) -> Any:
+        inputs = current().inputs
+        return current().caller.stand_in(inputs.read(inputs.constant(real), real, "function"), real, self)
 
     def of_forms(self, forms: Forms, depth: int = 0) -> Any:
         what, key, detail = self._pick(forms)

@@ -10,7 +10,15 @@ import enum
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from types import BuiltinFunctionType, EllipsisType, FunctionType, ModuleType, NoneType, NotImplementedType
+from types import (
+    BuiltinFunctionType,
+    EllipsisType,
+    FunctionType,
+    MemberDescriptorType,
+    ModuleType,
+    NoneType,
+    NotImplementedType,
+)
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -271,7 +279,8 @@ def _slots(thing: Any) -> Iterator[tuple[str, Iterable[Any]]]:
     elif type(thing) in SEQUENCES:
         yield ITEM, thing
     elif not is_from_library(type(thing)):
-        names = [name for kind in type(thing).__mro__ for name in getattr(kind, "__slots__", ())]
+        members = (pair for kind in type(thing).__mro__ for pair in vars(kind).items())
+        names = [name for name, member in members if isinstance(member, MemberDescriptorType)]
         yield from (
             (f".{name}", (getattr(thing, name),)) for name in names if name[:2] != "__" and hasattr(thing, name)
         )
