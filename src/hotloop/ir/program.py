@@ -254,9 +254,17 @@ class Rule(NamedTuple):
 
 # Takes no arguments, and gives the bytes of stack that the kernel has used so far.
 STACK_USED = Foreign("stack used")
-# These take one argument, and give an integer: a memory's address, that of its host's object, and the word at one.
+# These take one argument, and give a memory's address, that of its host's object, and the number at an address.
 ADDRESS_OF, OBJECT_OF, WORD_AT = Foreign("address of"), Foreign("object of"), Foreign("word at")
-BUILT_IN = (STACK_USED, ADDRESS_OF, OBJECT_OF, WORD_AT)
+# Takes an address, and the number to put there.
+STORE_AT = Foreign("store at")
+# Takes the address of a Python lock. The kernel holds that until it takes another, calls Python or ends.
+HOLD_LOCK = Foreign("hold lock")
+# Takes no arguments, and gives zero while the kernel has the GIL.
+THREAD_STATE = Foreign("thread state")
+# The C library's own, for results that must have NumPy's or Python's very bits.
+C_LOG, C_EXP = Foreign("log"), Foreign("exp")
+BUILT_IN = (STACK_USED, ADDRESS_OF, OBJECT_OF, WORD_AT, STORE_AT, HOLD_LOCK, THREAD_STATE, C_LOG, C_EXP)
 
 
 @dataclass(slots=True, eq=False)

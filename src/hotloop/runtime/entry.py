@@ -19,7 +19,7 @@ from hotloop.runtime import dispatcher, layouts, namespaces
 from hotloop.runtime.boxing import Boxing
 from hotloop.runtime.dispatcher import Meter
 from hotloop.runtime.failures import raise_failure
-from hotloop.runtime.hosts import emit_host_call
+from hotloop.runtime.hosts import emit_host_call, emit_locking, return_to_python
 from hotloop.runtime.words import Routine, Variable, Word
 
 
@@ -40,6 +40,8 @@ def emit_entry(
     if loops_of(program.body):
         # Optimizing the entry takes a fifth of the compile time, and saves less than a short loop costs.
         entry.code.attributes += " noinline optnone"
+    if links.locks:
+        emit_locking(module, entry.objects)
     entry.check_inputs(program)
     checks = tuple((each.failure, each.at, tuple(value.type for value in each.values)) for each in links.checks)
     entry.run_body(program, raiser := functools.partial(raise_failure, checks), watched, links.has_probes)
@@ -249,13 +251,12 @@ class Entry(Boxing):
             code.module.once("services", lambda: "@services = external global i64")
         )
         context[Context.FUEL], context[Context.HOST_CONSTANTS] = FIRST_FUEL, self.table
-        context[Context.PARENT] = context[Context.STOP] = context[Context.HOST_STATE] = 0
+        context[Context.PARENT] = context[Context.STOP] = context[Context.HOST_STATE] = context[Context.HOST_LOCK] = 0
         if has_probes:
             # Each call brings a meter of its own, which the readings follow.
             context[READINGS] = meter + 8 * len(Meter)
         status = self.call_body(context, inputs, results)
-        with code.given(context[Context.HOST_STATE], UNLIKELY):
-            code.run("PyEval_RestoreThread", context[Context.HOST_STATE])
+        return_to_python(code, context)
         with code.given(status, UNLIKELY):
             self.fail(status, context, raiser)
             code.leave("br label %leave")

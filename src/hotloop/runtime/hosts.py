@@ -17,6 +17,47 @@ from hotloop.runtime.failures import refuse_result
 from hotloop.runtime.words import Routine, Variable, Word
 
 
+def return_to_python(code: Routine, context: Word) -> None:
+    """Take the GIL, which then stays with this thread until the next poll, and let go of any lock."""
+    with code.given(context[Context.HOST_STATE], UNLIKELY):
+        code.run("PyEval_RestoreThread", context[Context.HOST_STATE])
+        context[Context.HOST_STATE] = 0
+    if "let_go" in code.module.parts:
+        code.run("@let_go", context)
+
+
+def emit_locking(module: Module, objects: list[Any]) -> None:
+    """A kernel holds one lock at a time, so it cannot wait for a thread that waits for it."""
+
+    def call(code: Routine, lock: Word, method: str) -> Word:
+        name, arguments = (
+            Boxing(code, objects, code.parameters[0][Context.HOST_CONSTANTS]).constant(method),
+            code.words(1),
+        )
+        arguments[0] = lock
+        code.run("Py_DecRef", result := code.run("PyObject_VectorcallMethod", name, arguments, 1, 0))
+        return result
+
+    code = Routine(module, "let_go", 1, "internal i64")
+    (context,), error = code.parameters, code.words(3)
+    with code.given(lock := context[Context.HOST_LOCK]):
+        # Ctrl-C may have left an exception waiting.
+        code.run("PyErr_Fetch", error, error + 8, error + 16)
+        call(code, lock, "release")
+        code.run("Py_DecRef", lock)
+        code.run("PyErr_Restore", error[0], error[1], error[2])
+        context[Context.HOST_LOCK] = 0
+    code.end()
+
+    code = Routine(module, "hold_lock", 2, "internal i64")
+    context, lock = code.parameters
+    return_to_python(code, context)
+    code.give_if(call(code, lock, "acquire").equals(0), Status.INTERRUPTED.value)
+    code.run("Py_IncRef", lock)
+    context[Context.HOST_LOCK] = lock
+    code.end(Status.DONE.value)
+
+
 def emit_host_call(module: Module, name: str, call: Call, objects: list[Any]) -> None:
     target = call.target
     assert isinstance(target, HostFunction)
@@ -24,10 +65,7 @@ def emit_host_call(module: Module, name: str, call: Call, objects: list[Any]) ->
     code = Routine(module, name, 3, "internal i64")
     code.attributes += " noinline optnone"
     context, inputs, results = code.parameters
-    # The GIL then stays with this thread until the next poll.
-    with code.given(context[Context.HOST_STATE]):
-        code.run("PyEval_RestoreThread", context[Context.HOST_STATE])
-        context[Context.HOST_STATE] = 0
+    return_to_python(code, context)
     boxing = _Unboxing(code, objects, context[Context.HOST_CONSTANTS])
     arguments = boxing.box(target.arguments, inputs)
     code.give_if(arguments.equals(0), Status.INTERRUPTED.value)

@@ -21,12 +21,13 @@ class Context(IntEnum):
     # The caller's context, if this is a worker's.
     PARENT = 2
     STOP = 3
-    # The host keeps these three.
+    # The host keeps these four.
     HOST_STATE = 4
-    NEXT_SIGNAL_CHECK = 5
-    HOST_CONSTANTS = 6
+    HOST_LOCK = 5
+    NEXT_SIGNAL_CHECK = 6
+    HOST_CONSTANTS = 7
     # The values of the check that failed.
-    VALUES = 7
+    VALUES = 8
 
 
 MOST_FAILURE_VALUES = 64

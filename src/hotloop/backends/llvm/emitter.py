@@ -17,9 +17,14 @@ from hotloop.ir.expr import TRUE, Expr, Var, constant, make, postorder
 from hotloop.ir.probes import Probes, Reading
 from hotloop.ir.program import (
     ADDRESS_OF,
+    BUILT_IN,
+    C_EXP,
+    C_LOG,
+    HOLD_LOCK,
     OBJECT_OF,
     STACK_USED,
-    WORD_AT,
+    STORE_AT,
+    THREAD_STATE,
     Allocate,
     Block,
     Branch,
@@ -52,6 +57,8 @@ class Links(NamedTuple):
 
     checks: list[Check]
     hosts: list[Call]
+    # If there are any, the host also defines `status hold_lock(context*, lock*)`.
+    locks: list[Call]
     # Whether the code is instrumented, and so needs the address of its readings.
     has_probes: bool
 
@@ -69,7 +76,7 @@ class _Shared(NamedTuple):
 
 def emit_program(module: Module, program: Program, machine: Machine, probes: Probes | None = None) -> Links:
     """Define `body` in `module`."""
-    links, routines = Links([], [], probes is not None), list(program.routines)
+    links, routines = Links([], [], [], probes is not None), list(program.routines)
     probes = probes or Probes({}, {}, {})
     for name, each in [("body", program), *((f"routine{k}", routine.program) for k, routine in enumerate(routines))]:
         used = {variable for expr in expressions_in(each.body) for variable in expr.variables}
@@ -318,10 +325,8 @@ class _Emitter(Loops):
 
     def call(self, call: Call) -> None:
         code, target, values = self.code, call.target, [self.scalar(each) for each in call.arguments]
-        if target == STACK_USED:
-            # The context is in the entry's frame.
-            top, bottom = (code.value(f"ptrtoint ptr {each} to i64") for each in ("%context", code.slot("i8")))
-            self.bind(call.results[0], code.value(f"sub i64 {top}, {bottom}"))
+        if target in BUILT_IN:
+            self.call_built_in(call, values)
             return
         if isinstance(target, Foreign):
             self.call_foreign(call, target, values)
@@ -347,12 +352,35 @@ class _Emitter(Loops):
         for position, result in enumerate(call.results):
             self.bind(result, load_word(code, result.type, results, position))
 
+    def call_built_in(self, call: Call, values: list[str]) -> None:
+        code, target = self.code, call.target
+        if target == STACK_USED:
+            # The context is in the entry's frame.
+            top, bottom = (code.value(f"ptrtoint ptr {each} to i64") for each in ("%context", code.slot("i8")))
+            self.bind(call.results[0], code.value(f"sub i64 {top}, {bottom}"))
+        elif target == THREAD_STATE:
+            self.bind(call.results[0], code.load("i64", "%context", 8 * Context.HOST_STATE))
+        elif target == HOLD_LOCK:
+            self.shared.links.locks.append(call)
+            held = code.load("i64", "%context", 8 * Context.HOST_LOCK)
+            with code.when(code.value(f"icmp ne i64 {held}, {values[0]}"), UNLIKELY):
+                context = code.value("ptrtoint ptr %context to i64")
+                self.exit_on(code.call("i64", "@hold_lock", f"i64 {context}", f"i64 {values[0]}"))
+        elif target in (C_LOG, C_EXP):
+            self.bind(call.results[0], code.call("double", target.name, f"double {values[0]}"))
+        elif target == STORE_AT:
+            code.store(type_text(call.arguments[1].type), values[1], self.pointer_of(call.arguments[0]))
+        else:
+            offset = 8 * (Memory.OBJECT if target == OBJECT_OF else Memory.DATA if target == ADDRESS_OF else 0)
+            (result,), pointer = call.results, self.pointer_of(call.arguments[0])
+            self.bind(result, code.load(type_text(result.type), pointer, offset))
+
+    def pointer_of(self, address: Expr) -> str:
+        value = self.scalar(address)
+        return value if address.type is MEMORY else self.code.value(f"inttoptr i64 {value} to ptr")
+
     def call_foreign(self, call: Call, target: Foreign, values: list[str]) -> None:
-        code = self.code
-        address = values[0] if call.arguments[0].type is MEMORY else code.value(f"inttoptr i64 {values[0]} to ptr")
-        if (field := {ADDRESS_OF: Memory.DATA, OBJECT_OF: Memory.OBJECT, WORD_AT: 0}.get(target)) is not None:
-            self.bind(call.results[0], code.load("i64", address, 8 * field))
-            return
+        code, address = self.code, self.pointer_of(call.arguments[0])
         if target.releases_gil:
             with code.when(
                 code.value(f"icmp eq i64 {code.load('i64', '%context', 8 * Context.HOST_STATE)}, 0"), UNLIKELY

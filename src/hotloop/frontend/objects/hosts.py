@@ -23,9 +23,9 @@ from hotloop.frontend.values import (
 )
 from hotloop.ir.expr import FALSE, TRUE, ZERO, Expr, Var, any_of, constant
 from hotloop.ir.interface import Result
-from hotloop.ir.program import Call, Failure, HostFunction, dense_strides
+from hotloop.ir.program import Call, Failure, Foreign, HostFunction, dense_strides
 from hotloop.ir.symbolic import LARGEST_EXTENT
-from hotloop.ir.types import BOOL, INDEX, MEMORY
+from hotloop.ir.types import BOOL, INDEX, MEMORY, Type
 
 
 def _possible(forms: Forms) -> Forms:
@@ -87,6 +87,15 @@ def _with_keywords(function: Callable[..., Any], names: tuple[str, ...], *values
 def with_keywords(function: Callable[..., Any], names: Sequence[str]) -> Callable[..., Any]:
     """Return a function whose last arguments are passed on as keywords."""
     return functools.partial(_with_keywords, function, tuple(names)) if names else function
+
+
+def built_in(target: Foreign, *operands: Expr, type: Type = INDEX) -> Var:
+    current().emit(Call(current().at, target, operands, (result := Var("word", type),)))
+    return result
+
+
+def perform(target: Foreign, *operands: Expr) -> None:
+    current().emit(Call(current().at, target, operands, ()))
 
 
 class _Caught(tuple[int, BaseException]):

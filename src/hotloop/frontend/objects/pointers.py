@@ -11,6 +11,7 @@ import numpy as np
 
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.numpy import shapes, stages
+from hotloop.frontend.objects import hosts
 from hotloop.frontend.values import (
     Array,
     Composite,
@@ -28,8 +29,8 @@ from hotloop.frontend.values import (
     type_name,
 )
 from hotloop.ir.aliases import role
-from hotloop.ir.expr import TRUE, ZERO, Expr, Var, cast
-from hotloop.ir.program import ADDRESS_OF, OBJECT_OF, WORD_AT, Call, Foreign, memory_of
+from hotloop.ir.expr import TRUE, ZERO, Expr, cast
+from hotloop.ir.program import ADDRESS_OF, OBJECT_OF, WORD_AT, memory_of
 from hotloop.ir.types import BOOL, FLOAT64, INDEX
 
 THROUGH_CALLBACK = "make this call through `hotloop.callback`"
@@ -102,14 +103,11 @@ def dtype_of(kind: Any) -> np.dtype[Any] | None:
     return np.dtype(kind._type_) if is_plain and kind._type_ in "?bBhHiIlLqQfd" else None
 
 
-def _read(target: Foreign, operand: Expr) -> Var:
-    current().emit(Call(current().at, target, (operand,), (result := Var("address", INDEX),)))
-    return result
-
-
 def object_address(value: Value) -> Expr:
     inputs = current().inputs
-    return _read(OBJECT_OF, inputs.reference(value.source if isinstance(value, Outside) else inputs.constant(value)))
+    return hosts.built_in(
+        OBJECT_OF, inputs.reference(value.source if isinstance(value, Outside) else inputs.constant(value))
+    )
 
 
 def contents_of(value: Outside) -> Expr:
@@ -117,24 +115,28 @@ def contents_of(value: Outside) -> Expr:
     assert int.from_bytes(ctypes.string_at(id(value.example) + _CONTENTS, 8), "little") == ctypes.addressof(
         value.example
     )
-    return _read(WORD_AT, object_address(value) + _CONTENTS)
+    return hosts.built_in(WORD_AT, object_address(value) + _CONTENTS)
 
 
 def held_by(value: Outside) -> Expr:
     """Return the address that a pointer of the caller's holds at this moment."""
     if not is_cdata(value.example):
-        return contents_of(value) if isinstance(value.example, ctypes.Array) else _read(WORD_AT, contents_of(value))
+        return (
+            contents_of(value)
+            if isinstance(value.example, ctypes.Array)
+            else hosts.built_in(WORD_AT, contents_of(value))
+        )
     kind, inputs = cffi().typeof(value.example), current().inputs
     if kind.kind not in ("pointer", "array", "function"):
         refuse(f"a cdata '{kind.cname}' is not supported", THROUGH_CALLBACK)
     found = int.from_bytes(ctypes.string_at(id(value.example) + _CFFI_ADDRESS, 8), "little")
     assert found == int(cffi().cast("uintptr_t", value.example))
     inputs.guard(value.source, "satisfies", lambda other: cffi().typeof(other) is kind)
-    return _read(WORD_AT, object_address(value) + _CFFI_ADDRESS)
+    return hosts.built_in(WORD_AT, object_address(value) + _CFFI_ADDRESS)
 
 
 def address_of(array: Array) -> Expr:
-    start = _read(ADDRESS_OF, memory := memory_of(array.buffer))
+    start = hosts.built_in(ADDRESS_OF, memory := memory_of(array.buffer))
     current().addresses.append((start, memory, current().region))
     return start + array.offset
 
