@@ -487,3 +487,13 @@ def test_a_trial_runs_no_function_inside_a_library_s_object():
 def test_members_of_an_object_that_is_written_in_c():
     first, last = datetime.date(2020, 1, 1), datetime.date(2020, 2, 1)
     agree(lambda x: x * (last - first).days, 2.0)
+
+
+def test_tuples_and_lists_are_ordered_by_their_first_difference():
+    def compare(a, n):
+        best = min((abs(x - n), k) for k, x in enumerate(a))
+        return best, [a[0], 2] < [1, n], (a[1], n) >= (2, 3, 0), (n, (a[0], None)) <= (3, (1, None))
+
+    kernel = hotloop.jit(compare)
+    for n in (1, 3, 4):
+        agree(compare, np.array([1.0, 2, 4, 4]), n, kernel=kernel)

@@ -22,6 +22,7 @@ FAMILIES = {
     "indexing": "Finding nonzero elements",
     "selecting": "Picking and replacing",
     "reductions": "Reductions and scans",
+    "scans": "Reductions and scans",
     "extremes": "Reductions and scans",
     "statistics": "Statistics",
     "contractions": "Products",

@@ -445,6 +445,7 @@ FUNCTIONS: dict[Any, Definition] = {
     itertools.pairwise: _pairwise,
     itertools.product: _product,
     operator.itemgetter: lambda key: Native(lambda owner: operate(operator.getitem, owner, key)),
+    operator.truth: lambda x: number(bool, truth(x)),
     operator.not_: lambda x: number(bool, ~truth(x)),
     sys.exit: lambda *status: current().caller.throw(_call(SystemExit, *status)),
     np.isscalar: _about_type(np.isscalar, lambda value: is_number(value) or python_type(value) in (str, bytes)),

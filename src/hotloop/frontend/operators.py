@@ -1,8 +1,9 @@
 """Python's operators, subscripts and truth, on any mix of static and staged values."""
 
 import enum
+import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -68,6 +69,8 @@ IN_PLACE = {
     for function in (*UFUNCS, operator.matmul)
     if hasattr(operator, name := f"i{function.__name__.rstrip('_')}")
 }
+# Each item of a tuple that is put in order nests one more branch.
+_LONGEST_ORDERED = 8
 _PLAIN_FORMS = {in_place: function for function, in_place in IN_PLACE.items()}
 
 
@@ -175,16 +178,10 @@ def _on_values(function: Operator, *operands: Value) -> Value:
 def _equality(a: Value, b: Value) -> Expr | None:
     """Compare two values that are not both numbers. Return None to leave that to Python."""
     if isinstance(a, dict) and isinstance(b, dict):
-        return _equality([*a.values()], [b[key] for key in a]) if a.keys() == b.keys() else FALSE
+        return _all_equal([(a[key], b[key]) for key in a]) if a.keys() == b.keys() else FALSE
     if isinstance(a, tuple | list) and isinstance(b, tuple | list):
-        if isinstance(a, list) != isinstance(b, list) or len(a) != len(b):
-            return FALSE
-        # Python takes an object to equal itself, and stops at the first pair that differs.
-        equal = TRUE
-        for x, y in zip(a, b, strict=True):
-            if x is not y or is_number(x):
-                equal = _and_equal(equal, x, y)
-        return equal
+        is_alike = isinstance(a, list) == isinstance(b, list) and len(a) == len(b)
+        return _all_equal(list(zip(a, b, strict=True))) if is_alike else FALSE
     if all(isinstance(each, pointers.Pointer) and pointers.is_cdata(each.example) for each in (a, b)):
         return as_index(a.address).equals(as_index(b.address))
     kinds = {python_type(a), python_type(b)}
@@ -193,12 +190,29 @@ def _equality(a: Value, b: Value) -> Expr | None:
     return FALSE if len(kinds) > 1 else constant(a is b, BOOL) if FunctionType in kinds else None
 
 
-def _and_equal(so_far: Expr, a: Value, b: Value) -> Expr:
-    def compare() -> Value:
-        return number(bool, truth(operate(operator.eq, a, b)))
+def _all_equal(pairs: list[tuple[Value, Value]]) -> Expr:
+    """Among items, Python takes an object to equal itself, and stops at the first pair that differs."""
+    equal = TRUE
+    for a, b in pairs:
+        compare = functools.partial(_items_equal, a, b)
+        if is_number(a) and is_number(b):
+            # This cannot fail, so it needs no branch.
+            equal &= truth(compare())
+        elif a is not b:
+            equal = truth(branch(equal, compare, lambda: False))
+    return equal
 
-    # Comparing numbers cannot fail, so it needs no branch.
-    return so_far & truth(compare()) if is_number(a) and is_number(b) else truth(branch(so_far, compare, lambda: False))
+
+def _items_equal(a: Value, b: Value) -> Value:
+    return number(bool, truth(operate(operator.eq, a, b)))
+
+
+def _ordering(function: Operator, a: Sequence[Value], b: Sequence[Value]) -> Value:
+    """The first pair of items that differ decides, or else the lengths."""
+    if not (a and b):
+        return function(len(a), len(b))
+    same = _all_equal([(a[0], b[0])])
+    return branch(same, lambda: _ordering(function, a[1:], b[1:]), lambda: operate(function, a[0], b[0]))
 
 
 def _on_objects(function: Operator, a: Value, b: Value = None) -> Value:
@@ -206,6 +220,9 @@ def _on_objects(function: Operator, a: Value, b: Value = None) -> Value:
     sequences = [each for each in (a, b) if isinstance(each, tuple | list)]
     if plain and function in (operator.eq, operator.ne) and (equal := _equality(a, b)) is not None:
         return number(bool, equal if function is operator.eq else ~equal)
+    is_alike = len(sequences) == 2 and isinstance(a, list) == isinstance(b, list)
+    if function in numbers.COMPARISONS and is_alike and len(a) <= _LONGEST_ORDERED:
+        return _ordering(function, a, b)
     if plain and function is operator.mul and sequences:
         return run_static(function, *(x if x is sequences[0] else static(x, "the number of repeats") for x in (a, b)))
     if plain and (a is None or b is None):

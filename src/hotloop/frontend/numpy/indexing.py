@@ -9,7 +9,7 @@ from hotloop.frontend.arithmetic import count_bits, trailing_zeros
 from hotloop.frontend.builder import current
 from hotloop.frontend.control import branch, loop
 from hotloop.frontend.halves import is_half
-from hotloop.frontend.numpy import reductions, stages, ufuncs
+from hotloop.frontend.numpy import reductions, scans, stages, ufuncs
 from hotloop.frontend.numpy.joining import stack
 from hotloop.frontend.numpy.reductions import fold
 from hotloop.frontend.numpy.shapes import as_numbers, is_contiguous, ravel, reshape, transpose
@@ -307,7 +307,7 @@ class _Chosen:
             scan([], 0)
             return
         # Knowing where each word's elements go lets threads share the words.
-        ends = reshape(reductions.cumsum(self.counts, dtype=np.intp), as_numbers(self.words.shape))
+        ends = reshape(scans.cumsum(self.counts, dtype=np.intp), as_numbers(self.words.shape))
         with box(self.words.shape) as index:
             in_word(index, cast(ends.read(index)[0], INDEX) - cast(self.counts.read(index)[0], INDEX))
 

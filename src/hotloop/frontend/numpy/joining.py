@@ -6,7 +6,7 @@ import numpy as np
 
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch, loop
-from hotloop.frontend.numpy import reductions, shapes, stages
+from hotloop.frontend.numpy import reductions, scans, shapes, stages
 from hotloop.frontend.numpy.shapes import at_least, expand_dims, items_of, ravel, section
 from hotloop.frontend.numpy.stages import Index, allocate, as_array, as_axis, as_dtype, assign, box, rehearse
 from hotloop.frontend.values import (
@@ -176,7 +176,7 @@ def repeat(a: Value, repeats: Value, axis: Value = None) -> Array:
         return number(int, as_index(filled) + count), TRUE
 
     loop(array.shape[along], 0, mark)
-    sources = reductions.accumulate(np.maximum, starts)
+    sources = scans.accumulate(np.maximum, starts)
     return stages.tabulate(
         array.dtype,
         [total if k == along else extent for k, extent in enumerate(array.shape)],

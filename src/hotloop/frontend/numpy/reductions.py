@@ -1,7 +1,6 @@
-"""Reductions and scans by a ufunc."""
+"""Reductions by a ufunc."""
 
 import builtins
-import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -9,12 +8,11 @@ import numpy as np
 from hotloop.frontend.arithmetic import with_slopes
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.complexes import pick
-from hotloop.frontend.control import branch, loop
+from hotloop.frontend.control import loop
 from hotloop.frontend.numpy import shapes, ufuncs
 from hotloop.frontend.numpy.stages import (
     Index,
     adopt,
-    allocate,
     as_array,
     as_dtype,
     as_mask,
@@ -23,7 +21,6 @@ from hotloop.frontend.numpy.stages import (
     assign,
     box,
     convert,
-    copy,
     native,
     reader,
     rehearse,
@@ -54,7 +51,6 @@ from hotloop.ir.expr import (
     Var,
     all_of,
     cast,
-    constant,
     make,
     maximum,
     minimum,
@@ -70,7 +66,8 @@ _OPS: dict[np.ufunc, tuple[ops.Op, ops.Op]] = {
     np.bitwise_xor: (ops.XOR, ops.XOR),
 }  # fmt: skip
 _SKIPPING_NAN: dict[np.ufunc, np.ufunc] = {np.fmin: np.minimum, np.fmax: np.maximum}
-_SHORT = 8
+# Up to this many totals stay in registers.
+SHORT_ROW = 8
 _LONG_SEARCH, _FIRST_PART, _LONG_CHAIN = 2**14, 2**9, 2**9
 Reader = Callable[[Index], Element]
 
@@ -88,7 +85,7 @@ def reduced_axes(array: Array, axis: Value) -> list[int]:
     return shapes.axis_list(axis, array.ndim)
 
 
-def _loop_dtype(ufunc: np.ufunc, array: Array, dtype: Value, out: Value) -> DType:
+def loop_dtype(ufunc: np.ufunc, array: Array, dtype: Value, out: Value) -> DType:
     """Return the dtype that NumPy combines the elements in."""
     if out is not None and not isinstance(out, Array):
         refuse("this `out` is not supported", "pass one array")
@@ -186,7 +183,7 @@ def reduce_box(
     """Combine what `read` gives along `axes` of a box. `order` is that of the loops, and of the result in memory."""
     inner = [axis for axis in order if axis in axes]
     after = order[order.index(inner[-1]) + 1 :] if inner else ()
-    if builtins.all(shape[each].is_constant and shape[each].value <= _SHORT for each in after):
+    if builtins.all(shape[each].is_constant and shape[each].value <= SHORT_ROW for each in after):
         # NumPy sums pairwise only along the innermost axis. Float32 gains too much from it to go without.
         pairwise = builtins.all(shape[each] is ONE for each in after) or kind.char not in "dD"
         return collapse(
@@ -217,7 +214,7 @@ def reduce(
     where: Value = True,
 ) -> Value:
     source, mask = as_array(array), as_mask(where)
-    axes, kind = reduced_axes(source, axis), _loop_dtype(ufunc, source, dtype, out)
+    axes, kind = reduced_axes(source, axis), loop_dtype(ufunc, source, dtype, out)
     shape, order, keep = source.shape, source.order, bool(static(keepdims, "`keepdims`"))
     if len(shape_of(mask)) > source.ndim:
         current().fail(ValueError("input operand has more dimensions than allowed by the axis remapping"))
@@ -228,28 +225,10 @@ def reduce(
         if not keeps_order(kind):
             return deliver(_skipping_nan(extreme, source, tuple(axes), keep), out)
     ufunc = extreme if extreme and kind.kind in "biu" else ufunc
-    start = None
-    if initial is not None:
-        start = adopt(as_scalar(as_number(initial)), kind)
-    elif ufunc.identity is not None:
-        start = convert(as_scalar(ufunc.identity).parts, kind)
-    elif where is not True:
-        current().fail(ValueError(f"reduction operation '{ufunc.__name__}' needs `initial` to use a `where` mask"))
-    else:
-        message = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
-        current().check(all_of(shape[each] > 0 for each in axes), ValueError, message)
+    start = _start(ufunc, kind, initial, where, [shape[each] for each in axes])
     read, counts = reader(source, shape, kind), reader(mask, shape, np.dtype(bool))
-    if ufunc is np.add and keeps_order(kind):
-        # NumPy adds fewer than eight floats one after the other.
-        few = len(axes) == 1 and current().assumes(shape[axes[0]] * (1 + (kind.kind == "c")) < 8)
-        if not few or initial is not None or where is not True:
-            require_free_order(kind)
+    _require_compilable(ufunc, kind, source, axes, is_plain=initial is None and where is True)
     ordered = ufunc in (np.add, np.multiply) and keeps_order(kind)
-    if kind.kind == "c" and ufunc in (np.minimum, np.maximum) and order[-1:] and order[-1] in axes:
-        builder = current()
-        is_plain = not (builder.loop_depth or builder.differentiating or builder.assumptions.device)
-        if is_plain and builder.assumes(shape[order[-1]] > _LONG_CHAIN):
-            refuse("each step of this reduction would wait for the last", "leave it to NumPy")
     if ordered or ufunc not in _OPS or (kind.kind == "c" and ufunc is not np.add):
         total = _in_order(ufunc, kind, start, [each for each in order if each in axes], shape, read, counts)
         return deliver(collapse(kind, shape, order, axes, keep, total), out)
@@ -261,14 +240,44 @@ def reduce(
 
     if current().differentiating and op in (ops.MINIMUM, ops.MAXIMUM) and kind.kind == "f":
         return deliver(_sharing_ties(op, (start or neutral)[0], kind, shape, order, axes, term, keep), out)
-    # The stage that makes a temporary fuses with a plain loop, which saves more than stopping early.
-    if kind.kind == "b" and op is not ops.XOR and is_lasting(source) and axes:
-        inner = [each for each in order if each in axes]
-        if inner == list(order[-len(axes) :]) and current().assumes(product(shape[k] for k in axes) > _LONG_SEARCH):
-            if len(axes) == source.ndim or not current().assumptions.device:
-                total = _until_decided(op, (start or neutral)[0], inner, shape, term)
-                return deliver(collapse(kind, shape, order, axes, keep, total), out)
+    if kind.kind == "b" and op is not ops.XOR and _may_stop_early(source, axes):
+        total = _until_decided(op, (start or neutral)[0], [each for each in order if each in axes], shape, term)
+        return deliver(collapse(kind, shape, order, axes, keep, total), out)
     return deliver(reduce_box(op, start or neutral, kind, shape, order, axes, term, keep), out)
+
+
+def _start(ufunc: np.ufunc, kind: DType, initial: Value, where: Value, extents: Index) -> Element | None:
+    """Return what a reduction starts from, or None if that is its first element."""
+    if initial is not None:
+        return adopt(as_scalar(as_number(initial)), kind)
+    if ufunc.identity is not None:
+        return convert(as_scalar(ufunc.identity).parts, kind)
+    if where is not True:
+        current().fail(ValueError(f"reduction operation '{ufunc.__name__}' needs `initial` to use a `where` mask"))
+    message = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
+    current().check(all_of(extent > 0 for extent in extents), ValueError, message)
+    return None
+
+
+def _require_compilable(ufunc: np.ufunc, kind: DType, source: Array, axes: list[int], *, is_plain: bool) -> None:
+    """Leave to NumPy a sum whose order only it knows, and a chain that it runs faster."""
+    builder, shape, order = current(), source.shape, source.order
+    if ufunc is np.add and keeps_order(kind):
+        # NumPy adds fewer than eight floats one after the other.
+        if not (len(axes) == 1 and builder.assumes(shape[axes[0]] * (1 + (kind.kind == "c")) < 8) and is_plain):
+            require_free_order(kind)
+    if kind.kind == "c" and ufunc in (np.minimum, np.maximum) and order[-1:] and order[-1] in axes:
+        is_alone = not (builder.loop_depth or builder.differentiating or builder.assumptions.device)
+        if is_alone and builder.assumes(shape[order[-1]] > _LONG_CHAIN):
+            refuse("each step of this reduction would wait for the last", "leave it to NumPy")
+
+
+def _may_stop_early(source: Array, axes: list[int]) -> bool:
+    """The stage that makes a temporary fuses with a plain loop, which saves more than stopping early."""
+    if not (axes and is_lasting(source) and set(axes) == set(source.order[-len(axes) :])):
+        return False
+    is_long = current().assumes(product(source.shape[k] for k in axes) > _LONG_SEARCH)
+    return is_long and (len(axes) == source.ndim or not current().assumptions.device)
 
 
 def _sharing_ties(
@@ -371,59 +380,6 @@ def deliver(result: Value, out: Value) -> Value:
     return out
 
 
-def accumulate(ufunc: np.ufunc, array: Value, axis: Value = 0, dtype: Value = None, out: Value = None) -> Value:
-    source = as_array(array)
-    if not source.ndim:
-        current().fail(TypeError("cannot accumulate on a scalar"))
-    if len(axes := reduced_axes(source, axis)) != 1:
-        current().fail(ValueError("accumulate does not allow multiple axes"))
-    along, kind = axes[0], _loop_dtype(ufunc, source, dtype, out)
-    formula, order, count = ufuncs.formula_of(ufunc, kind), source.order, source.shape[along]
-    inner = order[order.index(along) + 1 :]
-    # The stage that makes a temporary fuses with a copy, and a device scans in place.
-    in_place = not is_lasting(source) or bool(current().assumptions.device)
-    result = copy(source, kind) if in_place else allocate(kind, source.shape, order)
-    read = reader(result if in_place else source, source.shape, kind)
-    width = product(source.shape[each] for each in inner)
-    with box(result.shape, order[: order.index(along)]) as outer:
-
-        def index_of(position: Expr, place: Index) -> Index:
-            return [position if k == along else a + b for k, (a, b) in enumerate(zip(outer, place, strict=True))]
-
-        def put(index: Index, element: Element) -> Scalar:
-            result.write(index, element)
-            return Scalar(kind.type, convert(element, kind))
-
-        def in_registers() -> None:
-            extents = (range(n.value if k in inner else 1) for k, n in enumerate(source.shape))
-            places = [[*map(constant, place)] for place in itertools.product(*extents)]
-
-            def step(position: Expr, totals: Value) -> tuple[Value, Expr]:
-                indices = [index_of(position + 1, place) for place in places]
-                pairs = zip(totals, indices, strict=True)
-                return tuple(put(index, formula(as_scalar(x).parts, read(index))) for x, index in pairs), TRUE
-
-            loop(count - 1, tuple(put(index_of(ZERO, x), read(index_of(ZERO, x))) for x in places), step)
-
-        def in_rows() -> None:
-            def step(position: Expr, state: None) -> tuple[None, Expr]:
-                with box(result.shape, inner) as place:
-                    here = index_of(position + 1, place)
-                    put(here, formula(result.read(index_of(position, place)), read(here)))
-                return None, TRUE
-
-            if not in_place:
-                with box(result.shape, inner) as place:
-                    put(index_of(ZERO, place), read(index_of(ZERO, place)))
-            loop(count - 1, None, step)
-
-        is_narrow = width.is_constant and 0 < width.value <= _SHORT and not current().assumptions.device
-        branch(
-            TRUE if current().assumes(count > 0) else count > 0, in_registers if is_narrow else in_rows, lambda: None
-        )
-    return deliver(result, out)
-
-
 def _arithmetic(ufunc: np.ufunc) -> Callable[..., Value]:
     return lambda a, axis=None, dtype=None, out=None, keepdims=False, initial=None, where=True: reduce(
         ufunc, a, axis, dtype, out, keepdims, initial, where
@@ -442,16 +398,9 @@ def _logical(ufunc: np.ufunc) -> Callable[..., Value]:
     )
 
 
-def _scan(ufunc: np.ufunc) -> Callable[..., Value]:
-    return lambda a, axis=None, dtype=None, out=None: accumulate(
-        ufunc, shapes.ravel(a) if axis is None else shapes.at_least(a, 1), 0 if axis is None else axis, dtype, out
-    )
-
-
 sum, prod = _arithmetic(np.add), _arithmetic(np.multiply)
 min, max = amin, amax = _ordering(np.minimum), _ordering(np.maximum)
 any, all = _logical(np.logical_or), _logical(np.logical_and)
-cumsum, cumprod = _scan(np.add), _scan(np.multiply)
 
 
 def count_nonzero(a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:

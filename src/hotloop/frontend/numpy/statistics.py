@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from hotloop.frontend.builder import current, refuse
-from hotloop.frontend.numpy import extremes, reductions, shapes, stages, ufuncs
+from hotloop.frontend.numpy import extremes, reductions, scans, shapes, stages, ufuncs
 from hotloop.frontend.numpy.reductions import deliver, reduced_axes
 from hotloop.frontend.numpy.stages import as_array, as_dtype, as_operand, elementwise
 from hotloop.frontend.numpy.ufuncs import apply, choose
@@ -227,7 +227,7 @@ def nanvar(
 
 std, nanstd = _root_of(var), _root_of(nanvar)
 nansum, nanprod = _skipping(reductions.sum, 0), _skipping(reductions.prod, 1)
-nancumsum, nancumprod = _skipping(reductions.cumsum, 0), _skipping(reductions.cumprod, 1)
+nancumsum, nancumprod = _skipping(scans.cumsum, 0), _skipping(scans.cumprod, 1)
 nanmin, nanmax = _extreme_number(reductions.min, math.inf), _extreme_number(reductions.max, -math.inf)
 nanargmin = _position_of_number(extremes.argmin, math.inf)
 nanargmax = _position_of_number(extremes.argmax, -math.inf)

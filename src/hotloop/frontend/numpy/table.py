@@ -20,6 +20,7 @@ from hotloop.frontend.numpy import (
     matrices,
     padding,
     reductions,
+    scans,
     searching,
     selecting,
     shapes,
@@ -48,7 +49,8 @@ NAMES = {
     indexing: "argwhere flatnonzero nonzero",
     selecting: "compress copyto diag diag_indices extract fill_diagonal put put_along_axis putmask select take "
     "take_along_axis tril tril_indices triu triu_indices unravel_index where",
-    reductions: "all amax amin any count_nonzero cumprod cumsum max min prod sum",
+    reductions: "all amax amin any count_nonzero max min prod sum",
+    scans: "cumprod cumsum",
     extremes: "argmax argmin",
     statistics: "average mean nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmin nanprod nanstd nansum "
     "nanvar ptp std var linalg.norm",
@@ -72,7 +74,7 @@ FUNCTIONS: dict[Any, Definition] = {
 SPECIAL: dict[str, Definition] = {name: getattr(special, name) for name in ("log_softmax", "logsumexp", "softmax")}
 UFUNC_METHODS: dict[str, Definition] = {
     "reduce": reductions.reduce,
-    "accumulate": reductions.accumulate,
+    "accumulate": scans.accumulate,
     "outer": composite.outer_of,
     "at": indexing.update_at,
 }
