@@ -149,11 +149,28 @@ def guarded(choose):
     return "for i in range(n):\n" + _inside(f"for j in range({columns}):\n{_inside(body)}\nplace += {choose('1j')}")
 
 
+def windows(choose):
+    """Sums over a window that the edges cut short, clamp or wrap round, and stores at periodic places."""
+    half = choose(["2", "p[0]", "len(p)", "len(shifts) + 1"])
+    place = choose(["min(max(j + d, 0), m - 1)", "(j + d) % m", "j - abs(d)", "max(j - d, 0) // 2", "j + d"])
+    terms = [
+        f"for d in range(-h, h + 1):\n    s += b[i, {place}] * (d + 3)",
+        "for k in range(max(j - h, 0), min(j + h + 1, m)):\n    s = s * 3 + b[i, k]",
+        "for d in range(-h, h):\n    if 0 <= j + d < m and d != i:\n        s += b[i, j + d] ^ d",
+        "s += b[max(i - 1, 0) : i + 2, max(j - h, 0) : j + h].sum()",
+        "for k in range(j + 1, min(j + h, m)):\n    if b[i, k] > 6:\n        break\n    s += 100 // b[i, k]",
+    ]
+    rows = choose(["i", "i", "(i + 1) % n", "i + 1 if i < n - 1 else 0", "(i - 1) % 5"])
+    columns = choose(["j", "j", "(j - 1) % m", "(j + h) % m", "(2 * j) % m"])
+    body = f"s = np.int64(1)\n{choose(terms)}\n{choose('tta')}[{rows}, {columns}] {choose(['=', '^='])} s"
+    return f"h = {half}\nfor i in range(n):\n" + _inside(f"for j in range(m):\n{_inside(body)}")
+
+
 def _inside(lines):
     return textwrap.indent(lines, "    ")
 
 
-FAMILIES = (sweep, distances, triangle, sweep, slices, scratch, guarded)
+FAMILIES = (sweep, distances, triangle, sweep, slices, scratch, guarded, windows)
 
 
 def source_of(seed):

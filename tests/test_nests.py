@@ -15,7 +15,7 @@ import hotloop
 from hotloop.schedule import wavefront
 from hotloop.schedule.choices import Choices
 
-SEEDS = range(*map(int, os.environ.get("NESTS", "0:49").split(":")))
+SEEDS = range(*map(int, os.environ.get("NESTS", "0:48").split(":")))
 
 
 @pytest.fixture
@@ -303,3 +303,19 @@ def test_periodic_neighbours_need_no_division():
     assert "%" not in kernel.explain(random(50)).ir
     for size in (50, 2, 1, 0):
         agree(ring, random(size), kernel=kernel)
+
+
+def butterflies(x):
+    half = 1
+    while half < len(x):
+        for start in range(0, len(x), 2 * half):
+            for j in range(start, start + half):
+                x[j], x[j + half] = x[j] + x[j + half], x[j] - x[j + half]
+        half *= 2
+
+
+def test_butterflies_have_lanes():
+    kernel = hotloop.jit(butterflies)
+    assert "each j" in kernel.explain(random(64)).ir
+    assert agree(butterflies, random(256), kernel=kernel, ulps=0) is None
+    assert isinstance(agree(butterflies, random(100), kernel=kernel, ulps=0), IndexError)

@@ -260,6 +260,10 @@ class Prover:
         if atom.op is ops.FLOOR_DIVIDE and atom.operands[1].is_constant and (divisor := atom.operands[1].value) > 0:
             bound = atom.operands[0] - (divisor - 1 if factor > 0 else 0)
             return self._prove(rest * divisor + bound * factor + (divisor - 1), facts, assumptions)
+        if atom.op is ops.SELECT:
+            test, *sides = atom.operands
+            cases = zip(sides, map(facts_from, (test, ~test)), strict=True)
+            return all(self._prove(rest + side * factor, [*given, *facts], assumptions) for side, given in cases)
         quantifier, bounds = self._bounds(atom, factor < 0, facts, assumptions)
         return quantifier(self._prove(rest + bound * factor, facts, assumptions) for bound in bounds)
 

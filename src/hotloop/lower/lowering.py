@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from hotloop.ir.expr import Expr
 from hotloop.ir.math.expand import expand
-from hotloop.ir.program import Allocate, Block, Loop, Program, Statement
+from hotloop.ir.program import Allocate, Block, Branch, Loop, Program, Statement
 from hotloop.ir.rewriter import Rewriter, transform, with_blocks
 from hotloop.ir.schedule import Machine, Schedule, loops_of
 from hotloop.ir.summary import summarize
@@ -34,12 +34,25 @@ def _apply(body: Block, schedule: Schedule, machine: Machine) -> Block:
                 plan = plans[statement]
                 assert statement.partials in (0, plan.lanes * plan.vectors), "a schedule may not reorder a float sum"
                 new = replace(new, lanes=plan.lanes, vectors=plan.vectors, masked=plan.masked)
-                statements += in_tasks(new, statement, vectorize) if plan.threads else in_blocks(new)
+                statements += _sparing_masks(
+                    new, in_tasks(new, statement, vectorize) if plan.threads else in_blocks(new)
+                )
             else:
                 statements.append(new)
         return Block(tuple(statements), block.yields)
 
     return scheduled(body)
+
+
+def _sparing_masks(loop: Loop, lowered: list[Statement]) -> list[Statement]:
+    """Update a very short run one element at a time. A load that overlaps a masked store waits for it to finish."""
+    if not loop.masked or loop.carries or loop.count.is_constant or loop.pinned or loop.usual or loops_of(loop.body):
+        return lowered
+    summary = summarize(loop)
+    if all(each.writes for memory in summary.written for each in summary.accesses.get(memory, ())):
+        return lowered
+    single = Rewriter().copy_loop(replace(loop, lanes=1, vectors=1, masked=False), loop.count)
+    return [Branch(loop.at, loop.count > loop.lanes // 2, Block(tuple(lowered)), Block((single,)))]
 
 
 def _hoist_scratch(loop: Statement) -> list[Statement]:

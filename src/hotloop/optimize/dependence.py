@@ -1,11 +1,12 @@
 """Dependence analysis: which loops have iterations that can run in any order."""
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
+from hotloop.ir import ops
 from hotloop.ir.aliases import Aliases, role
-from hotloop.ir.expr import TRUE, Expr, Var, rewrite, substitute, terms_of
+from hotloop.ir.expr import ONE, TRUE, Expr, Var, rewrite, substitute, terms_of
 from hotloop.ir.program import Loop, Program, Statement, counter, memory_of, strides_of
 from hotloop.ir.rewriter import transform
 from hotloop.ir.summary import WORLD, Access, summarize
@@ -28,11 +29,10 @@ def _in_iteration(access: Access, loop: Loop, position: Var) -> list[Expr]:
     return [copy(each) for each in access.index]
 
 
-def differ(a: list[Expr] | tuple[Expr, ...], b: list[Expr] | tuple[Expr, ...], assumptions: Assumptions | None) -> bool:
+def differ(a: Sequence[Expr], b: Sequence[Expr], assumptions: Assumptions | None, facts: Sequence[Expr] = ()) -> bool:
     """Whether two indices of one buffer are provably different elements."""
-    return any(
-        Prover((), given).holds(i.differs(j)) for given in (None, assumptions) for i, j in zip(a, b, strict=True)
-    )
+    provers = Prover(facts), Prover(facts, assumptions)
+    return any(prover.holds(i.differs(j)) for prover in provers for i, j in zip(a, b, strict=True))
 
 
 def _same_grid(a: Expr, b: Expr) -> bool:
@@ -43,6 +43,15 @@ def _same_grid(a: Expr, b: Expr) -> bool:
     for terms, offset in map(terms_of, strides_of(a)):
         spacing = math.gcd(spacing, offset, *terms.values())
     return gap.is_constant and max(gap.value + a.type.size, b.type.size - gap.value) <= spacing
+
+
+def _unwrapped(index: Expr, loop: Loop) -> Expr:
+    """A periodic index that moves by ones comes back to no element within one period."""
+    if index.op in (ops.WRAP, ops.REMAINDER):
+        (position, period), inner = index.operands, summarize(loop).inner
+        if slope(position, loop.counter, inner) in (ONE, -ONE) and inner.isdisjoint(period.variables):
+            return position if Prover().nonnegative(period - loop.count) else index
+    return index
 
 
 def may_collide(a: Access, first: Loop, b: Access, second: Loop, assumptions: Assumptions | None = None) -> bool:
@@ -61,7 +70,7 @@ def may_collide(a: Access, first: Loop, b: Access, second: Loop, assumptions: As
         if i is first.counter and j is second.counter:
             return False
     for i, j in zip(a.index, b.index, strict=True):
-        rate = slope(i, first.counter, inner_a)
+        rate = slope(_unwrapped(i, first), first.counter, inner_a)
         if rate is not None and rate.is_constant and rate.value and inner_b.isdisjoint(j.variables - {second.counter}):
             if substitute(j, {second.counter: first.counter}) is i:
                 return False
@@ -69,7 +78,7 @@ def may_collide(a: Access, first: Loop, b: Access, second: Loop, assumptions: As
         earlier = counter("earlier", first.count)
         before = _in_iteration(x, one, earlier)
         after = _in_iteration(y, other, Var("later", INDEX, earlier + 1, earlier.high))
-        if not differ(before, after, assumptions):
+        if not differ(before, after, assumptions, [first.count - 2]):
             return True
     return False
 

@@ -1,6 +1,6 @@
 """What memory is known to hold, at one point in a walk through a program."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Generic, TypeVar
 
 from hotloop.ir.aliases import role
@@ -23,15 +23,19 @@ def _group(memory: Expr) -> Expr | None:
 
 
 class CellMap(Generic[T]):
-    """Facts about elements. Those of memories that may overlap others share the group None."""
+    """Facts about elements. Those of memories that may overlap others share the group None.
+
+    The `private` memories are never handed on as values, so nothing but their own name reaches them.
+    """
 
     MOST_PER_MEMORY = 64
 
-    def __init__(self) -> None:
+    def __init__(self, private: Container[Expr | None]) -> None:
+        self.private = private
         self.groups: dict[Expr | None, dict[Cell, T]] = {}
 
     def copy(self) -> "CellMap[T]":
-        other = CellMap[T]()
+        other = CellMap[T](self.private)
         other.groups = dict(self.groups)
         return other
 
@@ -53,6 +57,6 @@ class CellMap(Generic[T]):
     def forget(self, memories: Iterable[Expr]) -> None:
         for memory in memories:
             if _group(memory) is None:
-                self.groups.clear()
+                self.groups = {key: facts for key, facts in self.groups.items() if key in self.private}
             self.groups.pop(memory, None)
             self.groups.pop(None, None)

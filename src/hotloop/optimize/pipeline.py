@@ -34,6 +34,7 @@ from hotloop.optimize.snapshots import copy_broadcast_rows
 from hotloop.optimize.speculate import keep_errors_in_order, speculate
 from hotloop.optimize.strips import take_in_strips
 from hotloop.optimize.substitution import block_recurrences
+from hotloop.optimize.windows import split_windows
 
 Pass = Callable[[Program], Program]
 
@@ -91,6 +92,7 @@ def free_ordered_loops(program: Program) -> Program:
 
 
 def reshape_for_lanes(program: Program) -> Program:
+    program = _tidied(program, split_windows(program))
     reshaped = compute_ahead(sum_columns_in_strips(take_in_strips(halve_pairs(block_recurrences(program)))))
     return mark_short_sums(_tidied(program, sift_iterations(reshaped)))
 

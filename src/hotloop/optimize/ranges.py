@@ -10,7 +10,8 @@ from hotloop.ir.expr import FALSE, TRUE, ZERO, Expr, all_of, maximum, minimum, p
 from hotloop.ir.program import Block, Branch, Check, Loop, Program, Statement, expressions_in
 from hotloop.ir.rewriter import Rewriter, with_blocks
 from hotloop.ir.summary import WORLD, summarize
-from hotloop.ir.symbolic import slope
+from hotloop.ir.symbolic import interval, slope
+from hotloop.ir.types import INDEX
 from hotloop.optimize.integers import as_polynomial
 
 _MOST_STATEMENTS, _DEEPEST = 120, 3
@@ -32,11 +33,11 @@ def either_version(condition: Expr, fast: Block, loop: Loop) -> Branch:
 
 
 def _checks_in(nest: Nest) -> Iterator[tuple[Check, Nest]]:
-    """Yield the checks of indices that every iteration makes, with the loops around each."""
+    """Yield the checks of indices and of overflow that every iteration makes, with the loops around each."""
     for statement in nest[-1].body.statements:
         if isinstance(statement, Loop):
             yield from _checks_in((*nest, statement))
-        elif isinstance(statement, Check) and statement.condition.op is ops.WITHIN:
+        elif isinstance(statement, Check) and statement.condition.op in (ops.WITHIN, ops.FITS):
             yield statement, nest
 
 
@@ -53,11 +54,24 @@ def _steps(check: Check, nest: Nest) -> list[Expr] | None:
     return known if len(known) == len(steps) else None
 
 
+def _limits_for(check: Check, nest: Nest) -> list[Expr]:
+    """Return tests, to be made before the loops, under which a Python int cannot overflow."""
+    (wide,), inner = check.condition.operands, summarize(nest[0]).inner
+    counts = {loop.counter: loop.count for loop in nest}
+    values = {each: counts.get(each, each) for each in sorted(wide.variables, key=lambda each: each.serial)}
+    if not all(each.type is INDEX and inner.isdisjoint(each.variables) for each in values.values()):
+        return []
+    low, high = interval(wide, dict.fromkeys(values, (-_LARGEST, _LARGEST)))
+    fits = wide.type.bits > 64 and INDEX.low <= low and high <= INDEX.high
+    return [test for each in values.values() for test in (each <= _LARGEST, each >= -_LARGEST)] * fits
+
+
 def _versioned(loop: Statement) -> Statement | None:
     summary = summarize(loop)
     if not isinstance(loop, Loop) or loop.independent or WORLD in summary.written or summary.size > _MOST_STATEMENTS:
         return None
-    checks = list(_checks_in((loop,)))
+    every = list(_checks_in((loop,)))
+    checks = [(check, nest) for check, nest in every if check.condition.op is ops.WITHIN]
     found = [(check, nest, steps) for check, nest in checks if (steps := _steps(check, nest)) is not None]
     # A loop further in would get rid of more.
     if len(found) < sum(_steps(check, nest[-1:]) is not None for check, nest in checks):
@@ -78,11 +92,16 @@ def _versioned(loop: Statement) -> Statement | None:
             plain[position] += step * each.counter
             tests += [each.count <= _LARGEST, step <= _LARGEST, step >= -_LARGEST] * (step is not ZERO)
         tests += [start >= 0, start < extent, low >= 0, high < extent]
+    dropped = {check for check, _, _ in found}
+    for check, nest in every:
+        if check.condition.op is ops.FITS and (limits := _limits_for(check, nest)):
+            tests += limits
+            dropped.add(check)
     if (condition := all_of(dict.fromkeys(tests))) is FALSE:
         return None
     whole = Block((loop,), loop.defines)
     wraps = (node for node in postorder(expressions_in(whole)) if node.op is ops.WRAP and node.operands[0] in plain)
-    unchecked = _Unchecker({check for check, _, _ in found}, {node: plain[node.operands[0]] for node in wraps})
+    unchecked = _Unchecker(dropped, {node: plain[node.operands[0]] for node in wraps})
     return either_version(condition, unchecked.block(whole), loop)
 
 

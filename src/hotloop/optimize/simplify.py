@@ -11,8 +11,8 @@ from dataclasses import replace
 from hotloop.ir import ops
 from hotloop.ir.aliases import role
 from hotloop.ir.contractions import contraction_of
-from hotloop.ir.expr import FALSE, TRUE, Expr, Var, constant, make, select
-from hotloop.ir.program import Block, Branch, Call, Check, Load, Loop, Program, Statement, Store
+from hotloop.ir.expr import FALSE, TRUE, ZERO, Expr, Var, constant, make, select
+from hotloop.ir.program import Allocate, Block, Branch, Call, Check, Load, Loop, Program, Statement, Store
 from hotloop.ir.rewriter import Rewriter
 from hotloop.ir.schedule import loops_of
 from hotloop.ir.summary import is_cheap, summarize
@@ -22,8 +22,9 @@ from hotloop.optimize.counters import counter_bounds
 from hotloop.optimize.forwarding import CellMap
 from hotloop.optimize.induction import closed_form
 from hotloop.optimize.integers import simplify_integer
+from hotloop.optimize.promote import escaping_memory
 
-_MOST_UNROLLED_ITERATIONS = 8
+_MOST_UNROLLED_ITERATIONS, _LONGEST_TABLE = 8, 27
 _MOST_UNROLLED_STATEMENTS = 400
 # With the loops inside unrolled too, since their counts multiply.
 _MOST_IN_A_NEST = 1200
@@ -34,17 +35,17 @@ def simplify(program: Program) -> Program:
 
 
 def simplify_block(block: Block, assumptions: Assumptions) -> Block:
-    return _Simplifier(assumptions, counter_bounds(block)).block(block)
+    return _Simplifier(assumptions, counter_bounds(block), escaping_memory(block)).block(block)
 
 
 class _Simplifier(Rewriter):
-    def __init__(self, assumptions: Assumptions, bounds: dict[Var, tuple[Expr, Expr]]) -> None:
+    def __init__(self, assumptions: Assumptions, bounds: dict[Var, tuple[Expr, Expr]], escaping: set[Expr]) -> None:
         super().__init__()
-        self.assumptions, self.bounds = assumptions, bounds
+        self.assumptions, self.bounds, self.escaping, self.private = assumptions, bounds, escaping, set[Expr]()
         self.facts: list[Expr] = []
         self.decided: dict[Expr, Expr] = {}
-        self.held = CellMap[Expr]()
-        self.unread = CellMap[Store]()
+        self.held = CellMap[Expr](self.private)
+        self.unread = CellMap[Store](self.private)
         self.overwritten: set[Statement] = set()
         self.loop_depth = self.catching = 0
         # What the next block may take for granted.
@@ -76,7 +77,7 @@ class _Simplifier(Rewriter):
 
     def block(self, block: Block, extra: Sequence[Expr] = ()) -> Block:
         saved, decided = (self.facts, self.held, self.unread), len(self.decided)
-        self.held, self.unread = self.held.copy(), CellMap()
+        self.held, self.unread = self.held.copy(), CellMap(self.private)
         if self.given is not TRUE:
             self.learn(self.given)
             self.given = TRUE
@@ -85,6 +86,11 @@ class _Simplifier(Rewriter):
         while len(self.decided) > decided:
             self.decided.popitem()
         return Block(tuple(each for each in statements if each not in self.overwritten), yields)
+
+    def allocate(self, allocate: Allocate) -> None:
+        super().allocate(allocate)
+        if allocate.memory not in self.escaping:
+            self.private.add(self.memo[allocate.memory])
 
     def load(self, load: Load) -> None:
         cell = self.cell(load)
@@ -192,7 +198,11 @@ class _Simplifier(Rewriter):
         is_short = count.is_constant and (
             count.value <= 1 or (loop.proceed is TRUE and self.is_short(loop, count.value))
         )
-        if is_short and not loop.pinned and not (self.loop_depth > 1 and count.value > 1 and sums_products(loop)):
+        if (
+            is_short
+            and not (loop.pinned or loop.role)
+            and not (self.loop_depth > 1 and count.value > 1 and sums_products(loop))
+        ):
             values = self.exprs([carry.initial for carry in loop.carries])
             for position in range(count.value):
                 with self.scope():
@@ -217,9 +227,17 @@ class _Simplifier(Rewriter):
         self.emit(new)
 
     def is_short(self, loop: Loop, count: int) -> bool:
-        if count > _MOST_UNROLLED_ITERATIONS or count * summarize(loop).size > _MOST_UNROLLED_STATEMENTS:
+        most = _LONGEST_TABLE if self.loop_depth and self.reads_table(loop) else _MOST_UNROLLED_ITERATIONS
+        if count > most or count * summarize(loop).size > _MOST_UNROLLED_STATEMENTS:
             return False
         return count * _unrolled_size(loop.body) <= _MOST_IN_A_NEST and not _gains_nothing(loop)
+
+    def reads_table(self, loop: Loop) -> bool:
+        """Whether its counter picks among known numbers, such as a lattice's directions."""
+        loads = (each for each in loop.body.statements if isinstance(each, Load) and loop.counter in each.index)
+        firsts = ((x.buffer, tuple(ZERO if i is loop.counter else i for i in x.index)) for x in loads)
+        values = (self.held.get((self.expr(x), index)) for x, index in firsts if all(i.is_constant for i in index))
+        return not loops_of(loop.body) and any(each is not None and each.is_constant for each in values)
 
 
 def _by_sign(comparison: Expr) -> Expr:

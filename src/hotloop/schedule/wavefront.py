@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from hotloop.ir.expr import ZERO, Expr, Var, constant, maximum, minimum, postorder, select
+from hotloop.ir.interiors import interior_of
 from hotloop.ir.program import (
     Allocate,
     Block,
@@ -33,7 +34,6 @@ from hotloop.ir.types import INDEX
 from hotloop.optimize.reuse import carry_elements
 from hotloop.optimize.simplify import simplify_block
 from hotloop.schedule.context import Context
-from hotloop.schedule.edges import interior_of
 
 # Rows in step. With 0 the loops stay as they are.
 _HEIGHTS = (0, 1, 2, 3, 4, 6)
@@ -153,8 +153,8 @@ class _Wavefront:
         if height == 1:
             return Loop(at, group, groups, Block((*body, *self.row(first, start, stop).statements)), role="rows")
         roots = list(expressions_in(self.columns.body))
-        left, right, across = interior_of(self.columns, roots, self.context)
-        upper, lower, down = interior_of(self.rows, roots, self.context)
+        left, right, across = interior_of(self.columns, roots, self.context.assumptions, self.context.guesses)
+        upper, lower, down = interior_of(self.rows, roots, self.context.assumptions, self.context.guesses)
         is_whole = (first >= upper) & (first + height <= minimum(lower, bottom))
         begun = minimum(maximum(start, lag * (first + height - 1) + 1 + left), stop)
         joined = self.named("joined", select(is_whole, begun, stop), body)
