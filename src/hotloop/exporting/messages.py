@@ -82,7 +82,9 @@ def message_of(check: Check) -> bytes:
     failure, at = check.failure, check.at
     assert failure
     outcome = next((each for kind, each in _OUTCOMES.items() if issubclass(failure.kind, kind)), Outcome.OTHER_ERROR)
-    if check.values:
+    if check.values and not failure.arguments:
+        text = ", ".join("{}" for _ in check.values)
+    elif check.values:
         # In Python, a number in such a field is an error.
         text = failure.arguments[0].replace(":s}", "}")
     else:

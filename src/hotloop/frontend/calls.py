@@ -24,6 +24,7 @@ from hotloop.frontend.objects import (
     containers,
     draws,
     foreign,
+    heaps,
     hosts,
     instances,
     library,
@@ -32,7 +33,8 @@ from hotloop.frontend.objects import (
 )
 from hotloop.frontend.objects.forms import INT, Live, is_from_library, live_form
 from hotloop.frontend.objects.homes import entry_for, lives_in, name_of
-from hotloop.frontend.objects.real import ON_REAL_LISTS, method_of
+from hotloop.frontend.objects.lists import Packed
+from hotloop.frontend.objects.real import method_of
 from hotloop.frontend.operators import IN_PLACE, UFUNCS, operate, run_static
 from hotloop.frontend.values import (
     Array,
@@ -66,7 +68,7 @@ _OPERATORS = (*UFUNCS, *IN_PLACE.values(), operator.matmul, operator.getitem, op
 _PYTHONS: dict[Any, Definition] = {
     **builtins.FUNCTIONS,
     **containers.FUNCTIONS,
-    **ON_REAL_LISTS,
+    **heaps.FUNCTIONS,
     **{function: functools.partial(operate, function) for function in _OPERATORS},
     callback: callbacks.callback,
     functools.wraps: lambda wrapped: Native(functools.partial(_wraps, wrapped)),
@@ -141,6 +143,9 @@ class Caller:
             return run_static(function, *arguments, **keywords)
         if function in _PYTHONS:
             return _apply(_PYTHONS[function], function, arguments, keywords)
+        if function is np.array and arguments and isinstance(arguments[0], Packed):
+            # The array that stands for the list is a copy already.
+            keywords = {"copy": None, **keywords}
         return _numerically(self._definition(function), function, arguments, keywords)
 
     def _definition(self, function: Any) -> Definition | None:

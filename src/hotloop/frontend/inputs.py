@@ -318,7 +318,7 @@ class Inputs:
         if kind in (list, dict) and level is not Level.LIVE:
             most = MOST_ITEMS if level is Level.PINNED else _LONGEST_LIST if kind is list else _LARGEST_DICT
             has_plain_keys = kind is list or all(type(key) in (str, int) or isinstance(key, enum.Enum) for key in thing)
-            if len(thing) <= most and has_plain_keys and (level is not Level.PACKED or kind is dict):
+            if len(thing) <= most and has_plain_keys and level is not Level.PACKED:
                 return self._collection(source, thing, name)
             if kind is list and (packed := self._packed(source, thing)):
                 return packed[0]

@@ -19,7 +19,7 @@ class Level(IntEnum):
 
     # As variables. They exist only while compiling.
     SPREAD = 0
-    # A list of numbers, as arrays.
+    # A container of numbers, as arrays.
     PACKED = 1
     # As real Python objects.
     LIVE = 2
@@ -41,6 +41,8 @@ class Lessons:
         self.overlapping: dict[Site, bool] = {}
         # Once there is a callback: what it must not rebind, each with whether its items were read too.
         self.watched: dict[Any, bool] | None = None
+        # The sites that are packed only for speed, and would serve as real objects too.
+        self.optional: set[Site] = set()
         self._leaders: dict[Site, Site] = {}
         # The sites whose contents this trace has relied on, and whether those have grown since.
         self.relied_on: set[Site] = set()
@@ -61,6 +63,12 @@ class Lessons:
 
     def level(self, site: Site) -> Level:
         return self.levels.get(site, Level.SPREAD)
+
+    def give_up_packing(self) -> bool:
+        """After a refusal, make real what need not be packed. Return whether there was any."""
+        sites = [site for site in self.optional if self.level(site) < Level.LIVE]
+        self.levels.update(dict.fromkeys(sites, Level.LIVE))
+        return bool(sites)
 
     def require(self, sites: tuple[Site, ...], level: Level) -> None:
         """Start again with the sites at `level`, unless that would change nothing or is ruled out."""

@@ -100,6 +100,11 @@ def _trace(
             yields.clear()
             return Result("constant")
 
+    def forget_inputs() -> None:
+        """Other inputs may be read next time, so what was found about these is dropped."""
+        inputs.steps.clear()
+        equalities.clear()
+
     for _ in range(_MOST_TRACES):
         builder, yields = Builder(at, inputs.assumptions, equalities, lessons), list[Expr]()
         builder.inputs, builder.caller = inputs, caller()
@@ -110,16 +115,18 @@ def _trace(
                 inputs.finish()
                 _learn_overlaps(builder)
         except Restart:
-            # Other inputs may be read next time, so what was found about these is dropped.
-            inputs.steps.clear()
-            equalities.clear()
+            forget_inputs()
             continue
         except RecursionError:
             problem = f"the function nests deeper than Python's recursion limit of {sys.getrecursionlimit()} allows"
             raise CompileError(problem, "split it, or raise the limit with `sys.setrecursionlimit`", at) from None
         except CompileError:
-            if not builder.will_restart:
+            if builder.will_restart:
+                continue
+            if not lessons.give_up_packing():
                 raise
+            forget_inputs()
+            continue
         if not builder.will_restart:
             break
     else:

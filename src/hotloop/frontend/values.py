@@ -328,6 +328,10 @@ class Mutable(Composite):
         self.region, self.sites = current().region, sites
         return self
 
+    @property
+    def may_be_callers(self) -> bool:
+        return bool(self.source) or any(isinstance(site, Source) for site in self.sites)
+
     def restore(self, layout: Any, parts: tuple[Value, ...]) -> None:
         raise NotImplementedError
 
@@ -408,7 +412,7 @@ class List(Container, list[Value]):
 
 
 class Dict(Container, dict[Any, Value]):
-    stands_for = dict
+    stands_for, roomier = dict, Level.PACKED
 
     @property
     def layout(self) -> Hashable:

@@ -62,7 +62,7 @@ class Block(NamedTuple):
 
 
 class Failure(NamedTuple):
-    """An exception to raise. If the check has values, they fill the `{}` in the one argument."""
+    """An exception to raise. If the check has values, they fill the `{}` in the one argument, or else they are it."""
 
     kind: type[BaseException]
     arguments: tuple[Any, ...]
@@ -75,6 +75,8 @@ class Failure(NamedTuple):
 
     def build(self, values: Sequence[Any]) -> BaseException:
         values = [kind(value) for kind, value in zip(self.kinds, values, strict=True)] if self.kinds else values
+        if values and not self.arguments:
+            return self.kind(values[0] if len(values) == 1 else tuple(values))
         return self.kind(self.arguments[0].format(*values)) if values else self.kind(*self.arguments)
 
 

@@ -1,5 +1,6 @@
 """Making lists, dicts and sets, and the methods of those that are kept as variables or as arrays."""
 
+import contextlib
 import functools
 import operator
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -17,14 +18,18 @@ from hotloop.frontend.objects import hosts
 from hotloop.frontend.objects.forms import (
     INT,
     ITEM,
+    NOTHING,
     SEQUENCES,
     VALUE,
     Live,
     forms_of,
     learn,
     live_form,
+    stored_forms,
 )
+from hotloop.frontend.objects.hashes import MERGED, Hashed, HashedView
 from hotloop.frontend.objects.lists import Packed, Table
+from hotloop.frontend.objects.queues import Ring
 from hotloop.frontend.objects.trails import Trail
 from hotloop.frontend.operators import either, operate, run_static, truth
 from hotloop.frontend.values import (
@@ -54,6 +59,8 @@ MAPPINGS: tuple[type[Any], ...] = (dict, defaultdict, Counter, OrderedDict)
 VIEWS = {name: {kind: type(getattr(kind(), name)()) for kind in MAPPINGS} for name in ("keys", "values", "items")}
 KINDS = frozenset((*SEQUENCES, *MAPPINGS, *(view for views in VIEWS.values() for view in views.values())))
 _MOST_COMPARED = 16
+# A set makes room for all the items of one of these at once, which gives it another order than adding each does.
+_TABLES = set, frozenset, dict
 Method = Callable[..., Value]
 
 
@@ -109,24 +116,37 @@ def new_live(kind: type, *arguments: Value, site: Site = None) -> Live:
     return hosts.call(kind.__name__, kind, arguments, forms)  # type: ignore[no-any-return]
 
 
+def _new_keyed(kind: type, *factory: Value) -> Hashed | Live:
+    """Return an empty dict or set, which is a hash table in arrays until a trace finds that it cannot be."""
+    table = Hashed.empty(kind, (current().at, kind), *factory)
+    return new_live(kind, *factory) if table is None else table
+
+
 def rehouse(container: Container) -> Value:
     """Return a new list or dict, kept as its site's level asks."""
     (site,) = container.sites
+    if isinstance(container, dict):
+        return _in_place(_update)(_new_keyed(dict), container)
     packs = current().lessons.level(site) is Level.PACKED
-    result = (
-        (Trail if current().differentiating else Packed).empty(site)
-        if packs
-        else new_live(python_type(container), site=site)
-    )
-    (extend if isinstance(container, list) else _update)(result, container)
+    result = (Trail if current().differentiating else Packed).empty(site) if packs else new_live(list, site=site)
+    extend(result, container)
     return result
 
 
-def filled(kind: type, iterable: Value = (), /) -> Live:
-    """Return a real container of `kind` with the items of `iterable`."""
-    result = new_live(list if kind in (tuple, frozenset) else kind)
+def learn_items(site: Site, iterable: Value, slot: str = ITEM) -> None:
+    """Python is going to put the items of `iterable` in the objects of `site`."""
+    with current().nested(), contextlib.suppress(Raises):
+        for_each(iterable, lambda item: learn(site, slot, stored_forms(item)))
+
+
+def filled(kind: type, iterable: Value = (), /) -> Value:
+    """Return a container of `kind` with the items of `iterable`. Any but a set is a real one."""
+    if kind is frozenset and python_type(iterable) in _TABLES:
+        learn_items((current().at, kind), iterable)
+        return new_live(kind, iterable)
+    result = _new_keyed(set) if kind is set else new_live(list if kind in (tuple, frozenset) else kind)
     (extend if kind in SEQUENCES else _update)(result, iterable)
-    return new_live(kind, result, site=result.site) if kind in (tuple, frozenset) else result
+    return new_live(kind, result, site=result.sites[0]) if kind in (tuple, frozenset) else result
 
 
 def make_dict(pairs: Value = (), /, **keywords: Value) -> Value:
@@ -136,28 +156,32 @@ def make_dict(pairs: Value = (), /, **keywords: Value) -> Value:
 
 
 def _make_deque(iterable: Value = (), maxlen: Value = None) -> Value:
-    result = new_live(deque, (), maxlen)
+    ring = Ring.empty((current().at, deque), maxlen)
+    result = new_live(deque, (), maxlen) if ring is None else ring
     extend(result, iterable)
     return result
 
 
 def _make_defaultdict(factory: Value = None, pairs: Value = (), /) -> Value:
-    result = new_live(defaultdict, factory)
     if factory is not None:
-        with current().nested():
-            learn(result.site, VALUE, forms_of(current().caller.call(factory, [], {})))
-    _update(result, pairs)
-    return result
+        with current().nested(), contextlib.suppress(Raises):
+            learn((current().at, defaultdict), VALUE, forms_of(current().caller.call(factory, [], {})))
+    return _in_place(_update)(_new_keyed(defaultdict, factory), pairs)
 
 
 def _make_counter(items: Value = (), /) -> Value:
-    result = new_live(Counter)
-    learn(result.site, VALUE, INT)
-    _update(result, items)
-    return result
+    learn((current().at, Counter), VALUE, INT)
+    return _in_place(_update)(_new_keyed(Counter), items)
 
 
 def extend(owner: Value, iterable: Value) -> None:
+    if python_type(owner) is set and python_type(iterable) in _TABLES:
+        if isinstance(owner, Live):
+            current().inputs.changed_kinds.add(set)
+            learn_items(owner.site, iterable)
+            return hosts.call("set.update", set.update, [owner, iterable], NOTHING)  # type: ignore[no-any-return]
+        for site in owner.sites:
+            learn(site, MERGED, NOTHING)
     source = iterable_of(iterable)
     if isinstance(owner, Packed) and isinstance(source, Series) and not source.static_only and iterable is not owner:
         # With its room made first, the loop is an ordinary one over arrays.
@@ -300,7 +324,7 @@ def _set_default(owner: Value, key: Value, default: Value = None, /) -> Value:
 
 
 # Written once, in terms of the methods that each way of keeping a container has of its own.
-_SEARCHES: dict[str, Method] = {
+SEARCHES: dict[str, Method] = {
     "index": _index,
     "count": _count,
     "__contains__": lambda owner, item: number(bool, _find(owner, item) >= 0),
@@ -318,7 +342,7 @@ ANY_LIST: dict[str, Method] = {
     "__rmul__": _repeated,
 }
 _NATIVE_LIST: dict[str, Method] = {
-    **_SEARCHES,
+    **SEARCHES,
     **ANY_LIST,
     "reverse": lambda owner: _replace_items(owner, collect(iteration.make_reversed(owner))),
     "remove": lambda owner, item: invoke(owner, "__delitem__", _index(owner, item)),
@@ -378,7 +402,7 @@ def as_key(key: Value) -> Value:
 def _compared(owner: Dict, key: Value, missing: Callable[[], Value], values: Value = None) -> Value:
     """Look up a key that is known only at run time, by comparing it with each."""
     if len(owner) > _MOST_COMPARED or (current().may_unroll and current().loop_depth):
-        owner.outgrow(Level.LIVE)
+        owner.outgrow(owner.roomier)
 
     def among(keys: list[Any]) -> Value:
         if not keys:
@@ -414,8 +438,8 @@ class View(Object):
         return iteration.unrolled(self.owner, lambda k: list(getattr(self.owner, self.name)())[k])
 
 
-_VIEW: dict[str, Method] = {"__contains__": _SEARCHES["__contains__"], "__len__": lambda view: len(view.owner)}
-_SPREAD_TUPLE: dict[str, Method] = {**_SEARCHES, "__getitem__": _spread_item}
+_VIEW: dict[str, Method] = {"__contains__": SEARCHES["__contains__"], "__len__": lambda view: len(view.owner)}
+_SPREAD_TUPLE: dict[str, Method] = {**SEARCHES, "__getitem__": _spread_item}
 _SPREAD_LIST: dict[str, Method] = {
     **_NATIVE_LIST,
     **{name: _spread_change(name) for name in ("insert", "pop", "clear", "__setitem__", "__delitem__")},
@@ -483,7 +507,11 @@ def method_of(owner: Value, name: str) -> Method | None:
     return tables.get(type(owner), _SPREAD_TUPLE).get(name)
 
 
-def iterate(owner: Packed | View) -> Series:
+def iterate(owner: Packed | View | Hashed | HashedView | Ring) -> Iterable:
+    if isinstance(owner, Hashed | Ring):
+        return owner.iterate()
+    if isinstance(owner, HashedView):
+        return owner.owner.iterate(owner.name)
     if isinstance(owner, View):
         return owner.series()
     count = owner.length

@@ -12,6 +12,7 @@ import numpy as np
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.lessons import Level, Site
 from hotloop.frontend.objects import copies
+from hotloop.frontend.objects.columns import Stored
 from hotloop.frontend.objects.forms import ITEM, SEQUENCES, VALUE, Forms, Live, held, is_from_library
 from hotloop.frontend.objects.lists import Packed, Table
 from hotloop.frontend.results import recipe_of
@@ -130,6 +131,8 @@ class Sampler:
             return value.kind(complex(*known) if len(known) == 2 else known[0])
         if isinstance(value, Array):
             return _filled(value.dtype, [self._size(extent) for extent in value.shape], self.fill, value.order)
+        if isinstance(value, Stored):
+            value.become_real()
         if isinstance(value, Table):
             # One variant has no rows, and the rest are those of a row.
             inner = self.like(max(self.variant - 1, 0))

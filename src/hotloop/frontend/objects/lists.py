@@ -3,95 +3,32 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any, Self
 
 import numpy as np
 
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch
-from hotloop.frontend.lessons import Level, Restart, Site
+from hotloop.frontend.lessons import Level, Site
 from hotloop.frontend.numpy import stages
-from hotloop.frontend.objects import hosts
-from hotloop.frontend.objects.forms import ITEM, Form, Forms, forms_of, held, learn
+from hotloop.frontend.objects.columns import admit, allocate, as_items, can_pack, first_rows, is_too_wide, load, store
+from hotloop.frontend.objects.forms import ITEM, Form, Forms, forms_of, held
 from hotloop.frontend.values import (
     Array,
-    DType,
-    Mixed,
     Mutable,
     Object,
     Value,
-    alternatives_of,
-    as_scalar,
-    narrow,
     number,
 )
 from hotloop.ir import ops
-from hotloop.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, cast, make, maximum
-
-_TAG = np.dtype(bool)
-
-
-def can_pack(forms: Forms) -> bool:
-    return all(all(map(can_pack, x.detail)) if x.what == "tuple" else x.what in ("number", "constant") for x in forms)
-
-
-def column_dtypes(forms: Forms) -> Iterator[DType]:
-    """Yield the dtype of each column: for each form a tag, if there are several, and then its numbers."""
-    for what, key, detail in forms:
-        yield from [_TAG] * (len(forms) > 1)
-        if what == "number":
-            yield np.dtype(key)
-        elif what == "tuple":
-            yield from (dtype for each in detail for dtype in column_dtypes(each))
-
-
-def _pack(value: Value, forms: Forms) -> Iterator[tuple[Expr, ...] | None]:
-    """Yield an element for each column, or None where it does not matter."""
-    alternatives = alternatives_of(value)
-    found = {forms_of(each)[0][:2]: (condition, each) for condition, each in alternatives}
-    for form in forms:
-        condition, each = found.get(form[:2], (FALSE, None))
-        yield from [(condition,)] * (len(forms) > 1)
-        if condition is FALSE:
-            yield from (None for _ in column_dtypes((form,)))
-        elif form.what == "number":
-            yield as_scalar(narrow(each)).parts
-        elif form.what == "tuple":
-            yield from (element for pair in zip(each, form.detail, strict=True) for element in _pack(*pair))
-
-
-def _unpack(forms: Forms, elements: Iterator[tuple[Expr, ...]]) -> Value:
-    def one(form: Form) -> Value:
-        if form.what == "number":
-            models = as_scalar(form.key(0)).parts
-            return number(form.key, *(cast(x, model.type) for x, model in zip(next(elements), models, strict=True)))
-        if form.what == "tuple":
-            return tuple.__new__(form.key[0], [_unpack(each, elements) for each in form.detail])
-        return hosts.assemble((form,), [])[0]
-
-    return one(forms[0]) if len(forms) == 1 else Mixed([(next(elements)[0], one(form)) for form in forms])
-
-
-def _as_items(forms: Forms, count: int, columns: Iterator[np.ndarray[Any, Any]]) -> list[Any]:
-    items: list[Any] = []
-    for what, key, detail in forms:
-        tags = next(columns).tolist() if len(forms) > 1 else []
-        if what == "number":
-            own = list(next(columns)) if issubclass(key, np.generic) else next(columns).tolist()
-        elif what == "tuple":
-            rows = zip(*(_as_items(each, count, columns) for each in detail), strict=True) if detail else [()] * count
-            own = list(rows) if key[0] is tuple else [tuple.__new__(key[0], row) for row in rows]
-        else:
-            own = [detail] * count
-        items = [new if tag else old for tag, new, old in zip(tags, own, items, strict=True)] if items else own
-    return items
+from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, make, maximum
 
 
 def _as_list(forms: Forms, count: int, *columns: np.ndarray[Any, Any]) -> list[Any]:
     if columns and columns[0].ndim > 1:
         return [_as_list(forms, columns[0].shape[1], *rows) for rows in zip(*columns, strict=True)]
-    return _as_items(forms, count, iter(columns))
+    return as_items(forms, count, iter(columns))
 
 
 class Packed(Object, Mutable):
@@ -108,7 +45,7 @@ class Packed(Object, Mutable):
     @classmethod
     def empty(cls, site: Site) -> Packed:
         new, forms = cls().born(site), held(site, ITEM)
-        new.restore(forms, (ZERO, ZERO, *(stages.allocate(dtype, [ZERO]) for dtype in column_dtypes(forms))))
+        new.restore(forms, (ZERO, ZERO, *allocate(forms, ZERO)))
         return new
 
     @classmethod
@@ -129,7 +66,7 @@ class Packed(Object, Mutable):
         self.forms, self.length, self.capacity, self.columns = layout, parts[0], parts[1], parts[2:]
 
     def used(self, column: Array) -> Array:
-        return column.view([column.axes[0]._replace(extent=self.length), *column.axes[1:]])
+        return first_rows(column, self.length)
 
     def recipe(self) -> tuple[Callable[..., Any], tuple[Value, ...]]:
         return functools.partial(_as_list, self.forms), (number(int, self.length), *map(self.used, self.columns))
@@ -152,28 +89,21 @@ class Packed(Object, Mutable):
     def read(self, position: Expr) -> Value:
         if not self.forms:
             current().fail(IndexError("list index out of range"))
-        return _unpack(self.forms, (column.read([position]) for column in self.columns))
+        return load(self.forms, self.columns, position)
 
     def write(self, position: Expr, value: Value) -> None:
         forms, lessons = forms_of(value), current().lessons
-        if self.source or not self.can_hold(forms):
+        if self.may_be_callers or not self.can_hold(forms) or is_too_wide(value):
             lessons.require(self.sites, Level.LIVE)
             refuse("this list cannot be changed here", "make a copy of it first")
-        outdated, lessons.outdated = lessons.outdated, False
-        for site in self.sites:
-            learn(site, ITEM, forms)
-        if lessons.outdated:
-            raise Restart
-        lessons.outdated = outdated
+        admit(self.sites, {ITEM: forms})
         self.store(position, value)
 
     def can_hold(self, forms: Forms) -> bool:
         return can_pack(forms)
 
     def store(self, position: Expr, value: Value) -> None:
-        for column, element in zip(self.columns, _pack(value, self.forms), strict=True):
-            if element is not None:
-                column.write([position], stages.convert(element, column.dtype))
+        store(self.forms, self.columns, position, value)
 
     def resize(self, length: Expr) -> None:
         self.change(self.forms, (length, self.capacity, *self.columns))

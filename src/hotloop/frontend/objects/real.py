@@ -1,28 +1,29 @@
 """The methods of containers that are real objects, with the forms of what each stores and gives."""
 
-import bisect
 import functools
-import heapq
+import inspect
 import operator
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
 from hotloop.frontend import control, iteration
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.iteration import Series, Step, Stream
-from hotloop.frontend.objects import containers, hosts
+from hotloop.frontend.objects import containers, hashes, hosts, queues
 from hotloop.frontend.objects.containers import (
     ANY_DICT,
     ANY_LIST,
     KINDS,
     MAPPINGS,
+    SEARCHES,
     VIEWS,
     Method,
     collect,
     extend,
     filled,
     invoke,
+    learn_items,
 )
 from hotloop.frontend.objects.forms import (
     BOOLEAN,
@@ -42,6 +43,8 @@ from hotloop.frontend.objects.forms import (
     stored_forms,
     tuple_form,
 )
+from hotloop.frontend.objects.hashes import Hashed, HashedView
+from hotloop.frontend.objects.queues import Ring
 from hotloop.frontend.values import (
     Value,
     as_index,
@@ -80,9 +83,16 @@ def _an_item(owner: Live, *_: Value) -> Forms:
 def _the_same(owner: Live, *others: Value) -> Forms:
     """Both operands of a set operation give items to its result."""
     for other in others:
-        if not is_number(other):
-            learn(owner.site, ITEM, held((other if isinstance(other, Live) else filled(list, other)).site, ITEM))
+        if isinstance(other, Live):
+            learn(owner.site, ITEM, held(other.site, ITEM))
+        elif not is_number(other):
+            learn_items(owner.site, other)
     return live_form(owner.stands_for, owner.site)
+
+
+def _larger_counts(owner: Live, other: Value) -> Forms:
+    learn_items(owner.site, invoke(other, "values"), VALUE)
+    return _the_same(owner, other)
 
 
 def _a_value(owner: Live, key: Value, *default: Value) -> Forms:
@@ -155,26 +165,67 @@ _REAL_MAPPING = _table(
 )
 
 
+# These only read a hash table, and give nothing that shares its state.
+_ON_A_COPY = frozenset(
+    "copy most_common difference intersection symmetric_difference union isdisjoint issubset issuperset "
+    "__and__ __or__ __sub__ __xor__".split()
+)
+_GROWING: dict[str, Method] = {"extend": extend, "update": extend}
+_RING = {**{name: SEARCHES[name] for name in ("count", "__contains__")}, **_GROWING, **queues.METHODS}
+_IN_ARRAYS: dict[type, dict[str, Method]] = {
+    set: {**_GROWING, **hashes.SET},
+    deque: _RING,
+    dict: {**ANY_DICT, **hashes.MAPPING, "copy": containers.make_dict},
+    **{kind: {"update": ANY_DICT["update"], **hashes.MAPPING} for kind in (defaultdict, Counter)},
+}
+
+
+def _in_arrays(name: str, owner: Hashed | Ring | HashedView, /, *arguments: Value, **keywords: Value) -> Value:
+    """Call a method of a container that is kept in arrays. If it has no native form, the container must be real."""
+    if isinstance(owner, HashedView):
+        owner.owner.require(name == "__len__" or (name, owner.name) == ("__contains__", "keys"))
+        owner = owner.owner
+    owner.require(not current().differentiating)
+    if native := _IN_ARRAYS[owner.stands_for].get(name):
+        owner.require(_takes(native, owner, *arguments, **keywords))
+        return native(owner, *arguments, **keywords)
+    if isinstance(owner, Hashed) and name in _ON_A_COPY and (real := method_of(copy := owner.real_copy(), name)):
+        return real(copy, *arguments, **keywords)
+    owner.become_real()
+
+
+def _takes(function: Method, /, *arguments: Value, **keywords: Value) -> bool:
+    try:
+        inspect.signature(function).bind(*arguments, **keywords)
+    except TypeError:
+        return False
+    return True
+
+
 def method_of(owner: Value, name: str) -> Method | None:
     """Return a function of any container and the method's arguments."""
     kind = python_type(owner)
+    if isinstance(owner, Hashed | Ring | HashedView):
+        return functools.partial(_in_arrays, name) if hasattr(kind, name) else None
     if not isinstance(owner, Live) or kind not in KINDS or not hasattr(kind, name):
         return containers.method_of(owner, name)
-    shared = ANY_DICT if kind in MAPPINGS else ANY_LIST if kind is list else {"extend": extend, "update": extend}
+    shared = ANY_DICT if kind in MAPPINGS else ANY_LIST if kind is list else _GROWING
     real = (_REAL_MAPPING if kind in MAPPINGS else _REAL_SEQUENCE).get(name)
     if kind is defaultdict and name == "__getitem__":
         real = _real(_a_value, 0)
+    if kind is Counter and name == "__ior__":
+        return functools.partial(_real(_larger_counts), operator.ior)
     return shared.get(name) or (real and functools.partial(real, _QUICKER.get(name) or getattr(kind, name)))
 
 
-def _on_real_list(function: Callable[..., Any]) -> Method:
-    def method(owner: Value, *arguments: Value) -> Value:
-        forms_of(owner)
-        if python_type(owner) is not list:
-            refuse(f"`{function.__name__}` is supported for lists only", "use a list")
-        return _REAL_SEQUENCE[function.__name__](function, owner, *arguments)
-
-    return method
+def on_real_list(function: Callable[..., Any], owner: Value, /, *arguments: Value, **keywords: Value) -> Value:
+    """Call a function of `heapq` or `bisect` that changes a list."""
+    forms_of(owner)
+    if python_type(owner) is not list:
+        refuse(f"`{function.__name__}` is supported for lists only", "use a list")
+    if not keywords.keys() <= {"lo", "hi"}:
+        refuse(f"`{function.__name__}` is supported with no keywords but `lo` and `hi`", "keep `(key, item)` tuples")
+    return _REAL_SEQUENCE[function.__name__](function, owner, *arguments, **keywords)
 
 
 def iterate(owner: Live) -> Stream:
@@ -200,9 +251,3 @@ def iterate(owner: Live) -> Stream:
 
     has_positions = owner.stands_for in (list, tuple, deque)
     return Stream(drive, owner.stands_for, current().region, by_position=by_position if has_positions else None)
-
-
-_HEAP = heapq.heapify, heapq.heappop, heapq.heappush, heapq.heappushpop, heapq.heapreplace
-ON_REAL_LISTS: dict[Any, Method] = {
-    each: _on_real_list(each) for each in (*_HEAP, bisect.insort_left, bisect.insort_right)
-}

@@ -13,8 +13,9 @@ from typing import Any, Self
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.lessons import Level, Site
 from hotloop.frontend.numpy import stages
+from hotloop.frontend.objects.columns import can_pack, column_dtypes
 from hotloop.frontend.objects.forms import ITEM, Forms, held, merge
-from hotloop.frontend.objects.lists import Packed, can_pack, column_dtypes
+from hotloop.frontend.objects.lists import Packed
 from hotloop.frontend.values import Array, DType, Value, number
 from hotloop.ir.expr import ZERO, Expr, Var, all_of, constant
 from hotloop.ir.program import Statement, bind, memory_of
