@@ -81,12 +81,14 @@ def test_a_compile_frees_the_buffers_that_wait_for_reuse():
 def test_ctrl_c_at_any_point_of_a_compile_leaves_all_in_order():
     struck = set()
 
-    def strike(frame, event, _):
-        """Python runs a signal's handler where a function starts, and after a call of a built-in one."""
+    def strike(frame, event, called):
+        """Python runs a signal's handler where a function starts, and after a built-in one that `with` did not call."""
         code, module = frame.f_code, frame.f_globals.get("__name__", "")
         is_wanted = module in (store.__name__, locking.__name__, locks.__name__, "llvmlite.binding.module")
-        is_wanted |= code.co_name in ("_weight", "forget_expressions", "emit_object", "__exit__")
-        if is_wanted and event in ("call", "c_return") and (code, frame.f_lasti) not in struck:
+        is_wanted |= code.co_name in ("_weight", "forget_expressions", "emit_object")
+        is_wanted |= code.co_name == "__exit__" and module in ("contextlib", "llvmlite.binding.ffi")
+        is_checked = event == "call" or (event == "c_return" and called.__name__ != "__enter__")
+        if is_wanted and is_checked and (code, frame.f_lasti) not in struck:
             struck.add((code, frame.f_lasti))
             raise KeyboardInterrupt
 

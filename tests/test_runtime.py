@@ -313,3 +313,23 @@ def test_disable_runs_plain_python(monkeypatch):
 def test_importing_loads_no_compiler(tmp_path):
     source = "import sys, hotloop; hotloop.jit(len); print('llvmlite' in sys.modules, 'hotloop.ir' in sys.modules)"
     assert run_script(tmp_path, source) == "False False"
+
+
+@pytest.mark.parametrize("size", [0, 5, 100, 3000, 50_000])
+def test_globals_are_found_in_a_namespace_of_any_size_and_history(size):
+    """The entry probes the dict by itself. Its slots have one, two or four bytes, and some keys are deleted."""
+    source, namespace = "def read(x): return abs(x) + offset", {f"name{k}": k for k in range(size)}
+    exec(source, namespace)
+    read = hotloop.jit(namespace["read"])
+    for step in range(60):
+        namespace.update({f"more{step}_{k}": k for k in range(step % 7)})
+        for name in ("offset", "abs", f"name{step}", f"more{step - 1}_0"):
+            namespace.pop(name, None)
+        # An equal key need not be the same string, and one that is no string changes the dict's layout.
+        namespace["".join(["off", "set"]) if step % 2 else "offset"] = step
+        namespace.update({"abs": np.negative} if step % 3 == 0 else {7: 7} if step == 40 else {})
+        assert read(5) == step + (5 if step % 3 else -5)
+    assert read.stats().compiles <= 2
+    del namespace["offset"]
+    with pytest.raises(NameError):
+        read(5)
