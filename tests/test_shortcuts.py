@@ -126,3 +126,17 @@ def test_slope_of_a_median_goes_where_a_stable_sort_puts_it():
         for rank in ((length - 1) // 2, length // 2):
             want[np.arange(5), np.argsort(a, kind="stable")[:, rank]] += 0.5
         assert_array_equal(kernel(a), want)
+
+
+@pytest.mark.parametrize(("columns", "axis"), [(3, 1), (40, 1), (40, 0), (40, None)])
+def test_a_computed_extreme_finds_its_own_term(columns, axis):
+    """A product and a sum may round otherwise where the derivative computes them again."""
+
+    def loss(a, b, c):
+        top = np.max(a * b + c, axis, keepdims=True)
+        return top.sum(), top
+
+    a, b, c = (random(50, columns, seed=seed) for seed in range(3))
+    terms = a * b + c
+    slopes, _ = hotloop.grad(loss, has_aux=True)(a, b, c)
+    assert_allclose(slopes, b * (terms == terms.max(axis, keepdims=True)))

@@ -5,6 +5,7 @@ each operand. An addition that no other iteration meets becomes a plain store.
 """
 
 import functools
+import itertools
 import operator
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ from typing import NamedTuple
 from hotloop.errors import Location
 from hotloop.frontend.builder import current
 from hotloop.ir import ops
-from hotloop.ir.expr import TRUE, Expr, Var, all_of, maximum, postorder, substitute, terms_of
+from hotloop.ir.expr import TRUE, Expr, Var, all_of, constant, maximum, postorder, substitute, terms_of
 from hotloop.ir.program import (
     Allocate,
     Block,
@@ -22,11 +23,13 @@ from hotloop.ir.program import (
     Program,
     Statement,
     Store,
+    bind,
     fresh_buffer,
     memory_of,
+    shape_of,
     walk,
 )
-from hotloop.ir.rewriter import Rewriter, nest, with_blocks
+from hotloop.ir.rewriter import Rewriter, nest, transform, with_blocks
 from hotloop.ir.stages import only_reads, slice_for, typical
 from hotloop.ir.summary import cost_of, summarize
 from hotloop.optimize.dead import drop_dead
@@ -39,6 +42,7 @@ from hotloop.transforms.products import Product
 
 # In instructions, for each addition of a contraction.
 _MOST_COST = 4
+_MOST_SPELLED = 8
 
 
 def arrange_accumulations(adjoint: Block) -> Block:
@@ -50,6 +54,40 @@ def arrange_accumulations(adjoint: Block) -> Block:
         program = program if current().differentiating else without_marks(program)
         program = simplify(program._replace(body=drop_dead(program.body, outer)))
     return _made_plain(_reshaped(drop_dead(program.body, outer)), frozenset())
+
+
+def starting_from(adjoint: Block, buffer: Expr, zero: Expr) -> Block | None:
+    """Spare a new array its fill, if the first loops to touch it read each element once. They take `zero` instead."""
+    memory, shape = memory_of(buffer), shape_of(buffer)
+    first = next((each for each in adjoint.statements if memory in summarize(each).uses), None)
+    if not isinstance(first, Loop):
+        return None
+    loops = [first]
+    while len(users := [x for x in loops[-1].body.statements if memory in summarize(x).uses]) == 1:
+        if not isinstance(users[0], Loop):
+            return None
+        loops.append(users[0])
+    loads = [each for each in users if isinstance(each, Load)]
+    if not loads or any(each.proceed is not TRUE for each in loops):
+        return None
+    # Each axis is either run through by a loop of its own, or spelled out.
+    counts: dict[Expr, Expr] = {each.counter: each.count for each in loops}
+    axes = zip(loads[0].index, shape, strict=True)
+    cells = set(itertools.product(*([i] if counts.pop(i, None) is n else _spelled_out(n) for i, n in axes)))
+    waiting = set(cells)
+    for each in users:
+        if not isinstance(each, Load | Store) or each.buffer is not buffer or each.index not in cells:
+            return None
+        if isinstance(each, Load) != (each.index in waiting):
+            return None
+        waiting.discard(each.index)
+    if counts or waiting:
+        return None
+    return transform(adjoint, lambda each: [bind(each.at, each.defines, [zero]) if each in loads else each])
+
+
+def _spelled_out(extent: Expr) -> list[Expr]:
+    return [*map(constant, range(extent.value))] if extent.is_constant and extent.value <= _MOST_SPELLED else []
 
 
 def _reshaped(block: Block, time: "_Time | None" = None) -> Block:

@@ -57,7 +57,7 @@ class Forward(Tangents):
         with builder.nested() as statements, builder.located(call.at):
             zeros = list(map(zeros_like, outputs))
             reverse = Reverse(Captured(zeros, transpose))
-            tangents = reverse.pull_back([in_c_order(shadow(inputs[k])) for k in active], list(map(zeros_like, zeros)))
+            tangents = reverse.pull_back([in_c_order(shadow(inputs[k])) for k in active], [-0.0] * len(zeros))
             for output, tangent in zip(outputs, tangents, strict=True):
                 if memory_of(output.buffer) in self.activity.active:
                     stages.assign(shadow(output), tangent)

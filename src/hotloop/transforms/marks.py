@@ -41,9 +41,9 @@ def in_c_order(array: Array) -> Array:
     return stages.copy(array, stages.native(array.dtype), range(array.ndim))
 
 
-def zeros_like(array: Array, signed: float = -0.0) -> Array:
+def zeros_like(array: Array) -> Array:
     """Adding to -0 changes nothing, so the first addition folds away."""
-    zero = stages.convert((constant(signed, FLOAT64),) * 2, array.dtype)
+    zero = stages.convert((constant(-0.0, FLOAT64),) * 2, array.dtype)
     return stages.tabulate(array.dtype, array.shape, lambda _: zero, array.order)
 
 

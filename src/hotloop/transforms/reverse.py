@@ -14,7 +14,7 @@ from hotloop.frontend.builder import current
 from hotloop.frontend.numpy import stages
 from hotloop.frontend.values import Array
 from hotloop.ir import ops
-from hotloop.ir.expr import NO_MEMORY, TRUE, Expr, Var, postorder
+from hotloop.ir.expr import NO_MEMORY, TRUE, Expr, Var, constant, postorder
 from hotloop.ir.program import (
     Allocate,
     Block,
@@ -37,7 +37,7 @@ from hotloop.ir.summary import summarize
 from hotloop.ir.types import MEMORY
 from hotloop.optimize.dead import drop_dead
 from hotloop.optimize.forwarding import plainly_distinct
-from hotloop.transforms.accumulations import arrange_accumulations
+from hotloop.transforms.accumulations import arrange_accumulations, starting_from
 from hotloop.transforms.capture import Captured
 from hotloop.transforms.cotangents import Cotangents, Term
 from hotloop.transforms.leaves import finished
@@ -69,16 +69,18 @@ class Reverse:
     def gradients(self, cotangents: Sequence[Array]) -> list[Array]:
         """Return the cotangents of the inputs as the user gets them: conjugated, and with no -0."""
         # A sum from +0 never gives -0, which saves a pass over the result.
-        inputs = self.captured.inputs
-        is_final = [each.dtype.kind == "f" and not self.captured.writes(each) for each in inputs]
-        starts = [zeros_like(each, 0.0 if final else -0.0) for each, final in zip(inputs, is_final, strict=True)]
-        pairs = zip(self.pull_back(cotangents, starts), is_final, strict=True)
+        is_final = [each.dtype.kind == "f" and not self.captured.writes(each) for each in self.captured.inputs]
+        pairs = zip(self.pull_back(cotangents, [0.0 if each else -0.0 for each in is_final]), is_final, strict=True)
         return [each if final else finished(each, conjugate=True) for each, final in pairs]
 
-    def pull_back(self, cotangents: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
-        """Add each input's cotangent to `results`. `cotangents` are laid out as the outputs, and may be overwritten."""
+    def pull_back(self, cotangents: Sequence[Array], zeros: Sequence[float]) -> list[Array]:
+        """Return a cotangent for each input, summed from its one of `zeros`.
+
+        `cotangents` are laid out as the outputs, and may be overwritten.
+        """
         sweeper, captured = self._sweeper, self.captured
         memo, sweeper.memo, sweeper.output = sweeper.memo, dict(sweeper.memo), []
+        results = [stages.allocate(each.dtype, each.shape, each.order) for each in captured.inputs]
         given = zip((*captured.inputs, *captured.outputs(captured.body.yields)), (*results, *cotangents), strict=True)
         sweeper.shadows = {memory_of(array.buffer): Mirror(root_of(array), shadow.buffer) for array, shadow in given}
         sweeper.has_chosen = False
@@ -86,7 +88,13 @@ class Reverse:
         sweeper.memo, adjoint = memo, Block(tuple(sweeper.output), tuple(memory_of(each.buffer) for each in results))
         if sweeper.tapes.has_missing:
             _require_tapes(adjoint)
-        captured.emit(arrange_accumulations(adjoint).statements)
+        adjoint = arrange_accumulations(adjoint)
+        for result, zero in zip(results, zeros, strict=True):
+            if (direct := starting_from(adjoint, result.buffer, constant(zero, result.buffer.type))) is not None:
+                adjoint = direct
+            else:
+                stages.assign(result, complex(zero, zero) if result.dtype.kind == "c" else zero)
+        captured.emit(adjoint.statements)
         return results
 
 
@@ -285,7 +293,7 @@ class _Sweeper(Rewriter):
                 raise CompileError(problem, "change the array after the `try`", attempt.at)
 
     def reverse_loop(self, loop: Loop, tapes: dict[Var, Cell], pending: Cotangents) -> None:
-        at, count, ordered = loop.at, self.expr(loop.count), is_ordered(loop)
+        at, count, ordered = loop.at, self.expr(loop.count), is_ordered(loop, self.activity)
         position, variables = counter(loop.counter.name, count), [carry.variable for carry in loop.carries]
         seeds = list(map(pending.take, loop.defines))
         # What an ordered loop hands from each iteration to the one before.

@@ -120,7 +120,7 @@ class Tapes:
 
     def step(self, statement: Statement, overwritten: list[Expr], *, in_ensemble: bool) -> Step:
         splitter = _Splitter(self, statement, overwritten)
-        if not isinstance(statement, Loop) or not is_ordered(statement):
+        if not isinstance(statement, Loop) or not is_ordered(statement, self.activity):
             return splitter.step({})
         if statement.proceed is not TRUE:
             return self.counted(statement, splitter)
@@ -174,9 +174,9 @@ class Tapes:
         return new
 
 
-def is_ordered(loop: Loop) -> bool:
+def is_ordered(loop: Loop, activity: Activity) -> bool:
     """Whether the adjoint has to take the iterations backwards."""
-    floats = (carry for carry in loop.carries if carry.variable.type.is_float)
+    floats = (carry for carry in loop.carries if carry.variable.type.is_float and carry.variable in activity.active)
     return not loop.independent or any(carry.combine is not ops.ADD for carry in floats)
 
 
@@ -287,7 +287,7 @@ class _Splitter:
             assert box
             self.copy(memory, split, box, restored=memory in written)
         # The adjoint of an ordered loop runs it again anyway.
-        is_idle = not is_ordered(loop) or self.tapes.activity.active.isdisjoint(loop.defines)
+        is_idle = not is_ordered(loop, self.tapes.activity) or self.tapes.activity.active.isdisjoint(loop.defines)
         has_totals = loop.carries and is_idle and all(each.type is not MEMORY for each in loop.defines)
         if (
             has_totals
