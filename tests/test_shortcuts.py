@@ -140,3 +140,11 @@ def test_a_computed_extreme_finds_its_own_term(columns, axis):
     terms = a * b + c
     slopes, _ = hotloop.grad(loss, has_aux=True)(a, b, c)
     assert_allclose(slopes, b * (terms == terms.max(axis, keepdims=True)))
+
+
+def test_a_computed_element_equals_its_own_column_s_extreme():
+    def search(a, b, c):
+        other = a * c - b
+        return np.argmax(a * b + c, 0), (other == other.min(0)).sum(0)
+
+    agree(search, *(random(50, 40, seed=seed) for seed in range(3)))

@@ -7,9 +7,22 @@ each i: b[i] = t[i + 1]      ->      each i: b[i] = a[i + 1] * 2
 from collections.abc import Callable
 from typing import NamedTuple
 
+from hotloop.ir import ops
 from hotloop.ir.aliases import Aliases
-from hotloop.ir.expr import Expr, Var
-from hotloop.ir.program import Allocate, Block, Load, Loop, Program, Statement, Store, memory_of, shape_of, walk
+from hotloop.ir.expr import Expr, Var, postorder
+from hotloop.ir.program import (
+    Allocate,
+    Block,
+    Load,
+    Loop,
+    Program,
+    Statement,
+    Store,
+    expressions_in,
+    memory_of,
+    shape_of,
+    walk,
+)
 from hotloop.ir.rewriter import Rewriter, with_blocks
 from hotloop.ir.stages import accesses_in, disturbs, is_stage, nest_of, only_reads, slice_for
 from hotloop.ir.summary import cost_of, summarize
@@ -42,7 +55,7 @@ def inline_stages(program: Program) -> Program:
 
     def is_free(formula: Formula, number: int, uses: list[Use]) -> bool:
         moves = formula.loads == 1 and formula.cost == 0 and len(uses) <= _MOST_MOVES
-        return moves or len(uses) == 1
+        return moves or (len(uses) == 1 and (program.assumptions.fast or not _shares_a_product(formula)))
 
     def everywhere(block: Block) -> Block:
         block = inline_in(block, aliases, escaping, is_free)
@@ -50,6 +63,20 @@ def inline_stages(program: Program) -> Program:
 
     aliases, escaping = Aliases(program.body), escaping_memory(program.body)
     return program._replace(body=everywhere(program.body))
+
+
+def _shares_a_product(formula: Formula) -> bool:
+    """Whether another store of the stage needs a float product of the formula.
+
+    Only one of two copies might become an FMA, and an element would then differ from itself, as from its own maximum.
+    """
+    statements = list(walk(formula.stage.body))
+    own = {x for x in postorder(expressions_in(formula.body)) if x.op is ops.MULTIPLY and x.type.is_float}
+    stores = [each for each in statements if isinstance(each, Store)]
+    stores.remove(next(each for each in stores if each.value is formula.body.yields[0]))
+    values = [x for each in stores for x in each.operands]
+    others = Block(tuple(slice_for(statements, values)), tuple(values))
+    return not own.isdisjoint(postorder(expressions_in(others)))
 
 
 def inline_in(block: Block, aliases: Aliases, escaping: set[Expr], policy: Policy) -> Block:

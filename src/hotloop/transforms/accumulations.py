@@ -68,7 +68,7 @@ def starting_from(adjoint: Block, buffer: Expr, zero: Expr) -> Block | None:
             return None
         loops.append(users[0])
     loads = [each for each in users if isinstance(each, Load)]
-    if not loads or any(each.proceed is not TRUE for each in loops):
+    if not loads or loads[0].buffer is not buffer or any(each.proceed is not TRUE for each in loops):
         return None
     # Each axis is either run through by a loop of its own, or spelled out.
     counts: dict[Expr, Expr] = {each.counter: each.count for each in loops}
