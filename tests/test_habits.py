@@ -141,6 +141,24 @@ def test_a_bound_kernel_is_like_any_method():
     assert hotloop.grad(arc)(1.0) == hotloop.jit(arc)(1.0) == 3.0
 
 
+def test_a_kernel_binds_only_where_a_function_would():
+    kernel = hotloop.jit(lambda *arguments: len(arguments))
+    kinds = {"method": kernel, "static": staticmethod(kernel), "of_class": classmethod(kernel), "__call__": kernel}
+    holder = type("Holder", (), kinds)()
+    holder.own = kernel
+    # The interpreter rewrites a call that it has run often.
+    for _ in range(100):
+        counts = (
+            holder.method(1),
+            holder.static(1),
+            holder.of_class(1),
+            holder(1),
+            holder.own(1),
+            type(holder).method(1),
+        )
+        assert counts == (2, 1, 2, 2, 1, 1)
+
+
 def test_a_derivative_of_a_method_is_made_once_and_keeps_its_options():
     class Spring:
         @hotloop.jit(math="fast")

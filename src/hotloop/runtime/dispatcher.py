@@ -93,9 +93,13 @@ else:
     )
 
 
-def enable_native_calls(kind: type) -> None:
-    """Have CPython use an instance's function pointer once it is set. Until then it calls `__call__`."""
-    ctypes.c_uint32.from_address(id(kind) + layouts.TYPE_FLAGS).value |= layouts.HAS_VECTORCALL
+def enable_native_calls(kind: type, *, as_methods: bool = False) -> None:
+    """Have CPython use an instance's function pointer once it is set. Until then it calls `__call__`.
+
+    With `as_methods`, `owner.name(x)` passes `owner` by itself, and no longer calls `__get__`.
+    """
+    flags = layouts.HAS_VECTORCALL | layouts.BINDS_AS_A_FUNCTION * as_methods
+    ctypes.c_uint32.from_address(id(kind) + layouts.TYPE_FLAGS).value |= flags
 
 
 class Dispatcher(_Base):

@@ -144,7 +144,7 @@ class Kernel(Variants, Generic[P, R]):
         return self._record.stats()
 
 
-enable_native_calls(Kernel)
+enable_native_calls(Kernel, as_methods=True)
 
 
 @overload

@@ -28,7 +28,7 @@ KEYS_SIZE, KEYS_TABLE_SIZE, KEYS_KIND, KEYS_TABLE = 8, 9, 10, 32
 # In a dict of this kind all keys are strings. The entries follow the table, and each is a key and its value.
 OF_STRINGS = 1
 TYPE_FLAGS = _HEADER + 8 + 18 * 8
-HAS_VECTORCALL = 1 << 11
+HAS_VECTORCALL, BINDS_AS_A_FUNCTION = 1 << 11, 1 << 17
 OWNS_DATA, WRITEABLE = 0x4, 0x400
 CONTIGUOUS = {"C": 0x1, "F": 0x2}
 # Positions in NumPy's table of C functions.
@@ -78,6 +78,7 @@ def verify() -> None:
         ((word_at(id(pair) + LENGTH), word_at(id(pair) + TUPLE_ITEMS + 8)), (2, id(view))),
         (word_at(word_at(id(items) + LIST_ITEMS)), id(owner)),
         (word_at(id(cell) + CELL_CONTENTS), id(owner)),
+        ([each.__flags__ & BINDS_AS_A_FUNCTION for each in (type(verify), property)], [BINDS_AS_A_FUNCTION, 0]),
         (word_at(id(tuple) + TYPE_FLAGS) & 0xFFFFFFFF, tuple.__flags__),
     ]
     if any(found != wanted for found, wanted in expected):
