@@ -263,3 +263,13 @@ def test_128_bit_vectors(function):
     for dtype in ("f4", "f8"):
         arguments = random(101, dtype=dtype), random(101, dtype=dtype, seed=1), 0.01, 5
         agree(function, *arguments, kernel=kernel_for(function, "sse2"), ulps=256)
+
+
+@pytest.mark.parametrize("steps", [0, 2])
+def test_a_while_that_is_not_entered_may_give_an_array_another_shape(steps):
+    def outer(w, b, steps):
+        while steps > 0:
+            w, steps = w[1:, :1] - b[1:], steps - 1
+        return w
+
+    agree(outer, random(9, 9), random(7), steps)

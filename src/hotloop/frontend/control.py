@@ -203,7 +203,8 @@ def _images(before: Value, after: Value) -> list[tuple[Array, Array]]:
 
 def _has_few_passes(count: Expr) -> bool:
     """Unrolled, each pass has known shapes, and all can run as one pipeline. But each count is compiled anew."""
-    known = current().known(count)
+    # A `while` that this call does not enter has no passes either, but it cannot be unrolled.
+    known = current().known(count) or None
     return known is not None and known <= _MOST_RESHAPING_PASSES and current().assumes(count <= _MOST_RESHAPING_PASSES)
 
 
