@@ -40,6 +40,7 @@ BLAS_SIDE, BLAS_VOLUME = 8, 2**18
 BLAS_DEPTH = 2048
 # A Boolean product starts with this many terms. A term alone costs as much as the second number of them together.
 _FIRST_TERMS, _FEW_LEFT = 32, 32
+_USUAL_PART = 256
 
 
 def _spread(array: Array, labels: Labels, everything: Labels) -> Array:
@@ -124,7 +125,7 @@ def _may_stop_early(depth: Expr) -> bool:
 def _until_true(shape: Index, order: Sequence[int], term: Reader) -> Value:
     """Sum Booleans along the last axis, where one true term decides an element.
 
-    While many elements are still false, all take the terms in parts that double. The last few go on one by one.
+    While many elements are still false, all take the terms in parts that grow. The last few go on one by one.
     """
     *outer, depth = shape
     kind, last = np.dtype(bool), len(outer)
@@ -132,9 +133,16 @@ def _until_true(shape: Index, order: Sequence[int], term: Reader) -> Value:
 
     def together(_: Expr, state: Value) -> tuple[Value, Expr]:
         done = as_index(state)
-        part = minimum(maximum(done, _FIRST_TERMS), depth - done)
+        part = minimum(maximum(done * 7, _FIRST_TERMS), depth - done)
         found = reduce_box(
-            ops.OR, (FALSE,), kind, [*outer, part], order, [last], lambda index: term([*index[:-1], done + index[-1]])
+            ops.OR,
+            (FALSE,),
+            kind,
+            [*outer, part],
+            order,
+            [last],
+            lambda index: term([*index[:-1], done + index[-1]]),
+            usual=_USUAL_PART,
         )
         apply(np.logical_or, result, found, out=result)
         left = result.size - as_index(reductions.count_nonzero(result))

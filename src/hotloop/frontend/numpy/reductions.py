@@ -179,6 +179,8 @@ def reduce_box(
     axes: Sequence[int],
     read: Reader,
     keep: bool = False,
+    *,
+    usual: int = 0,
 ) -> Value:
     """Combine what `read` gives along `axes` of a box. `order` is that of the loops, and of the result in memory."""
     inner = [axis for axis in order if axis in axes]
@@ -192,7 +194,7 @@ def reduce_box(
             order,
             axes,
             keep,
-            lambda index: fold(op, start, inner, shape, [*index], read, pairwise=pairwise),
+            lambda index: fold(op, start, inner, shape, [*index], read, pairwise=pairwise, usual=usual),
         )
     # The innermost axis is kept, so whole rows are combined, in the order that they lie in memory.
     result = collapse(kind, shape, order, axes, keep, lambda _: start)
