@@ -72,6 +72,7 @@ def test_a_doubtful_matrix_is_numpy_s():
         agree(algebra, a, b, kernel=kernel, ulps=0)
     agree(algebra, np.eye(3), np.array([0, np.inf, 1]), kernel=kernel, ulps=1e-9)
     assert isinstance(agree(lambda a: np.linalg.inv(a), np.stack([np.eye(2), np.ones((2, 2))])), np.linalg.LinAlgError)
+    agree(algebra, np.stack([np.eye(3) * 2, np.diag([1e-200, 1, 4]), np.eye(3)]), b, ulps=1e3)
     for a in (np.ones((2, 3)), np.eye(7), np.eye(2) * 1j, np.ones((0, 0))):
         agree(lambda a: np.linalg.inv(a), a)
 

@@ -82,8 +82,8 @@ _TEXT = {
         np.tensordot(t, t, 3) ; np.tensordot(c, d, 1) ; h @ h ; np.outer(w, u) ; np.subtract.outer(w, u)
         np.kron(a, b[:2, :2]) ; np.cross(v, v[::-1]) ; np.einsum("ij,ij->i", a, b) ; np.einsum("ij,ij->j", a, b)
         np.einsum("ij,ij", a, b) ; np.einsum("ij,jk", c, d) ; np.einsum("bij,bj->bi", h, h[:, 0]) ; np.einsum("ii", c)
-        np.einsum("i,ij,j", w, a, u) ; np.linalg.det(h) ; np.linalg.inv(h + 9 * np.eye(3))
-        np.linalg.solve(h + 9 * np.eye(3), h[0, 0])
+        np.einsum("i,ij,j", w, a, u) ; np.linalg.det(h) ; np.linalg.inv(h + 400 * np.eye(3))
+        np.linalg.solve(h + 400 * np.eye(3), h[0, 0])
     """,
     "calculus": """
         np.convolve(x, y[:5], "same") ; np.convolve(x, y[:64]) ; np.correlate(c[0], d[0], "full")

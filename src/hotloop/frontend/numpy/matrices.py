@@ -91,13 +91,16 @@ def _solution(left: Rows, right: Rows) -> tuple[list[Expr], Expr]:
     return [each for row in unknowns for each in row], is_regular & all_of(map(is_finite, unknowns[0]))
 
 
-def _into(function: Callable[..., Any], result: Any, *operands: Any) -> None:
-    with np.errstate(all="ignore"):
-        result[...] = function(*operands)
+def _into(function: Callable[..., Any], sure: Any, result: Any, *operands: Any) -> None:
+    """Compute the results that are not `sure` again."""
+    if sure is None or not sure.any():
+        result.flat = function(*operands)
+    else:
+        result[~sure] = function(*(each[~sure] for each in operands)).reshape(-1, *result.shape[sure.ndim :])
 
 
 def _for_each(function: Callable[..., Any], operands: Sequence[Array], core: Index, method: Method) -> Array:
-    """Return a stack of results of the shape `core`. If there is doubt of any, `function` computes them all."""
+    """Return a stack of results of the shape `core`. `function` computes those that are in doubt."""
     stack = operands[0].shape[:-2]
     dtype: DType = np.result_type(*(stages.native(x.dtype) if x.dtype.kind == "f" else float for x in operands))
     result = stages.allocate(dtype, (*stack, *core))
@@ -110,9 +113,9 @@ def _for_each(function: Callable[..., Any], operands: Sequence[Array], core: Ind
 
     def by_numpy() -> None:
         # Python gets copies, so that small arrays can stay in registers.
-        own = stages.allocate(dtype, result.shape)
+        own = stages.copy(result)
         run = functools.partial(_into, function)
-        hosts.call(function.__name__, run, [own, *map(stages.copy, operands)], NOTHING)
+        hosts.call(function.__name__, run, [sure, own, *map(stages.copy, operands)], NOTHING)
         stages.assign(result, own)
 
     sure = stages.tabulate(np.dtype(bool), stack, one) if stack else None
@@ -151,6 +154,6 @@ def solve(a: Value, b: Value) -> Array:
     def method(index: Index) -> tuple[list[Expr], Expr]:
         return _solution(_rows(matrix, index), _rows(right, index))
 
-    if given.ndim == 1:
-        return _for_each(np.linalg.solve, [matrix, given], matrix.shape[-1:], method)
-    return _for_each(np.linalg.solve, [matrix, right], right.shape[-2:], method)
+    return _for_each(
+        np.linalg.solve, [matrix, right], matrix.shape[-1:] if given.ndim == 1 else right.shape[-2:], method
+    )
