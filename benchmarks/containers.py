@@ -2,7 +2,7 @@
 
     python benchmarks/containers.py [name ...]
 
-Each time is the best of several calls. Numba has no `deque`, so its search uses a list and a position, as its users do.
+Each time is the best of several calls. Numba has no `deque` or `bisect`, so it gets the loops that its users write.
 """
 
 import bisect
@@ -153,18 +153,22 @@ def breadth_first_for_numba(targets):
 
 def races(n):
     generator = np.random.default_rng(n)
-    x, keys = generator.random(n), generator.integers(0, n // 10, n) * 7919
+    x, small = generator.random(n), generator.integers(0, n // 10, n)
+    keys = generator.integers(0, 2**62, n // 10)[small]
     targets, weights = generator.integers(0, n // 4, (n // 4, 4)), generator.random((n // 4, 4))
     return {
-        top_hundred: (x,),
-        heap_sort: (x,),
-        dijkstra: (targets, weights),
-        rising_run: (x,),
-        count_keys: (keys,),
-        count_and_return: (keys,),
-        sum_by_pair: (keys, x),
-        repeats: (keys,),
-        breadth_first: (targets,),
+        "top_hundred": (top_hundred, x),
+        "heap_sort": (heap_sort, x),
+        "dijkstra": (dijkstra, targets, weights),
+        "rising_run": (rising_run, x),
+        "count_keys": (count_keys, keys),
+        "count_and_return": (count_and_return, keys),
+        "sum_by_pair": (sum_by_pair, keys, x),
+        "repeats": (repeats, keys),
+        # Numba's hash of an integer is the integer, so these two never collide there.
+        "repeats_small": (repeats, small),
+        "repeats_strided": (repeats, small * 7919),
+        "breadth_first": (breadth_first, targets),
     }
 
 
@@ -180,13 +184,12 @@ def best(function, arguments, seconds):
 def main():
     sizes = {n: races(n) for n in (1000, 300_000)}
     print(f"{'':18}{'items':>8}{'ms':>9}{'x Numba':>9}{'x Python':>9}{'compile s':>11}{'Numba s':>9}")
-    for function in sizes[1000]:
-        name = function.__name__
+    for name, (function, *first) in sizes[1000].items():
         if sys.argv[1:] and name not in sys.argv[1:]:
             continue
         ours, theirs = hotloop.jit(function), numba.njit(globals().get(f"{name}_for_numba", function))
-        firsts = [best(each, sizes[1000][function], 0) for each in (ours, theirs)]
-        for n, arguments in ((n, each[function]) for n, each in sizes.items()):
+        firsts = [best(each, first, 0) for each in (ours, theirs)]
+        for n, arguments in ((n, each[name][1:]) for n, each in sizes.items()):
             np.testing.assert_equal(ours(*arguments), function(*arguments))
             hotloop.settle()
             own, peer, plain = (best(each, arguments, 0.1) for each in (ours, theirs, function))

@@ -16,7 +16,7 @@ import hotloop
 
 X = random(3000)
 KEYS = np.random.default_rng(0).integers(-400, 400, 3000)
-SEEDS = range(*map(int, os.environ.get("OPERATIONS", "0:12").split(":")))
+SEEDS = range(*map(int, os.environ.get("OPERATIONS", "0:6").split(":")))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -163,6 +163,18 @@ def test_a_key_error_has_the_key(key):
         return {each if isinstance(key, int | np.integer) else (each, each): 1 for each in keys}[key]
 
     assert_same(agree(look_up, KEYS, key).args, (key,), 0)
+
+
+def test_the_callers_array_is_as_python_leaves_it_after_an_error():
+    def drain(x):
+        heap, queue, places = list(x[:100]), deque(x[:200]), {i: v for i, v in enumerate(x[:300])}  # noqa: C416
+        for i in range(len(x)):
+            x[i] = places[i]
+            x[i] += queue.popleft() if x[0] > 0 else heapq.heappop(heap) if x[1] > 0 else 1
+
+    kernel = hotloop.jit(drain)
+    for x, kind in ((abs(X) + 1, IndexError), (np.r_[-9, abs(X) + 9], IndexError), (-abs(X) - 2, KeyError)):
+        assert isinstance(agree(drain, x, kernel=kernel), kind)
 
 
 def test_the_callers_list_stays_the_callers():

@@ -3,6 +3,7 @@
 import enum
 import functools
 import inspect
+from collections import deque
 from types import BuiltinFunctionType, ModuleType
 
 import numpy as np
@@ -12,7 +13,8 @@ from hotloop.frontend.control import distribute
 from hotloop.frontend.methods import Bound, Method
 from hotloop.frontend.numpy import shapes, stages, table
 from hotloop.frontend.objects import hosts, instances, library, pointers, protocols
-from hotloop.frontend.objects.forms import Live, live_form
+from hotloop.frontend.objects.forms import INT, NOTHING, Live, live_form
+from hotloop.frontend.objects.queues import Ring
 from hotloop.frontend.objects.records import Records
 from hotloop.frontend.operators import run_static
 from hotloop.frontend.values import (
@@ -80,6 +82,8 @@ def _of_library(owner: Value, name: str) -> Value:
         return run_static(getattr, owner, name)
     if member is None and not isinstance(owner, Live):
         current().fail(AttributeError(f"'{type_name(owner)}' object has no attribute '{name}'"))
+    if name == "maxlen" and python_type(owner) is deque:
+        return owner.maxlen if isinstance(owner, Ring) else hosts.call(name, getattr, [owner, name], INT + NOTHING)
     if name in table.ATTRIBUTES and (isinstance(owner, Array) or is_number(owner)):
         definition = table.ATTRIBUTES[name]
         return library.unless_refused(lambda: definition(stages.as_operand(owner)), getattr, [owner, name])

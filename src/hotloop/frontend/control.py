@@ -1,5 +1,6 @@
 """Branches and loops that are decided at run time."""
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -88,12 +89,12 @@ def _merge(branch: Branch, sides: tuple[_Side, _Side], start: int) -> Value:
     inner = {variable for side in sides for statement in side.statements for variable in statement.defines}
     results: dict[tuple[Expr, ...], Var] = {}
 
-    def slot(name: str, exprs: list[Expr | None]) -> Expr:
+    def slot(name: str, exprs: list[Expr | None], *, selects: bool = True) -> Expr:
         given = [expr for expr in exprs if expr is not None]
         if all(expr.variables.isdisjoint(inner) for expr in given):
             if given[0] is given[-1]:
                 return given[0]
-            if branch.condition is not None and given[0].type is not MEMORY and is_cheap(given, start):
+            if selects and branch.condition is not None and given[0].type is not MEMORY and is_cheap(given, start):
                 return select(branch.condition, *given)
         yields = tuple(given[0].like(0) if expr is None else expr for expr in exprs)
         return results.setdefault(yields, _variable(name, given[0]))
@@ -104,7 +105,8 @@ def _merge(branch: Branch, sides: tuple[_Side, _Side], start: int) -> Value:
     for key, old in {key: old for region in ending for key, old in region.before.items()}.items():
         states = [ABSENT if side.value is ABSENT else side.region.after.get(key, old) for side in sides]
         layout = _common_layout([state for state in states if state is not ABSENT])
-        merged.append(Snapshot(old.owner, layout, join([x if x is ABSENT else x.parts for x in states], slot)))
+        own_slot = functools.partial(slot, selects=not old.owner.is_growing)
+        merged.append(Snapshot(old.owner, layout, join([x if x is ABSENT else x.parts for x in states], own_slot)))
     for owner, layout, parts in merged:
         owner.change(layout, parts)
     if results or any(side.statements for side in sides):

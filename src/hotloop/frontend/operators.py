@@ -53,7 +53,7 @@ from hotloop.frontend.values import (
 )
 from hotloop.ir.expr import FALSE, TRUE, Expr, cast, constant
 from hotloop.ir.program import memory_of, surely_apart
-from hotloop.ir.types import BOOL, INT64
+from hotloop.ir.types import BOOL, INDEX, INT64
 
 Operator = Callable[..., Any]
 UFUNCS: dict[Operator, np.ufunc] = {
@@ -114,6 +114,8 @@ def operate(function: Operator, *operands: Value) -> Value:
         # An array of signed integers takes every kind of integer alike, unless an index array picks its elements.
         if base.dtype.kind == "i" and _is_element(base, operands[1]) and (value := in_one_type(operands[2])):
             operands = *operands[:2], number(np.int64, cast(value[0], INT64))
+    if function in (operator.getitem, operator.setitem) and isinstance(operands[0], Array):
+        operands = operands[0], _untagged(operands[1]), *operands[2:]
     # A container can hold a value of mixed type as it is.
     plain = operands[:2] if function is operator.setitem and not isinstance(operands[0], Array) else operands
     if any(isinstance(usable(each), Mixed) for each in plain):
@@ -121,6 +123,15 @@ def operate(function: Operator, *operands: Value) -> Value:
     if _has_methods(function, operands):
         return current().caller.operate(function, *operands)
     return on_values(function, *operands)
+
+
+def _untagged(key: Value) -> Value:
+    """As an index of an array, all types of integers are alike."""
+    if type(key) is tuple:
+        return tuple(map(_untagged, key))
+    if not isinstance(key, Mixed) or any(python_type(each) in (bool, np.bool_) for _, each in key.alternatives):
+        return key
+    return number(int, cast(index[0], INDEX)) if (index := in_one_type(key)) else key
 
 
 def _is_element(array: Array, key: Value) -> bool:

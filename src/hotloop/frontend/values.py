@@ -323,6 +323,8 @@ class Mutable(Composite):
     frozen = False
     # What serves once its layout changes at run time.
     roomier = Level.LIVE
+    # Whether a branch passes on its parts. Selected, they would make each pass of a loop wait for the last one's tests.
+    is_growing = False
 
     def born(self, *sites: Site) -> Self:
         self.region, self.sites = current().region, sites

@@ -180,10 +180,12 @@ class _Simplifier(Rewriter):
                 self.emit(first)
                 return
         inner_variables = {each for side in sides for statement in side.statements for each in statement.defines}
+        # A branch that picks a memory stays in any case, and a prediction gets past it sooner than a selection would.
+        stays = any(a.type is MEMORY and a is not b for a, b in zip(then.yields, otherwise.yields, strict=True))
         kept = []
         for result, a, b in zip(branch.results, then.yields, otherwise.yields, strict=True):
             outside = inner_variables.isdisjoint(a.variables | b.variables)
-            if outside and (a is b or (a.type is not MEMORY and is_cheap((a, b), start))):
+            if outside and (a is b or (not stays and is_cheap((a, b), start))):
                 self.memo[result] = select(condition, a, b)
             else:
                 kept.append((self.define(result), a, b))

@@ -1,5 +1,6 @@
 """Numbers, and tuples of them, as the rows of a few arrays. Containers that grow in native code are made of these."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, Self
 
@@ -27,7 +28,7 @@ from hotloop.frontend.values import (
     type_name,
 )
 from hotloop.ir.expr import TRUE, UNBOUNDED, Expr, cast, constant, select
-from hotloop.ir.types import INDEX, INT64
+from hotloop.ir.types import INDEX
 
 _TAG = np.dtype(np.int16)
 _COMPARISONS = "__eq__", "__hash__", "__lt__", "__gt__"
@@ -161,7 +162,7 @@ def load_index(array: Array, position: Expr) -> Expr:
 
 
 def store_index(array: Array, position: Expr, index: Expr) -> None:
-    array.write([position], (cast(index, INT64),))
+    array.write([position], (cast(index, array.buffer.type),))
 
 
 def admit(sites: Sequence[Site], slots: dict[str, Forms]) -> None:
@@ -178,7 +179,8 @@ def admit(sites: Sequence[Site], slots: dict[str, Forms]) -> None:
 
 def repeat(entered: Expr, state: Value, body: Callable[[Value], tuple[Value, Expr]]) -> Value:
     """Run `body` if `entered`, and then for as long as it says."""
-    return control.loop(select(entered, UNBOUNDED, 0), state, lambda _, each: body(each), "step")
+    run = functools.partial(control.loop, UNBOUNDED, state, lambda _, each: body(each), "step")
+    return control.branch(entered, run, lambda: state)
 
 
 class Stored(Object, Mutable):
@@ -187,6 +189,7 @@ class Stored(Object, Mutable):
     loop_depth: int
     # How often the trace has met code that may add or remove an item.
     changes = 0
+    is_growing = True
 
     @staticmethod
     def may_serve(site: Site) -> bool:

@@ -28,7 +28,7 @@ from hotloop.frontend.values import (
     narrow,
     number,
 )
-from hotloop.ir.expr import FALSE, TRUE, ZERO, Expr, all_of, cast, constant, maximum, select
+from hotloop.ir.expr import FALSE, TRUE, ZERO, Expr, all_of, cast, constant, maximum, minimum, select
 from hotloop.ir.program import Failure, memory_of
 from hotloop.ir.types import INDEX, INT64, UNSIGNED
 
@@ -36,13 +36,13 @@ _INTEGERS = "biu"
 # Slots that hold something once a site's objects may lose a key, and once its sets may take another table's.
 _REMOVED, MERGED = "removed", "merged"
 _END, _GAP = -1, -2
-_FIRST_CAPACITY, _CHAINS_PER_ENTRY = 16, 2
+_FIRST_CAPACITY, _CHAINS_PER_ENTRY = 16, 4
 # Each brings the code that grows the table. A long display compiles sooner as calls of Python.
 _MOST_TRACED_INSERTIONS = 64
 _LONGEST_NATIVE_KEY_ERROR = 4
-# 2**64 over the golden ratio, which spreads keys of any common stride evenly.
+# 2**64 over the golden ratio, which gives each of a run of small keys a chain of its own.
 _SCATTER = 0x9E3779B97F4A7C15
-_LINK = np.dtype(np.int64)
+_LINK, _MOST_ENTRIES = np.dtype(np.int32), 2**30
 # For each integer in a key, its low 64 bits, and whether it is 2**63 or more.
 Words = tuple[Expr, ...]
 
@@ -145,10 +145,10 @@ class Hashed(Stored):
 
     def _first_link(self, words: Words) -> Expr:
         mixed = constant(0, UNSIGNED[64])
-        for position, word in enumerate(words[::2]):
-            mixed = (
-                (mixed ^ (mixed >> 32)) + cast(word, mixed.type) if position else cast(word, mixed.type)
-            ) * _SCATTER
+        for word in words[::2]:
+            # Without the shift, keys of some strides would all fall in a few chains.
+            mixed += cast(word, mixed.type)
+            mixed = (mixed ^ (mixed >> 16)) * _SCATTER
         return self.capacity + cast(((mixed >> 32) * cast(_CHAINS_PER_ENTRY * self.capacity, mixed.type)) >> 32, INDEX)
 
     def _chain(self, entry: Expr, key: Value) -> None:
@@ -187,7 +187,9 @@ class Hashed(Stored):
         """Make room, and close the gaps."""
         old = self.blank()
         old.restore(self.layout, self.parts)
-        self.change(self.layout, self.without_entries(maximum(2 * old.size, _FIRST_CAPACITY)))
+        current().check(old.size < _MOST_ENTRIES, MemoryError, "hotloop keeps at most 2**30 keys in a dict or set")
+        capacity = minimum(maximum(2 * old.size, _FIRST_CAPACITY), _MOST_ENTRIES)
+        self.change(self.layout, self.without_entries(capacity))
 
         def step(entry: Expr, count: Expr) -> tuple[Expr, Expr]:
             def keep() -> tuple[Expr, Expr]:

@@ -80,6 +80,7 @@ def _sink(heap: Packed, row: Row, top: Expr) -> None:
 
 
 def _push(heap: Packed, item: Value) -> None:
+    heap.is_growing = True
     heap.write(end := heap.grow(ONE), item)
     _rise(heap, read_row(heap.columns, end), end, ZERO)
 
@@ -127,7 +128,7 @@ def _search(is_left: bool, items: Packed | Array, x: Value, lo: Value = 0, hi: V
 
     def step(bounds: tuple[Expr, Expr]) -> tuple[Value, Expr]:
         low, high = bounds
-        middle = low + ((high - low) >> 1)
+        middle = (low + high) >> 1 if hi is None else low + ((high - low) >> 1)
         if hi is not None:
             current().check(middle < length, IndexError, "index out of range")
         item = items.read(middle) if isinstance(items, Packed) else number(items.dtype.type, *items.read([middle]))
