@@ -176,6 +176,16 @@ def repeat(a: Value, repeats: Value, axis: Value = None) -> Array:
         return number(int, as_index(filled) + count), TRUE
 
     loop(array.shape[along], 0, mark)
+    if array.ndim == 1 and not (current().assumptions.device or current().differentiating):
+        result = allocate(array.dtype, [total])
+
+        def fill(position: Expr, before: Value) -> tuple[Value, Expr]:
+            source = maximum(as_index(before), cast(starts.read([position])[0], INDEX))
+            result.write([position], array.read([source]))
+            return number(int, source), TRUE
+
+        loop(total, 0, fill)
+        return result
     sources = scans.accumulate(np.maximum, starts)
     return stages.tabulate(
         array.dtype,
