@@ -125,3 +125,17 @@ def test_the_lock_is_free_in_a_callback_and_after_an_error():
     with pytest.raises(IndexError):
         draw(x := np.zeros(3))
     assert x.tolist() == [2, 2, 2] and is_free()
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState])
+def test_a_gradient_draws_each_number_once(make):
+    def noisy(x, rng):
+        total = 0.0
+        for _ in range(40):
+            noise = rng.normal() + rng.normal(size=2)[1] + rng.poisson(2.0) + random.randint(1, 6)
+            total = 0.9 * total + x * noise + rng.uniform(0, x) + rng.exponential(x)
+        return total
+
+    # The function is linear, so its slope is its value at one.
+    found = [(random.seed(1) or each(1.0, rng := make(2)), rng.random()) for each in (hotloop.grad(noisy), noisy)]
+    np.testing.assert_allclose(*found, rtol=1e-13)

@@ -141,6 +141,9 @@ class Lanes:
                     total += self.width * 5 * (across is not None and not across.is_constant)
                 if loop is not self.loop and row not in rows and self._breaks_a_run(statement, loop):
                     total += self.width * (3 if isinstance(statement, Store) else 1)
+                if loop is not self.loop and row not in rows and loop.independent and _carries_floats(loop):
+                    # Its own lanes would read whole vectors, where these gather under a mask.
+                    total += self.width * 4 * self._is_own_run(statement, loop)
                 rows.add(row)
             elif isinstance(statement, Loop):
                 diverges = self.varies(statement.count, statement.proceed)

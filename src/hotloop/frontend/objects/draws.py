@@ -216,8 +216,6 @@ _DRAWS: dict[str, dict[str, Definition]] = {
 }
 # These take the extents of the result as their arguments.
 _BY_EXTENTS = {"rand": "random", "randn": "standard_normal"}
-# Their parameters have slopes by the formulas above. Those of a C function have none.
-_DIFFERENTIABLE = (_uniform, _normal, _exponential, _integers)
 
 
 def native(name: str, arguments: tuple[Value, ...], keywords: dict[str, Value]) -> Callable[..., Value] | None:
@@ -240,7 +238,7 @@ def native(name: str, arguments: tuple[Value, ...], keywords: dict[str, Value]) 
     is_real = all(is_number(each) and as_scalar(each).dtype.kind in "if" for each in given)
     if not is_real or len(sizes) > 1 or (definition is _integers and not all(map(is_integer, given))):
         return None
-    if given and current().differentiating and definition not in _DIFFERENTIABLE:
+    if current().differentiating and not (size is None and _is_differentiable(generator, definition, given)):
         return None
     if size is not None and not (current().loop_depth and _is_filled(size)):
         return None
@@ -254,6 +252,13 @@ def native(name: str, arguments: tuple[Value, ...], keywords: dict[str, Value]) 
         return draw() if size is None else _filled(size, draw)
 
     return call
+
+
+def _is_differentiable(generator: Value, definition: Definition, given: tuple[Value, ...]) -> bool:
+    """A C function gives its parameters no slopes, and a derivative cannot replay the polar method's loop."""
+    if _is_legacy(generator) and definition in (_standard_normal, _normal, _lognormal):
+        return False
+    return not given or definition in (_uniform, _normal, _exponential, _integers)
 
 
 def _is_filled(size: Value) -> bool:

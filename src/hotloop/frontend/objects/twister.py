@@ -129,4 +129,6 @@ def native(name: str, arguments: tuple[Value, ...], keywords: dict[str, Value]) 
         return None
     definition, counts, kinds = _METHODS[name]
     fits = len(arguments) - 1 in counts and all(python_type(each) in kinds for each in arguments[1:])
-    return definition if fits and current().loop_depth and _has_usual_layout() else None
+    return (
+        definition if fits and current().loop_depth and not current().differentiating and _has_usual_layout() else None
+    )
