@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from oracle import agree, assert_same, outcome
+from test_generated_programs import load
 
 import hotloop
 
@@ -139,3 +140,19 @@ def test_a_gradient_draws_each_number_once(make):
     # The function is linear, so its slope is its value at one.
     found = [(random.seed(1) or each(1.0, rng := make(2)), rng.random()) for each in (hotloop.grad(noisy), noisy)]
     np.testing.assert_allclose(*found, rtol=1e-13)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "rand(size=2)",
+        "randn((2, 2))",
+        "normal(0, 1, 2, size=2)",
+        "normal(size=-i)",
+        "randint(i, 1, size=0)",
+        "rand(2.0)",
+    ],
+)
+def test_an_unusual_call_does_as_numpys(call):
+    body = f"    np.random.seed(1)\n    for i in range(n):\n        x = np.random.{call}\n    return x"
+    agree(load(f"import numpy as np\ndef program(n):\n{body}", f"<{call}>"), 3, ulps=0)

@@ -24,7 +24,7 @@ _LARGEST = 1 << 15
 
 
 def make_scratch_private(program: Program) -> Program:
-    assumptions, escaping, homes = program.assumptions, escaping_memory(program.body), dict[object, list[Allocate]]()
+    assumptions, escaping, homes = program.assumptions, escaping_memory(program.body), dict[Expr, list[Allocate]]()
     for block in (program.body, *(inner for each in walk(program.body) for inner in each.blocks)):
         ordered = [each for each in walk(block) if isinstance(each, Loop) and not each.independent]
         written = {memory for each in ordered for memory in summarize(each).written} - escaping
@@ -34,14 +34,15 @@ def make_scratch_private(program: Program) -> Program:
                     homes.setdefault(loop.counter, []).append(each)
 
     def change(loop: Statement) -> list[Statement]:
-        if not isinstance(loop, Loop) or loop.independent or loop.counter not in homes:
-            return [analyse(loop, aliases, assumptions) if isinstance(loop, Loop) and not loop.independent else loop]
-        own = [each for each in homes[loop.counter] if each.memory in summarize(loop).accesses]
+        if not isinstance(loop, Loop) or loop.independent:
+            return [loop]
+        # With no array of its own, a loop may still have been held up by those of the loops inside it.
+        own = [each for each in homes.get(loop.counter, ()) if each.memory in summarize(loop).accesses]
         body = Block((*own, *loop.body.statements), loop.body.yields)
         new = analyse(replace(loop, body=body), aliases, assumptions)
         if not new.independent or not all(is_small(each.operands, assumptions) for each in own):
             return [loop]
-        return [replace(new, body=Rewriter().block(new.body))]
+        return [replace(new, body=Rewriter().block(new.body)) if own else new]
 
     if not homes:
         return program

@@ -3,6 +3,7 @@
 A background variant cannot mend that later. It must keep the partial sums, most of which a short loop leaves idle.
 """
 
+import functools
 from dataclasses import replace
 
 from hotloop.ir.contractions import contraction_of
@@ -22,14 +23,14 @@ def mark_short_sums(program: Program) -> Program:
             return False
         return assumptions.knows(loop.count) and assumptions.decide_sign(_LONGEST - loop.count)
 
-    def marked(statement: Statement, is_nested: bool) -> Statement:
-        if isinstance(statement, Loop) and is_nested and is_short(statement):
-            return replace(statement, usual=_USUAL)
-        if contraction_of(statement):
-            return statement
-        inside = is_nested or isinstance(statement, Loop)
-        return with_blocks(statement, lambda x: Block(tuple(marked(each, inside) for each in x.statements), x.yields))
+    def search(block: Block, *, is_nested: bool) -> Block:
+        statements: list[Statement] = []
+        for each in block.statements:
+            if isinstance(each, Loop) and is_nested and is_short(each):
+                statements.append(replace(each, usual=_USUAL))
+            else:
+                inside = functools.partial(search, is_nested=is_nested or isinstance(each, Loop))
+                statements.append(each if contraction_of(each) else with_blocks(each, inside))
+        return Block(tuple(statements), block.yields)
 
-    return program._replace(
-        body=program.body._replace(statements=tuple(marked(x, False) for x in program.body.statements))
-    )
+    return program._replace(body=search(program.body, is_nested=False))

@@ -219,13 +219,11 @@ class _Simplifier(Rewriter):
             return
         self.held.forget(self.memo.get(memory, memory) for memory in summary.written)
         # An iteration runs only if there is one, which shows that (i + 1) % n is at most one period out.
-        self.loop_depth, facts, self.facts = (
-            self.loop_depth + 1,
-            self.facts,
-            self.facts + [count - 1] * (interval(count)[0] < 1),
-        )
+        facts, self.facts = self.facts, self.facts + [count - 1] * (interval(count)[0] < 1)
+        self.loop_depth += 1
         new = self.copy_loop(loop, count)
-        self.loop_depth, self.facts = self.loop_depth - 1, facts
+        self.loop_depth -= 1
+        self.facts = facts
         self.emit(new)
 
     def is_short(self, loop: Loop, count: int) -> bool:

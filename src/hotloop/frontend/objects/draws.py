@@ -223,20 +223,18 @@ def native(name: str, arguments: tuple[Value, ...], keywords: dict[str, Value]) 
     if not arguments or not is_generator(generator := arguments[0]):
         return twister.native(name, arguments, keywords)
     definition = _DRAWS[python_type(generator).__name__].get(_BY_EXTENTS.get(name, name))
-    if (
-        definition is None
-        or getattr(generator, "extras", True) is None
-        or (_is_legacy(generator) and not _spare_offset())
-    ):
+    if definition is None or not _is_reachable(generator):
         return None
     named = {key: each for key, each in keywords.items() if key != "size"}
     count = len(inspect.signature(definition).parameters)
-    sizes = [*arguments[count:], *(keywords[key] for key in keywords.keys() - named.keys())]
     if name in _BY_EXTENTS:
-        sizes = [tuple(sizes)] if sizes and all(map(is_integer, sizes)) and not keywords else sizes * 2
-    given, size = (*arguments[1:count], *named.values()), next(iter(sizes), None)
+        size, is_plain = arguments[1:] or None, not keywords
+    else:
+        size, *others = (*arguments[count:], *(each for key, each in keywords.items() if key == "size")) or (None,)
+        is_plain = not others
+    given = *arguments[1:count], *named.values()
     is_real = all(is_number(each) and as_scalar(each).dtype.kind in "if" for each in given)
-    if not is_real or len(sizes) > 1 or (definition is _integers and not all(map(is_integer, given))):
+    if not (is_real and is_plain) or (definition is _integers and not all(map(is_integer, given))):
         return None
     if current().differentiating and not (size is None and _is_differentiable(generator, definition, given)):
         return None
@@ -252,6 +250,11 @@ def native(name: str, arguments: tuple[Value, ...], keywords: dict[str, Value]) 
         return draw() if size is None else _filled(size, draw)
 
     return call
+
+
+def _is_reachable(generator: Value) -> bool:
+    """Whether native code knows where its state is."""
+    return getattr(generator, "extras", True) is not None and (not _is_legacy(generator) or _spare_offset() > 0)
 
 
 def _is_differentiable(generator: Value, definition: Definition, given: tuple[Value, ...]) -> bool:
