@@ -38,7 +38,10 @@ def warm_up(run):
     """Call a kernel until it is hot, and wait for its variant and its search."""
     import hotloop
 
-    end = time.perf_counter() + 0.7
-    while time.perf_counter() < end:
-        run()
-    hotloop.settle()
+    # The time to compile makes no kernel hot, and a variant is searched only once it is hot itself.
+    run()
+    for _ in range(2):
+        end = time.perf_counter() + 0.5
+        while time.perf_counter() < end:
+            run()
+        hotloop.settle()

@@ -233,7 +233,7 @@ def test_other_sizes_get_a_search_of_their_own_up_to_a_limit(eager, monkeypatch)
         assert_same(result, hotloop.jit(smooth).with_schedule({})(u), 0)
 
 
-def test_specialized_variant_is_searched_too(eager, monkeypatch):
+def test_specialized_variant_is_searched_too_and_exported_with_its_winner(eager, monkeypatch, tmp_path):
     def scale(x, divisor):
         return smooth(x // divisor)
 
@@ -249,6 +249,11 @@ def test_specialized_variant_is_searched_too(eager, monkeypatch):
     warm = hotloop.jit(scale)
     assert_same(warm(x, 7), expected, 0)
     assert warm._variants[0].entry == winner.entry
+    used, lower = [], compiler.lowered_for
+    monkeypatch.setattr(compiler, "lowered_for", lambda *arguments: used.append(arguments[4]) or lower(*arguments))
+    hotloop.export(kernel, x, 7, path=tmp_path / "scale")
+    changes = {name: each.value for name, each in used[0].made.items() if each.value != each.greedy}
+    assert changes and changes.items() <= winner.lineage.code.schedule.items()
 
 
 def test_rehearsal_that_fails_leaves_the_verdict_to_real_calls(eager, monkeypatch):

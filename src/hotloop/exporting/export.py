@@ -83,7 +83,8 @@ def _learned(own: Kernel[..., Any], kernel: Any, machine: Machine, example: Exam
     if not (serving and serving.lineage):
         return example
     pairs = zip(serving.lineage.general.watched, serving.lineage.values, strict=False)
-    return example._replace(folded=tuple(x[0] for x, value in pairs if value is not None), schedule=serving.schedule)
+    folded = tuple(x[0] for x, value in pairs if value is not None)
+    return example._replace(folded=folded, schedule=serving.lineage.code.schedule)
 
 
 def _has_layouts(variant: Variant) -> bool:
