@@ -115,6 +115,11 @@ def orbit(x, steps):
     return x
 
 
+@hotloop.jit
+def filled(size, value):
+    return np.full(size, value, np.uint8)
+
+
 def exposed(action):
     action()
 
@@ -180,6 +185,10 @@ class Soak:
         if self.chooser.random() < 0.03:
             hotloop.cache.clear()
             tell("clears of the cache")
+        if self.chooser.random() < 0.03:
+            for value in range(4):
+                assert (filled(buffers.POOL_BYTES + 1, value)[::4096] == value).all()
+                tell("results past the pool's cap")
         hotloop.set_threads(self.chooser.randint(2, 4))
         time.sleep(1)
 

@@ -105,10 +105,11 @@ def test_arm_code_runs(tmp_path):
 
 C_LIBRARY = "atoi calloc floor fma fmod free getenv malloc memcmp memcpy memmove memset sin strlen trunc"
 SYMBOLS = {
-    "macos": f"{C_LIBRARY} _tlv_bootstrap __bzero bzero sched_yield snprintf sysconf timespec_get pthread_\\w+",
+    "macos": f"{C_LIBRARY} _tlv_bootstrap __bzero bzero madvise sched_yield snprintf sysconf timespec_get usleep "
+    "pthread_\\w+",
     "windows": f"{C_LIBRARY} CloseHandle CreateSemaphoreA CreateThread GetActiveProcessorCount GetCurrentThreadId "
-    "ReleaseSemaphore SwitchToThread WaitForSingleObject __chkstk __stdio_common_vsprintf _fltused _timespec64_get "
-    "_tls_index",
+    "ReleaseSemaphore Sleep SwitchToThread WaitForSingleObject __chkstk __stdio_common_vsprintf _fltused "
+    "_timespec64_get _tls_index",
 }
 
 

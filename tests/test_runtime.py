@@ -110,6 +110,35 @@ def test_buffer_pool_is_capped():
     assert buffers.POOL_BYTES / 2 < pooled_bytes() <= buffers.POOL_BYTES
 
 
+def overflow_bytes():
+    place = buffers.POOL_WORDS - buffers._WORDS_OF_EACH + buffers.Pool.BYTES
+    return layouts.word_at(native.runtime().library["buffer_pool"] + 8 * place)
+
+
+def test_buffers_past_the_cap_are_reused_in_a_loop_and_freed_after_it():
+    make, size = hotloop.jit(lambda n: np.empty(n, np.uint8)), buffers.POOL_BYTES + 1
+
+    def fill_overflow():
+        # A stalled machine may let the second pass between two calls.
+        assert any((make(size), None)[1] or overflow_bytes() == size for _ in range(20))
+
+    fill_overflow()
+    held = make(size)
+    held[:: 1 << 20] = 7
+    assert (overflow_bytes(), held[:: 1 << 20].sum()) == (0, 7 * 257)
+    fill_overflow()
+    larger = make(2 * size)
+    assert (overflow_bytes(), larger.size) == (0, 2 * size)
+    del held, larger
+    end = time.monotonic() + 30
+    while overflow_bytes() and time.monotonic() < end:
+        time.sleep(0.05)
+    assert overflow_bytes() == 0
+    # One that nobody has been waiting for goes at once.
+    make(size)
+    assert overflow_bytes() == 0
+
+
 def test_too_large_an_array_raises_memory_error():
     make = hotloop.jit(lambda n: np.empty((n, n)))
     # As in NumPy, a size that does not even fit 64 bits is a ValueError.

@@ -84,12 +84,6 @@ def _posix(module: Module) -> None:
     bell[0] = 0
     code.end(code.run("pthread_mutex_unlock", bell + _MUTEX, bits=32))
 
-    # The child has none of the workers, and another thread may have been changing the pools.
-    code = Routine(module, "after_fork", 0)
-    for name, words in STATE.items():
-        code.run("memset", code.address(f"@{name}"), 0, 8 * words)
-    code.end()
-
 
 def _windows(module: Module) -> None:
     code = Routine(module, "thread_number", 0)

@@ -2,7 +2,8 @@
 
 A fresh buffer costs a page fault for every page. Results own their data through NumPy's allocator
 handler, so they come back here when the user drops them. A small buffer first waits on a shelf of
-the thread that freed it, in whose caches it still is.
+the thread that freed it, in whose caches it still is. Large buffers for which the pool has no room wait in an
+overflow, but only for a second, and only in a program that keeps asking for them.
 """
 
 from enum import IntEnum
@@ -20,6 +21,10 @@ _SMALLEST_IN_HUGE_PAGES = 4 << 20
 # The bytes from a memory's record to its data.
 RECORD = 64
 _SHELVES, _SHELF_BYTES = 32, 2 << 20
+# From this size on, the C library always takes fresh pages.
+_SMALLEST_IN_OVERFLOW = 32 << 20
+_HUGE_PAGE = 2 << 20
+_OVERFLOW_MILLISECONDS = 1000
 
 
 class Pool(IntEnum):
@@ -27,13 +32,17 @@ class Pool(IntEnum):
     COUNT = 1
     BYTES = 2
     COLOUR = 3
+    # Of the overflow: when it was last offered a buffer, whether one was asked for soon after, and whether it has a thread.
+    OFFERED = 4
+    IS_WANTED = 5
+    IS_WATCHED = 6
     # From the least to the most recently freed.
-    BUFFERS = 4
+    BUFFERS = 7
 
 
-# The shelves follow the pool, and are like it. No two share a cache line.
+# The shelves and the overflow follow the pool, and are like it. No two share a cache line.
 _WORDS_OF_EACH = (Pool.BUFFERS + _POOL_BUFFERS + 15) // 16 * 16
-POOL_WORDS = _WORDS_OF_EACH * (1 + _SHELVES)
+POOL_WORDS = _WORDS_OF_EACH * (2 + _SHELVES)
 
 
 class Objects(IntEnum):
@@ -45,8 +54,8 @@ class Objects(IntEnum):
 
 
 def define(module: Module) -> None:
-    """The host defines `thread_number()` and `drop_object(object)`."""
-    for each in (_take, _reuse, _keep, _empty_pools, _fresh_block, _allocate, _give_back, _references):
+    """The host defines `thread_number()`, `start_thread(function, word)` and `drop_object(object)`."""
+    for each in (_take, _reuse, _keep, _overflow, _empty_pools, _fresh_block, _allocate, _give_back, _references):
         each(module)
 
 
@@ -58,6 +67,10 @@ def define_arrays(module: Module) -> None:
 
 def _pool(code: Routine) -> Word:
     return code.address(state(code.module, "buffer_pool", POOL_WORDS))
+
+
+def overflow_of(code: Routine) -> Word:
+    return _pool(code) + (1 + _SHELVES) * 8 * _WORDS_OF_EACH
 
 
 def _first_place(code: Routine, size: Word) -> Word:
@@ -113,22 +126,77 @@ def _keep(module: Module) -> None:
         code.either(
             is_shelf.truth,
             lambda: code.run("@keep", _pool(code), oldest),
-            lambda: code.run("free", oldest[Memory.BLOCK]),
+            lambda: code.run("@overflow", oldest),
         )
-    pool[pool[Pool.COUNT] + Pool.BUFFERS] = record
-    pool[Pool.COUNT], pool[Pool.BYTES] = pool[Pool.COUNT] + 1, pool[Pool.BYTES] + size
+    _append(pool, record)
     pool.publish(Pool.LOCK, 0)
     code.end()
 
 
-def _empty_pools(module: Module) -> None:
-    code = Routine(module, "empty_pools", 0)
-    with code.each(0, 1 + _SHELVES) as number:
-        pool = _pool(code) + number * (8 * _WORDS_OF_EACH)
+def _append(pool: Word, record: Word) -> None:
+    pool[pool[Pool.COUNT] + Pool.BUFFERS] = record
+    pool[Pool.COUNT], pool[Pool.BYTES] = pool[Pool.COUNT] + 1, pool[Pool.BYTES] + record[Memory.CAPACITY]
+
+
+def _is_recent(code: Routine, time: Word) -> Word:
+    """The clock may have been set back."""
+    waited = code.now() - time
+    return (waited > -1) & (waited < _OVERFLOW_MILLISECONDS * 10**6)
+
+
+def _overflow(module: Module) -> None:
+    """overflow(record) takes a buffer for which the pool has no room, and reclaim(size) gives one that fits, or 0.
+
+    All are freed when none fits, so they never add to the most memory that kernels hold at once.
+    """
+    code = Routine(module, "overflow", 1)
+    (record,), pool = code.parameters, overflow_of(code)
+    with code.given(record[Memory.CAPACITY] > _SMALLEST_IN_OVERFLOW):
         _lock(code, pool)
-        with code.each(0, pool[Pool.COUNT]):
-            code.run("free", code.run("@take_from_pool", pool, 0)[Memory.BLOCK])
+        pool[Pool.OFFERED] = code.now()
+        with code.given(pool[Pool.IS_WANTED] & (pool[Pool.COUNT] < _POOL_BUFFERS)):
+            if madvise_free := {"linux": 8, "darwin": 5}.get(module.system):
+                # The system may take these pages if it runs short. Until then they stay, and cost no faults.
+                first = (record[Memory.DATA] + _HUGE_PAGE) & -_HUGE_PAGE
+                code.run("madvise", first, (record[Memory.CAPACITY] - _HUGE_PAGE) & -_HUGE_PAGE, madvise_free, bits=32)
+            _append(pool, record)
+            with code.given(pool.atomic(Pool.IS_WATCHED, "xchg", 1).equals(0)):
+                code.run("@start_thread", code.address("@watch_overflow"), 0)
+            pool.publish(Pool.LOCK, 0)
+            code.give(0)
         pool.publish(Pool.LOCK, 0)
+    code.end(code.run("free", record[Memory.BLOCK]))
+
+    code = Routine(module, "reclaim", 1)
+    pool = overflow_of(code)
+    record = code.run("@reuse", pool, *code.parameters)
+    code.give_if(record, record)
+    code.run("@empty_pool", pool)
+    pool.publish(Pool.IS_WANTED, _is_recent(code, pool.watch(Pool.OFFERED)))
+    code.end()
+
+    code = Routine(module, "watch_overflow", 1)
+    pool = overflow_of(code)
+    with code.forever() as done:
+        code.sleep(_OVERFLOW_MILLISECONDS // 10)
+        code.branch(_is_recent(code, pool.watch(Pool.OFFERED)).equals(0).truth, done)
+    # A buffer that comes after this starts another thread.
+    pool.atomic(Pool.IS_WATCHED, "xchg", 0)
+    code.end(code.run("@empty_pool", pool))
+
+
+def _empty_pools(module: Module) -> None:
+    code = Routine(module, "empty_pool", 1)
+    (pool,) = code.parameters
+    _lock(code, pool)
+    with code.each(0, pool[Pool.COUNT]):
+        code.run("free", code.run("@take_from_pool", pool, 0)[Memory.BLOCK])
+    pool.publish(Pool.LOCK, 0)
+    code.end()
+
+    code = Routine(module, "empty_pools", 0)
+    with code.each(0, 2 + _SHELVES) as number:
+        code.run("@empty_pool", _pool(code) + number * (8 * _WORDS_OF_EACH))
     code.end()
 
 
@@ -152,6 +220,8 @@ def _allocate(module: Module) -> None:
             record.set(code.run("@reuse", _pool(code), size))
             # Large blocks all start at one place in a page, and would compete for the same cache sets.
             shift.set(_pool(code).atomic(Pool.COLOUR, "add", 320) % 4096)
+    with code.given(record.get().equals(0) & (size > _SMALLEST_IN_OVERFLOW)):
+        record.set(code.run("@reclaim", size))
     with code.given(record.get().equals(0)):
         block = code.run("@fresh_block", size + shift.get() + 2 * RECORD)
         code.give_if(block.equals(0), 0)
@@ -174,7 +244,7 @@ def _give_back(module: Module) -> None:
     with code.given(size < 0):
         code.run("@drop_object", record[Memory.OBJECT])
     with code.given((size < _SMALLEST_POOLED + 1) | (size > POOL_BYTES)):
-        code.give(code.run("free", record[Memory.BLOCK]))
+        code.give(code.run("@overflow", record))
     code.end(code.run("@keep", _first_place(code, size), record))
 
 

@@ -19,6 +19,7 @@ from hotloop.runtime.services import STATE, library_text
 
 _HANDLER_FUNCTIONS = ("handler_malloc", "handler_calloc", "handler_realloc", "handler_free")
 _IMPORTED_BY_KERNELS = ("services", "box_array", "adopt", "release", "read_clock", "report_sample")
+_USED_HERE = ("objects", "dispatch", "empty_pools", "after_fork")
 _images = Cache[bytes]("runtime", 1, codec=(bytes, bytes))
 
 
@@ -44,7 +45,7 @@ class Runtime:
         )
         numpy = {name: layouts.word_at(table + 8 * position) for name, position in layouts.NUMPY_FUNCTIONS.items()}
         services = [service.name.lower() for service in Service if service is not Service.THREADS]
-        exports = {*services, *_HANDLER_FUNCTIONS, *STATE, *_IMPORTED_BY_KERNELS, "objects", "dispatch", "empty_pools"}
+        exports = {*services, *_HANDLER_FUNCTIONS, *STATE, *_IMPORTED_BY_KERNELS, *_USED_HERE}
         code, _ = _images.obtain(("runtime", keys.digest(machine)), lambda _: _compile_library(machine))
         self.library = library = Library(code, exports, numpy)
         self.dispatch = library["dispatch"]
@@ -66,7 +67,7 @@ class Runtime:
         # Arrays and workers use this library until the very end, even after the modules have been cleared.
         layouts.python_function("Py_IncRef", None, ctypes.py_object)(self)
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._after_fork)
+            os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(library["after_fork"]))
 
     def give_back_memory(self) -> None:
         """Do this after a compile, which costs more than the page faults that follow.
@@ -77,11 +78,6 @@ class Runtime:
         ctypes.CFUNCTYPE(ctypes.c_int64)(self.library["empty_pools"])()
         if trim := sys.platform == "linux" and getattr(ctypes.CDLL(None), "malloc_trim", None):
             trim(ctypes.c_size_t(0))
-
-    def _after_fork(self) -> None:
-        """The child has none of the workers, and another thread may have been changing the pools."""
-        for name, words in STATE.items():
-            ctypes.memset(self.library[name], 0, 8 * words)
 
 
 @functools.cache

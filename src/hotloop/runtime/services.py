@@ -120,11 +120,23 @@ def _rare_services(module: Module, machine: Machine) -> None:
         code.store("double", result, arrays[0], offset)
 
 
+def _after_fork(module: Module) -> None:
+    """The child has none of the threads, and another one may have been changing the pools."""
+    code = Routine(module, "after_fork", 0)
+    overflow = buffers.overflow_of(code)
+    with code.given(overflow[buffers.Pool.LOCK].equals(0)):
+        code.run("@empty_pool", overflow)
+    for name, words in STATE.items():
+        code.run("memset", code.address(f"@{name}"), 0, 8 * words)
+    code.end()
+
+
 def define_services(module: Module, machine: Machine) -> None:
     """Define a function for each `Service`, under its name. None of them needs Python."""
     buffers.define(module)
     threads.define(module, machine.family != "neon")
     _rare_services(module, machine)
+    _after_fork(module)
 
 
 def library_text(machine: Machine) -> str:

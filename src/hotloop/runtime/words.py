@@ -157,6 +157,10 @@ class Routine(Code):
     def yield_processor(self) -> None:
         self.run("SwitchToThread" if self.module.system == "win32" else "sched_yield", bits=32)
 
+    def sleep(self, milliseconds: int) -> None:
+        name, count = ("Sleep", milliseconds) if self.module.system == "win32" else ("usleep", milliseconds * 1000)
+        self.run(name, count, bits=32)
+
     def now(self) -> Word:
         """Return the time in nanoseconds."""
         time = self.words(2)
