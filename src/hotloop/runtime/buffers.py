@@ -32,7 +32,7 @@ class Pool(IntEnum):
     COUNT = 1
     BYTES = 2
     COLOUR = 3
-    # Of the overflow: when it was last offered a buffer, whether one was asked for soon after, and whether it has a thread.
+    # Of the overflow: when it was last offered a buffer, whether one was wanted soon after, and whether it is watched.
     OFFERED = 4
     IS_WANTED = 5
     IS_WATCHED = 6

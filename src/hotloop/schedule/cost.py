@@ -3,7 +3,7 @@
 from collections import Counter
 
 from hotloop.ir import ops
-from hotloop.ir.expr import ZERO, Expr, Var, postorder
+from hotloop.ir.expr import ZERO, Expr, Var, constant, postorder
 from hotloop.ir.lanes import DENSE_STRIDE, lane_stride, split_address, thrifty_order, varying_variables
 from hotloop.ir.program import Allocate, Block, Branch, Load, Loop, Store, memory_of, walk
 from hotloop.ir.schedule import Machine
@@ -112,7 +112,7 @@ class Lanes:
         total = sum(work.values())
         # A loop that only fills an array, or works on Booleans alone, goes by its elements in memory.
         moved = [each.buffer.type.size for each in walk(self.loop.body) if isinstance(each, Load | Store)]
-        usual = min(max(moved, default=8), 8) if len(self.loops) == 1 else 8
+        usual = min(max(moved, default=8), 8) if len(self.loops) == 1 or self._is_dense() else 8
         size = min((size for size, amount in work.items() if 3 * amount >= total), default=usual)
         spaced = sum(
             isinstance(each, Load | Store) and is_spaced(each, self.loop) for each in self.loop.body.statements
@@ -120,6 +120,13 @@ class Lanes:
         # Elements that come one by one gain nothing from more lanes, and a ragged end pays for them all.
         self.only_moves = spaced > 0 and total <= 6 * spaced and len(self.loops) == 1
         return min(self.machine.vector_bytes // size, 8 if self.only_moves else 32)
+
+    def _is_dense(self) -> bool:
+        accesses = (each for each in walk(self.loop.body) if isinstance(each, Load | Store))
+        return all(
+            lane_stride(each, self.loop.counter, self.varying) in (ZERO, constant(each.buffer.type.size))
+            for each in accesses
+        )
 
     def cost(self) -> float:
         return self._cost(self.loop) / self.width

@@ -1,7 +1,8 @@
 """Loads and stores, on one lane or many. A lane that is not running touches no array."""
 
 import itertools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 
 from hotloop.backends.llvm import transposes
 from hotloop.backends.llvm.grouping import LONGEST_ROW
@@ -18,8 +19,6 @@ from hotloop.ir.symbolic import slope
 from hotloop.ir.types import BOOL, INT64, UNSIGNED, Type
 from hotloop.ir.windows import row_of
 
-_PREFETCH_BYTES = 4096
-
 
 def _stored(type: Type) -> Type:
     return UNSIGNED[8] if type is BOOL else type
@@ -28,6 +27,7 @@ def _stored(type: Type) -> Type:
 class Access(Values):
     aligned: set[Expr]
     around: list[Loop]
+    walkers: dict[Load, tuple[str, float]]
 
     def pointer(self, memory: Expr, address: Expr) -> str:
         """Return a pointer, adding first the terms that change least often, so that those leave the loops."""
@@ -117,18 +117,27 @@ class Access(Values):
         if not lanes.prefetches or role(memory) == "none" or self.find(key := (memory, row, "prefetched")):
             return
         self.bind(key, True)
+        if load in self.walkers:
+            self._walk(*self.walkers[load], self.width * lanes.vectors * stride.value)
+            return
         if self._is_read_again(row):
             return
         start, span = self._starts(memory, address, stride.value)[0], self.width * lanes.vectors * stride.value
         down = None if lanes.rows is None else slope(row, lanes.rows.counter, {lanes.rows.counter})
         if (ahead := self._next_strip(row)) is not None and role(memory) != "fresh":
-            self.prefetch_lines(start, span, self.scalar(ahead))
+            self.prefetch_lines(self.code.at(start, self.scalar(ahead)), span)
         elif lanes.rows is None or down is None or self.varies(down):
-            if role(memory) != "fresh":
-                self.prefetch_lines(start, span)
+            if role(memory) != "fresh" and lanes.distance:
+                self.prefetch_lines(self.code.at(start, lanes.distance * (1 if span > 0 else -1)), span, near=True)
         elif down is not ZERO and memory not in self.aligned and (memory, row + down) not in lanes.loaded:
             # What follows a tile's row in memory is another tile's. Its own next rows go to the second cache.
-            self.prefetch_lines(start, span, self.scalar(down * (1 if lanes.rows.jam > 1 else 2)))
+            self.prefetch_lines(self.code.at(start, self.scalar(down * (1 if lanes.rows.jam > 1 else 2))), span)
+
+    def _walk(self, cursor: str, share: float, span: int) -> None:
+        if length := math.ceil(share * span):
+            place = self.code.load("ptr", cursor)
+            self.prefetch_lines(place, length)
+            self.code.store("ptr", self.code.at(place, length), cursor)
 
     def _is_read_again(self, row: Expr) -> bool:
         """Whether each iteration of the loop around reads the same run, which is then in the cache."""
@@ -166,12 +175,11 @@ class Access(Values):
                     and 0 < stride.value <= DENSE_STRIDE * hint.buffer.type.size
                 ):
                     start = self._starts(memory_of(hint.buffer), address, stride.value)[0]
-                    self.prefetch_lines(start, self.width * self.lanes.vectors * stride.value, "0")
+                    self.prefetch_lines(start, self.width * self.lanes.vectors * stride.value)
 
-    def prefetch_lines(self, start: str, span: int, distance: str | None = None) -> None:
-        """Fetch `span` bytes from well ahead of `start`, or from behind it if `span` is negative."""
-        sign = 1 if span > 0 else -1
-        start, locality = self.code.at(start, distance or _PREFETCH_BYTES * sign), f"i32 {2 if distance else 3}"
+    def prefetch_lines(self, start: str, span: int, *, near: bool = False) -> None:
+        """Fetch `span` bytes from `start`, backwards if negative. `near` is for the first cache, not the second."""
+        sign, locality = 1 if span > 0 else -1, f"i32 {2 + near}"
         for line in range(0, abs(span), 64):
             pointer = f"ptr {self.code.at(start, line * sign)}"
             self.code.call("void", "llvm.prefetch.p0", pointer, "i32 0", locality, "i32 1")
@@ -336,13 +344,23 @@ class Access(Values):
         )
         return self.code.call(vector, f"llvm.masked.gather.{suffix(type, width)}.v{width}p0", *arguments)
 
+    def _lane_by_lane(self, start: str, stride: str) -> Iterator[str]:
+        """Yield each lane's pointer as it is needed, since together they would not fit the registers.
+
+        A mask must be that of the first so many lanes, whose count is bound to it. The others read the first's element.
+        """
+        for lane, pointer in enumerate(itertools.accumulate(itertools.repeat(stride), self.code.at, initial=start)):
+            if self.mask and lane:
+                runs = self.code.value(f"icmp sgt i64 {self.known[self.mask][0]}, {lane}")
+                pointer = self.code.value(f"select i1 {runs}, ptr {pointer}, ptr {start}, !unpredictable !{{}}")
+            yield pointer
+
     def _gather(self, memory: Expr, address: Expr, type: Type, columns: list[int]) -> dict[int, Vectors]:
         assert self.lanes
         code, stride = self.code, self._stride(address)
-        if stride is not None and not self.mask:
+        if stride is not None and (not self.mask or self.find(self.mask)):
             start = self.pointer(memory, substitute(address, {self.lanes.counter: self.lanes.first}))
-            # Each pointer is made as it is needed, since together they would not fit the registers.
-            pointers = itertools.accumulate(itertools.repeat(self.scalar(stride)), code.at, initial=start)
+            pointers = self._lane_by_lane(start, self.scalar(stride))
             rows = [itertools.islice(pointers, self.width) for _ in range(self.lanes.vectors)]
             loaded = [
                 {0: transposes.load_each(code, type, each, self.width)}

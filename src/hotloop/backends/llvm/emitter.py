@@ -189,7 +189,7 @@ class _Emitter(Loops):
         """
         for hint in (each for each in block.statements if isinstance(each, Prefetch) and self.lanes):
             if not self.varies(address := address_of(hint.buffer, hint.index)):
-                self.prefetch_lines(self.pointer(memory_of(hint.buffer), address), 1, "0")
+                self.prefetch_lines(self.pointer(memory_of(hint.buffer), address), 1)
         block = _with_merged_checks(block) if self.lanes else block
         last_use: dict[Expr, int] = {variable: -1 for variable in owned if variable.type is MEMORY}
         for variable in last_use:

@@ -12,6 +12,7 @@ from hotloop.backends.llvm.pipes import for_multipliers
 from hotloop.backends.llvm.shifting import Shifter
 from hotloop.backends.llvm.text import LIKELY, LOOPING, UNLIKELY, Code, type_text, vector_literal
 from hotloop.backends.llvm.values import Lanes, Slot, Vectors
+from hotloop.backends.llvm.walks import walks_of
 from hotloop.ir import ops
 from hotloop.ir.expr import FALSE, ZERO, Expr, Var, all_of, conjuncts, constant, maximum, select, substitute
 from hotloop.ir.lanes import lane_stride, split_address, varying_variables
@@ -29,7 +30,7 @@ from hotloop.ir.program import (
     walk,
 )
 from hotloop.ir.schedule import Machine
-from hotloop.ir.summary import USUAL_COUNT, WORLD, level, summarize
+from hotloop.ir.summary import USUAL_COUNT, WORLD, iteration_cost, level, summarize
 from hotloop.ir.symbolic import slope
 from hotloop.ir.types import BOOL, INDEX, INT64, Type
 from hotloop.ir.windows import row_of, windows_of
@@ -38,6 +39,10 @@ from hotloop.ir.windows import row_of, windows_of
 _SHORT = 256
 # A row of fewer vectors than this gains less from whole stores than its ragged start costs.
 _LEAST_ALIGNED = 24
+# The bytes by which a run is fetched ahead.
+_FAR, _NEAR = 4096, 512
+# In instructions for each load.
+_LIGHT = 6
 
 
 class Loops(Access):
@@ -50,6 +55,8 @@ class Loops(Access):
         self.around: list[Loop] = []
         # The memories that are allocated inside a loop. They are scratch, and their rows mostly start at a line.
         self.aligned: set[Expr] = set()
+        # For each load that helps to fetch the next row: the slot of the address that is due, and the load's share.
+        self.walkers: dict[Load, tuple[str, float]] = {}
         # The slot with the passes of the loop in order that ended last.
         self.passes = ""
         self.take_fuel()
@@ -144,6 +151,9 @@ class Loops(Access):
             self.bind(loop.counter, code.load("i64", counter))
             for carry, slot in zip(loop.carries, carried, strict=True):
                 self.bind(carry.variable, slot.get())
+            for memory, (start, shares) in ({} if self.lanes else walks_of(loop, self.machine)).items():
+                code.store("ptr", self.pointer(memory, start), cursor := code.slot("ptr"))
+                self.walkers.update((load, (cursor, share)) for load, share in shares.items())
             self.around.append(loop)
             with self.under(tuple(running.get()) if diverges else self.mask):
                 self.block(loop.body, carried, [carry.variable for carry in loop.carries], finish_iteration)
@@ -167,7 +177,7 @@ class Loops(Access):
         for (memory, address), size in rows.items():
             if memory not in inner and slope(address, loop.counter, inner) in (constant(size), constant(2 * size)):
                 start = self.pointer(memory, substitute(address, {loop.counter: ZERO}))
-                self.prefetch_lines(start, USUAL_COUNT * size + 64)
+                self.prefetch_lines(self.code.at(start, _FAR), USUAL_COUNT * size + 64, near=True)
 
     @contextmanager
     def mask_set_aside(self, wanted: bool) -> Iterator[None]:
@@ -197,9 +207,10 @@ class Loops(Access):
         varying, stores = varying_variables(loop), (each for each in level(loop.body) if isinstance(each, Store))
         loaded = {row_of(each, loop.counter) for each in loop.body.statements if isinstance(each, Load)}
         rows = self.around[-1] if self.around and loop.usual else None
-        bursts = nested or loop.masked or any(lane_stride(each, loop.counter, varying) is None for each in stores)
+        scattered = sum(lane_stride(each, loop.counter, varying) is None for each in stores)
+        bursts, distance = nested or loop.masked or scattered > 0, _distance_ahead(loop, scattered)
         self.lanes = Lanes(
-            width, loop.vectors, loop.counter, first, varying, bursts, streams, loop.masked, rows, loaded
+            width, loop.vectors, loop.counter, first, varying, bursts, distance, streams, loop.masked, rows, loaded
         )
         self.vectors = Speller(code, self.machine, width)
         totals = [self.slot_for(carry.variable) for carry in loop.carries]
@@ -314,7 +325,8 @@ class Loops(Access):
                 self.bind(carry.variable, total.get()[: lanes.vectors])
             mask = None
             if masked:
-                mask = self._first_lanes(code.value(f"sub i64 {stop}, {first}"), ranges)
+                mask = self._first_lanes(left := code.value(f"sub i64 {stop}, {first}"), ranges)
+                self.bind(mask, left)
             if not masked and (hints := [each for each in loop.body.statements if isinstance(each, Prefetch)]):
                 self.follow(hints)
             shifter.advance(masked=masked)
@@ -355,6 +367,15 @@ class Loops(Access):
         return self.scalars.apply(
             op, type, *(code.value(f"extractelement {type_text(type, 2)} {value}, i32 {k}") for k in (0, 1))
         )
+
+
+def _distance_ahead(loop: Loop, scattered: int) -> int:
+    statements = loop.body.statements
+    if all(isinstance(each, Load) for each in statements) and iteration_cost(loop) <= _LIGHT * len(statements):
+        # Such a sum has as many lines on their way as a core can have, and a hint would only take the place of one.
+        return 0
+    # Many scattered lines would push those that are fetched early out of the first cache.
+    return _NEAR if scattered > 1 else _FAR
 
 
 def _is_brief(loop: Loop, size: int) -> bool:

@@ -29,6 +29,8 @@ class Lanes(NamedTuple):
     first: Var
     varying: set[Var]
     prefetches: bool
+    # The bytes by which it then fetches ahead along a run, if at all.
+    distance: int
     # The memories that the loop only writes, if it runs once over all of them.
     streams: set[Expr]
     always_masked: bool
