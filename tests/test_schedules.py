@@ -371,6 +371,27 @@ def test_lanes_across_a_batch_give_the_same_bits():
     assert any(name.endswith(".across") for name in choices[1].made)
 
 
+PRODUCTS = {
+    "gram": (lambda a, w: a.T @ a, True),
+    "kernel": (lambda a, w: np.maximum(a @ a.T, 1) + np.eye(len(a), dtype=a.dtype), True),
+    "shifted": (lambda a, w: a[1:].T @ a[:-1], False),
+    "rows scaled": (lambda a, w: (a.T @ a) * w[: a.shape[1], None], False),
+    "rows less columns": (lambda a, w: a.T @ a + (np.arange(a.shape[1])[:, None] - np.arange(a.shape[1])), False),
+}
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_only_a_symmetric_product_is_mirrored_and_it_keeps_its_bits(name):
+    function, is_symmetric = PRODUCTS[name]
+    choices = [Choices(otherwise=lambda x, k=k: k if x.name.endswith(".mirror") else x.greedy) for k in (0, 1)]
+    whole, half = (kernel_for(function, choices=each) for each in choices)
+    for shape in [(75, 101), (16, 9), (8, 40)] if is_symmetric else [(75, 101)]:
+        a, w = random(*shape, dtype="f4"), random(101, dtype="f4")
+        assert_same(half(a, w), whole(a, w), 0)
+        np.testing.assert_allclose(half(a, w), function(a, w), atol=1e-3)
+    assert any(each.endswith(".mirror") for each in choices[1].made) == is_symmetric
+
+
 def down_and_up(a):
     made, begun = np.empty_like(a), np.empty_like(a)
     begun[1:] = 7

@@ -53,6 +53,7 @@ from hotloop.optimize.unroll import unrolled
 from hotloop.schedule.context import Context, parts_for, share_of
 from hotloop.schedule.cost import Lanes
 from hotloop.schedule.jam import jammed, share_loads
+from hotloop.schedule.symmetry import halved
 
 _MOST_PACKED_BYTES = 128 << 20
 # Of a block that is cut short so that a faster thread can take more blocks.
@@ -68,7 +69,8 @@ def tile_contraction(stage: Loop, contraction: Contraction, context: Context) ->
     if is_small and stage in contraction.batches and context.choices.pick(stage, "across", (0, 1), 0):
         # With no loop left inside it, the batch gets the lanes.
         return [share_loads(with_blocks(stage, unrolled), context.aliases)]
-    return _Tiler(stage, contraction, context).statements()
+    contraction, following = halved(stage, contraction, context)
+    return [*_Tiler(stage, contraction, context).statements(), *following]
 
 
 def _unflattened(loops: Sequence[Loop], number: Expr) -> dict[Any, Expr]:
