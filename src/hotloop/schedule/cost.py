@@ -195,6 +195,9 @@ class Lanes:
             return 1
         if self.only_moves and not (_carries_floats(self.loop) or beside_another) and is_spaced(access, self.loop):
             return self.width * 6
+        if isinstance(access, Store) and stride is None and not (beside_another or self._only_wraps(access)):
+            # Its address and its value go through memory, to a loop over the lanes.
+            return self.width * 12
         if isinstance(access, Store) and (access.combine or not beside_another):
             is_dense = stride is not None and stride.is_constant and 0 < stride.value <= DENSE_STRIDE * size
             return self.width * (0.5 if is_dense and not access.combine and self.machine.vector_bytes > 16 else 2)
@@ -213,11 +216,10 @@ class Lanes:
         nodes = self.nodes[hottest]
         work = sum(node.op.cost for node in nodes)
         accesses = [each for each in level(hottest.body) if isinstance(each, Load | Store)]
-        if hottest is self.loop and any(
-            lane_stride(each, self.loop.counter, self.varying) is None for each in accesses
-        ):
-            # Scattered accesses go one by one, whatever the number of vectors.
-            return 2
+        scattered = [each for each in accesses if lane_stride(each, self.loop.counter, self.varying) is None]
+        if hottest is self.loop and scattered:
+            # They go one by one, whatever the number of vectors. Only the loop of a lone update gains by more.
+            return 4 if len(scattered) == 1 and getattr(scattered[0], "combine", None) and work <= 60 else 2
         if hottest is self.loop and hottest.carries and any(isinstance(each, Store) for each in accesses):
             # Each vector holds its sums throughout, and what it stores until the others have been computed.
             held = len(hottest.carries) + sum(isinstance(each, Store) for each in accesses)
