@@ -15,6 +15,8 @@ from test_generated_programs import load
 from test_runtime import run_script
 from test_schedules import at_random
 
+import hotloop
+
 SEEDS = range(*map(int, os.environ.get("GUARDED", "0:10").split(":")))
 
 
@@ -46,6 +48,48 @@ def test_any_schedule_of_a_generated_pipeline_stays_inside_its_arrays(seed):
         rows, columns = chooser.randrange(low, high), chooser.randrange(low, high)
         arrays = [random(rows, columns * abs(step), dtype=dtype, seed=k)[:, ::step] for k in (0, 1)]
         agree_beside_guard_pages(function, kernel, lambda arrays=arrays: [*arrays, 5])
+
+
+def below_the_diagonal(a, b, c):
+    for i in range(len(c)):
+        for j in range(i):
+            total = 0.0
+            for k in range(len(b)):
+                total += a[i - 1, k] * b[k, j]
+            c[i, j] = total
+
+
+def above_the_diagonal(a, b, c):
+    for i in range(len(c)):
+        for j in range(i + 1, len(c)):
+            total = 0.0
+            for k in range(len(b)):
+                total += a[i + 1, k] * b[k, j]
+            c[i, j] = total
+
+
+def adds_rows_further_on(a, b, c, count):
+    for i in range(len(a)):
+        for k in range(count):
+            for j in range(b.shape[1]):
+                c[i, j + count - 1] += a[i, k] * b[k, j]
+
+
+def whole_numbers(*shapes):
+    """Their sums are exact in any order."""
+    return [random(*shape, dtype="i8", seed=k).astype(float) for k, shape in enumerate(shapes)]
+
+
+@pytest.mark.parametrize("function", [below_the_diagonal, above_the_diagonal])
+def test_an_empty_row_of_a_triangle_reads_nothing(function):
+    agree_beside_guard_pages(function, hotloop.jit(function), lambda: whole_numbers(*[(37, 37)] * 3))
+
+
+def test_a_sum_of_no_rows_updates_nothing():
+    kernel = hotloop.jit(adds_rows_further_on)
+    for count in (20, 0, -1):
+        arguments = [*whole_numbers((20, 20), (20, 20), (20, 50)), count]
+        agree_beside_guard_pages(adds_rows_further_on, kernel, arguments.copy)
 
 
 def test_a_guard_page_is_there(tmp_path):

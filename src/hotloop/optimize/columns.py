@@ -24,7 +24,9 @@ from hotloop.ir.program import (
 from hotloop.ir.rewriter import Rewriter, with_blocks
 from hotloop.ir.stages import accesses_in, is_stage, only_reads, strip_of
 from hotloop.ir.summary import cost_of, summarize
+from hotloop.ir.symbolic import Assumptions, Prover
 from hotloop.optimize.dependence import collides_with_itself
+from hotloop.optimize.promote import is_in_range
 from hotloop.optimize.triangles import shift_of
 
 # The hardware fetches ahead in about this many rows at once.
@@ -35,7 +37,13 @@ _MOST_COST = 12
 
 def sum_shared_columns(program: Program) -> Program:
     """Take all rows at once where a loop around shares them between its iterations. That makes it a contraction."""
-    return _each_grid(program, lambda rows, around: _summed(rows, around) if _is_shared(rows, around) else None)
+
+    def whole(rows: Loop, around: tuple[Loop, ...]) -> Loop | None:
+        if _is_shared(rows, around) and _may_always_update(rows, program.assumptions):
+            return _summed(rows, around)
+        return None
+
+    return _each_grid(program, whole)
 
 
 def sum_columns_in_strips(program: Program) -> Program:
@@ -94,6 +102,12 @@ def _is_shared(rows: Loop, around: tuple[Loop, ...]) -> bool:
     loads = [each for each, _ in accesses_in(rows.body) if isinstance(each, Load)]
     own = any(outer.counter in x.uses and columns.counter not in x.uses for x in map(summarize, loads))
     return own and shift_of(loads, outer, columns) is not None
+
+
+def _may_always_update(rows: Loop, assumptions: Assumptions) -> bool:
+    """The totals are added even if there are no rows, and an index may be in range only because there are some."""
+    cells = ((each.buffer, each.index) for each, _ in accesses_in(rows.body) if isinstance(each, Store))
+    return all(is_in_range(each, assumptions) for each in cells) or Prover((), assumptions).holds(rows.count > 0)
 
 
 def _summed(rows: Loop, around: tuple[Loop, ...] | None) -> Loop:

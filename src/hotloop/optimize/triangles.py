@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hotloop.ir.contractions import contraction_of
-from hotloop.ir.expr import ZERO, make, substitute
+from hotloop.ir.expr import ZERO, Expr, make, maximum, minimum, substitute
 from hotloop.ir.program import Block, Branch, Load, Loop, Statement, bind, counter, start_of
 from hotloop.ir.rewriter import Settler, twin
-from hotloop.ir.stages import accesses_in, is_stage, only_reads, slice_for
+from hotloop.ir.stages import accesses_in, is_stage, only_reads, part_of, slice_for
 from hotloop.ir.summary import summarize
 from hotloop.ir.symbolic import slope
 
@@ -79,4 +79,14 @@ def _squared(rows: Loop) -> Loop | None:
     inside = place >= 0 if shift else place < columns.count
     guard = Branch(columns.at, inside, Block(tuple(each for each in finish if each not in needed)), Block())
     body = Settler({columns.counter: place}).block(Block((*needed, *fresh, guard)))
-    return replace(rows, body=Block((*prelude, replace(columns, counter=position, count=width, body=body))))
+    square = replace(rows, body=Block((*prelude, replace(columns, counter=position, count=width, body=body))))
+    return _without_empty_rows(square, substitute(columns.count, ends[0]), growth.value)
+
+
+def _without_empty_rows(rows: Loop, length: Expr, growth: int) -> Loop:
+    """Row i of the triangle has `length + growth * i` columns. The operands of a row with none need not exist."""
+    if growth > 0:
+        start, stop = maximum((growth - length) // growth, 0), rows.count
+    else:
+        start, stop = ZERO, minimum(rows.count, (length - 1) // -growth + 1)
+    return rows if start is ZERO and stop is rows.count else part_of(rows, start, stop - start)
