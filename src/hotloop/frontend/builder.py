@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -76,6 +76,7 @@ class Builder:
         self.equalities = equalities
         self._known_at_start = len(equalities)
         self.prologue: list[Statement] = []
+        self._made_at_start: dict[Hashable, Any] = {}
         self.statements: list[Statement] = []
         self.facts: list[Expr] = []
         self.root = self.region = Region()
@@ -109,6 +110,7 @@ class Builder:
     def restart_here(self) -> None:
         self._known_at_start = len(self.equalities)
         self.prologue.clear()
+        self._made_at_start.clear()
 
     def emit(self, statement: Statement) -> None:
         self.emitted += 1
@@ -144,6 +146,13 @@ class Builder:
             yield
         finally:
             self.statements, self.facts, self.region, self.loop_depth, self.catching = saved
+
+    def once(self, key: Hashable, produce: Callable[[], Any]) -> Any:
+        """Return a value that is computed at the start, and shared by all who ask with the same key."""
+        if key not in self._made_at_start:
+            with self.at_start():
+                self._made_at_start[key] = produce()
+        return self._made_at_start[key]
 
     @contextmanager
     def located(self, at: Location) -> Iterator[None]:

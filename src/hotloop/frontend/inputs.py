@@ -141,6 +141,9 @@ class Inputs:
     def constant(self, thing: object) -> Source:
         return self._constants.setdefault(id(thing), Source("constant", thing))
 
+    def source_of(self, value: Value) -> Source:
+        return value.source if isinstance(value, Outside) else self.constant(value)
+
     def guard(self, source: Source, test: str, expected: Any = None) -> None:
         self.steps.setdefault((source, test), Guard(source, test, expected))
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from hotloop.frontend import numbers
 from hotloop.frontend.arithmetic import copysign, is_finite, is_nan
-from hotloop.frontend.builder import current, refuse
+from hotloop.frontend.builder import current
 from hotloop.frontend.control import branch, loop
 from hotloop.frontend.numpy import creation, stages
 from hotloop.frontend.objects import hosts, twister
@@ -51,16 +51,17 @@ def state_of(generator: Value) -> Value:
 
 
 def _locked_state(generator: Value) -> Expr:
-    with current().at_start():
-        state, lock = generator.extras if isinstance(generator, Live) else state_of(generator)
+    if isinstance(generator, Live):
+        state, lock = generator.extras
+    else:
+        state, lock = current().once((state_of, current().inputs.source_of(generator)), lambda: state_of(generator))
     hosts.perform(HOLD_LOCK, as_index(lock))
     return as_index(state)
 
 
 def _draw(generator: Value, name: str, *arguments: Expr, type: Type = FLOAT64) -> Expr:
-    with current().at_start():
-        # An address differs from one process to the next, so it cannot be a part of the code.
-        function = hosts.call(name, _function_address, [f"random_{name}"], INT)
+    # An address differs from one process to the next, so it cannot be a part of the code.
+    function = current().once((_draw, name), lambda: hosts.call(name, _function_address, [f"random_{name}"], INT))
     owner = [generator.memory] if isinstance(generator, Live) else []
     return hosts.built_in(Foreign(name), function.expr, _locked_state(generator), *arguments, *owner, type=type)
 
@@ -242,11 +243,7 @@ def native(name: str, arguments: tuple[Value, ...], keywords: dict[str, Value]) 
         return None
 
     def call(*_: Value, **__: Value) -> Value:
-        try:
-            inspect.signature(definition).bind(*arguments[:count], **named)
-        except TypeError as error:
-            refuse(f"this call of `{name}` is not supported: {error}", "call it through `hotloop.callback`")
-        draw = definition(*arguments[:count], **named)
+        draw = stages.call_with(definition, *arguments[:count], **named)
         return draw() if size is None else _filled(size, draw)
 
     return call

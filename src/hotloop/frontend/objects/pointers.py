@@ -105,9 +105,7 @@ def dtype_of(kind: Any) -> np.dtype[Any] | None:
 
 def object_address(value: Value) -> Expr:
     inputs = current().inputs
-    return hosts.built_in(
-        OBJECT_OF, inputs.reference(value.source if isinstance(value, Outside) else inputs.constant(value))
-    )
+    return hosts.built_in(OBJECT_OF, inputs.reference(inputs.source_of(value)))
 
 
 def contents_of(value: Outside) -> Expr:

@@ -15,7 +15,7 @@ import numpy as np
 from hotloop.frontend import numbers
 from hotloop.frontend.builder import current
 from hotloop.frontend.control import branch, loop
-from hotloop.frontend.objects import hosts
+from hotloop.frontend.objects import hosts, pointers
 from hotloop.frontend.objects.forms import INT, Live, number_form
 from hotloop.frontend.values import Value, as_index, number, python_type
 from hotloop.ir import ops
@@ -41,7 +41,7 @@ def address_of(generator: Value) -> Expr:
     if isinstance(generator, Live):
         return hosts.built_in(OBJECT_OF, generator.memory)
     with current().at_start():
-        return as_index(hosts.call("id", id, [generator], INT, safe=True))
+        return pointers.object_address(generator)
 
 
 def _from_words(generator: Value, count: int, formula: Callable[..., Value], otherwise: Callable[[], Value]) -> Value:
