@@ -1,11 +1,10 @@
 """The library functions that have derivatives. The library still computes their values."""
 
 import functools
-import inspect
 from collections.abc import Callable
 
 from hotloop.frontend.control import distribute
-from hotloop.frontend.objects.homes import entry_for
+from hotloop.frontend.objects.homes import entry_for, takes
 from hotloop.frontend.values import Value
 from hotloop.transforms import algebra, spectra
 
@@ -22,10 +21,6 @@ _MODULES: dict[str, dict[str, Definition]] = {
 def definition_of(function: Value, arguments: list[Value], keywords: dict[str, Value]) -> Callable[[], Value] | None:
     """Return None for any other function, or for arguments that its definition does not take."""
     definition = entry_for(function, _MODULES)
-    if definition is None:
-        return None
-    try:
-        inspect.signature(definition).bind(*arguments, **keywords)
-    except TypeError:
+    if definition is None or not takes(definition, *arguments, **keywords):
         return None
     return functools.partial(distribute, functools.partial(definition, **keywords), *arguments)

@@ -1,7 +1,8 @@
 """Tables of library functions that are keyed by where each lives, so that no library is imported to fill them."""
 
+import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 Entry = TypeVar("Entry")
@@ -9,6 +10,14 @@ Entry = TypeVar("Entry")
 
 def name_of(function: Any) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
+
+
+def takes(definition: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> bool:
+    try:
+        inspect.signature(definition).bind(*arguments, **keywords)
+    except TypeError:
+        return False
+    return True
 
 
 def lives_in(home: str, function: Any) -> bool:

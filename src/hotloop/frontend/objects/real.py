@@ -1,7 +1,6 @@
 """The methods of containers that are real objects, with the forms of what each stores and gives."""
 
 import functools
-import inspect
 import operator
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
@@ -44,6 +43,7 @@ from hotloop.frontend.objects.forms import (
     tuple_form,
 )
 from hotloop.frontend.objects.hashes import Hashed, HashedView
+from hotloop.frontend.objects.homes import takes
 from hotloop.frontend.objects.queues import Ring
 from hotloop.frontend.values import (
     Value,
@@ -187,19 +187,11 @@ def _in_arrays(name: str, owner: Hashed | Ring | HashedView, /, *arguments: Valu
         owner = owner.owner
     owner.require(not current().differentiating)
     if native := _IN_ARRAYS[owner.stands_for].get(name):
-        owner.require(_takes(native, owner, *arguments, **keywords))
+        owner.require(takes(native, owner, *arguments, **keywords))
         return native(owner, *arguments, **keywords)
     if isinstance(owner, Hashed) and name in _ON_A_COPY and (real := method_of(copy := owner.real_copy(), name)):
         return real(copy, *arguments, **keywords)
     owner.become_real()
-
-
-def _takes(function: Method, /, *arguments: Value, **keywords: Value) -> bool:
-    try:
-        inspect.signature(function).bind(*arguments, **keywords)
-    except TypeError:
-        return False
-    return True
 
 
 def method_of(owner: Value, name: str) -> Method | None:
