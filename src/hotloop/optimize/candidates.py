@@ -18,20 +18,19 @@ _USES = ("divisor", "stride", "condition", "exponent", "scale", "count")
 
 def find_candidates(program: Program) -> dict[Expr, str]:
     """Return expressions of the parameters, each with its use. `runtime.watcher` knows which values pay for each."""
-    found: dict[Expr, str] = {}
-    if not program.routines:
-        finder = _Finder(program)
-        for loop in walk(program.body):
-            for expr, use in finder.uses_in(loop) if isinstance(loop, Loop) else ():
-                found[expr] = min(found.get(expr, use), use, key=_USES.index)
+    if program.routines:
+        return {}
+    finder, found = _Finder(program), dict[Expr, str]()
+    for loop in loops_of(program.body):
+        for expr, use in finder.uses_in(loop):
+            found[expr] = min(found.get(expr, use), use, key=_USES.index)
     # A test of a count is mostly whether its loop runs at all, and is settled anyway once the count is folded.
     counts = {expr for expr, use in found.items() if use == "count"}
     kept = [(expr, use) for expr, use in found.items() if use != "condition" or not expr.variables <= counts]
     tiled = tiled_counts(program)
     found = {expr: use for expr, use in kept if use != "count" or expr not in tiled}
-    if not program.routines:
-        loops = [each for each in walk(program.body) if contraction_of(each) or is_time_loop(each)]
-        found.update({each: "row" for each in _row_lengths(loops, program) if found.get(each, "count") == "count"})
+    loops = [each for each in walk(program.body) if contraction_of(each) or is_time_loop(each)]
+    found.update({each: "row" for each in _row_lengths(loops, program) if found.get(each, "count") == "count"})
     return dict(list(found.items())[:MOST_CANDIDATES])
 
 

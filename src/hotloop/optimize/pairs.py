@@ -34,12 +34,12 @@ from hotloop.ir.rewriter import Rewriter, transform, twin
 from hotloop.ir.stages import Unsuitable, disturbs, slice_for
 from hotloop.ir.summary import cost_of, summarize
 from hotloop.ir.symbolic import Prover
+from hotloop.optimize.forwarding import Cell
 
 # With fewer, half a row does not fill the lanes.
 _FEWEST = 96
 # Both directions together may cost this much more than one.
 _MOST_GROWTH = 1.6
-Cell = tuple[Expr, tuple[Expr, ...]]
 
 
 def halve_pairs(program: Program) -> Program:
