@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from hotloop.ir.aliases import Aliases
-from hotloop.ir.expr import Expr, Var
+from hotloop.ir.expr import Expr, Var, maximum
 from hotloop.ir.program import Allocate, Block, Load, Loop, Statement, Store, fresh_buffer
 from hotloop.ir.rewriter import Rewriter
 from hotloop.ir.schedule import loops_of
 from hotloop.ir.stages import is_stage, only_reads, slice_for
 from hotloop.ir.summary import summarize
+from hotloop.ir.symbolic import interval
 from hotloop.optimize.promote import escaping_memory
 from hotloop.optimize.triangles import as_contraction
 
@@ -20,7 +21,7 @@ def distribute(loop: Loop, aliases: Aliases) -> list[Statement]:
     """Make a loop for each stage inside `loop`, if there is nothing else in it."""
     if not all(is_stage(x) or only_reads(x) or isinstance(x, Allocate) for x in loop.body.statements):
         return [loop]
-    return _split(loop, aliases, lambda part: True)
+    return _split(loop, aliases, lambda part: True, loop.count)
 
 
 def around_contractions(loop: Loop, aliases: Aliases) -> list[Statement]:
@@ -35,11 +36,13 @@ def around_contractions(loop: Loop, aliases: Aliases) -> list[Statement]:
         stage = replace(loop, body=Block(tuple(part)))
         return as_contraction(expander.copy_loop(stage, loop.count) if expander.wider else stage) is not None
 
-    return _split(loop, aliases, is_contraction)
+    # A count may be negative, but an extent may not.
+    rows = loop.count if interval(loop.count)[0] >= 0 else maximum(loop.count, 0)
+    return _split(loop, aliases, is_contraction, rows)
 
 
-def _split(loop: Loop, aliases: Aliases, stands_alone: Callable[[Part], bool]) -> list[Statement]:
-    """A temporary that several parts touch gets another axis."""
+def _split(loop: Loop, aliases: Aliases, stands_alone: Callable[[Part], bool], rows: Expr) -> list[Statement]:
+    """A temporary that several parts touch gets another axis, of so many `rows`."""
     summary, statements = summarize(loop), loop.body.statements
     if not is_stage(loop) or sum(bool(loops_of(Block((x,)))) for x in statements) < 2 or escaping_memory(loop.body):
         return [loop]
@@ -72,7 +75,7 @@ def _split(loop: Loop, aliases: Aliases, stands_alone: Callable[[Part], bool]) -
         if len(users) == 1 and len(users[0]) > 1:
             users[0].insert(0, each)
         elif buffers <= {each.buffer}:
-            result.append(expander.widen(each, loop.count))
+            result.append(expander.widen(each, rows))
         else:
             return [loop]
     for part in parts:
