@@ -9,7 +9,7 @@ import pipelines
 import programs
 import pytest
 from guards import beside_a_guard_page
-from oracle import assert_same, outcome, public_type, random
+from oracle import agree, assert_same, outcome, public_type, random
 from targets import TARGETS, kernel_for
 from test_generated_programs import load
 from test_runtime import run_script
@@ -90,6 +90,51 @@ def test_a_sum_of_no_rows_updates_nothing():
     for count in (20, 0, -1):
         arguments = [*whole_numbers((20, 20), (20, 20), (20, 50)), count]
         agree_beside_guard_pages(adds_rows_further_on, kernel, arguments.copy)
+
+
+def starts_unbound(x, steps):
+    if steps > 0:
+        u = x * 2
+    for _ in range(steps):
+        u = u * 0.5 + 1
+    return u.max() if steps > 0 else x[0]
+
+
+def starts_as_none(x, steps):
+    u, total = np.array([x[0], x[1], x[2]]) if steps > 5 else None, 0.0
+    for step in range(steps):
+        if u is not None:
+            total += u[0]
+        u = np.array([x[step], x[step + 1], 1.0])
+    return total
+
+
+@pytest.mark.parametrize("function", [starts_unbound, starts_as_none])
+def test_a_time_loop_may_have_no_array_to_start_from(function):
+    kernel = hotloop.jit(function)
+    for steps in (20, 3, 0):
+        agree(function, *whole_numbers((100,)), steps, kernel=kernel)
+
+
+def two_products_for_each_row(a, b, c, count):
+    for i in range(count):
+        row = np.empty(len(b))
+        for j in range(len(b)):
+            total = 0.0
+            for k in range(len(b)):
+                total += a[i, k] * b[k, j]
+            row[j] = total
+        for j in range(len(b)):
+            total = 0.0
+            for k in range(len(b)):
+                total += row[k] * b[k, j]
+            c[i, j] = total
+
+
+def test_a_negative_count_allocates_no_rows():
+    kernel = hotloop.jit(two_products_for_each_row)
+    for count in (30, 0, -3):
+        agree(two_products_for_each_row, *whole_numbers(*[(30, 30)] * 3), count, kernel=kernel)
 
 
 def test_a_guard_page_is_there(tmp_path):

@@ -5,9 +5,10 @@ for t:                              each i:
         x[i] = f(x[i])                      x[i] = f(x[i])
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from hotloop.ir.aliases import Aliases
+from hotloop.ir.aliases import Aliases, role
 from hotloop.ir.contractions import contraction_of
 from hotloop.ir.expr import TRUE, Expr, Var, constant, substitute
 from hotloop.ir.program import (
@@ -19,6 +20,7 @@ from hotloop.ir.program import (
     Loop,
     Program,
     Statement,
+    Store,
     address_of,
     expressions_in,
     fresh_buffer,
@@ -26,14 +28,14 @@ from hotloop.ir.program import (
     shape_of,
     walk,
 )
-from hotloop.ir.rewriter import Rewriter, copy_elements, nest, with_blocks
+from hotloop.ir.rewriter import Rewriter, nest, with_blocks
 from hotloop.ir.summary import iteration_cost, summarize
 from hotloop.ir.symbolic import Prover, slope
 from hotloop.ir.types import MEMORY
 from hotloop.optimize.dependence import analyse
 from hotloop.optimize.distribute import around_contractions
 from hotloop.optimize.fuse import fuse_block
-from hotloop.optimize.promote import escaping_memory
+from hotloop.optimize.promote import escaping_memory, load_if
 
 # With the time loop inside, an array with a row per step is walked by columns. This much work per element hides that.
 _WORK_PER_STRIDED_ACCESS = 8
@@ -126,6 +128,10 @@ class _Sinker:
                 return None
             if not buffers and (following is not source or variable in nexts.values()):
                 return None
+            # A name may be unbound or None before the loop. Only the first step's read shows that it has an array.
+            may_be_absent = any(role(root) == "none" for root in self.aliases.roots(carry.initial))
+            if buffers and may_be_absent and not _surely_reads(_after_checks(loop), variable):
+                return None
             shape, order = shape_of(allocation.buffer), allocation.order
             state = states[variable] = fresh_buffer(variable.name, allocation.buffer.type, shape, order)
             before.append(Allocate(at, state, order))
@@ -136,7 +142,8 @@ class _Sinker:
                 if settled is not allocation.buffer or shape_of(buffer) != shape:
                     return None
                 replacements[buffer] = state
-                before += _copy(loop, substitute(buffer, initials), state, order)
+                exists = loop.count > 0 if may_be_absent else TRUE
+                before += _copy(loop, substitute(buffer, initials), state, order, exists)
         for carry, following in arrays:
             state, allocation = states[carry.variable], allocations.get(following)
             order = next(each.order for each in before if isinstance(each, Allocate) and each.buffer is state)
@@ -173,7 +180,26 @@ class _Sinker:
         return outer if outer.independent else None
 
 
-def _copy(loop: Loop, source: Expr, target: Expr, order: tuple[int, ...]) -> tuple[Statement, ...]:
+def _after_checks(loop: Loop) -> list[Statement]:
+    """Return a step without the checks that are made before anything else, once it is moved inside a stage."""
+    has_stage = any(isinstance(each, Loop) and each.independent for each in loop.body.statements)
+    return [each for each in loop.body.statements if not (has_stage and isinstance(each, Check))]
+
+
+def _surely_reads(statements: Sequence[Statement], memory: Expr) -> bool:
+    """Whether `memory` is loaded with no branch around that and no check before it."""
+    for each in statements:
+        if isinstance(each, Load) and memory_of(each.buffer) is memory:
+            return True
+        if isinstance(each, Loop) and _surely_reads(each.body.statements, memory):
+            return True
+        if summarize(each).raises:
+            break
+    return False
+
+
+def _copy(loop: Loop, source: Expr, target: Expr, order: tuple[int, ...], exists: Expr = TRUE) -> tuple[Statement, ...]:
+    """The test whether the source `exists` is inside the loops, so that they can still fuse."""
     shape = shape_of(target)
     short = [axis for axis in order if shape[axis].is_constant and shape[axis].value <= _SHORT]
     positions: list[dict[int, Expr]] = [{}]
@@ -181,8 +207,12 @@ def _copy(loop: Loop, source: Expr, target: Expr, order: tuple[int, ...]) -> tup
         positions = [{**each, axis: shape[axis].like(k)} for each in positions for k in range(shape[axis].value)]
 
     def body(index: tuple[Var, ...]) -> list[Statement]:
-        indices = (tuple(fixed.get(axis, i) for axis, i in enumerate(index)) for fixed in positions)
-        return [statement for each in indices for statement in copy_elements(loop.at, source, target, each)]
+        statements: list[Statement] = []
+        for fixed in positions:
+            place = tuple(fixed.get(axis, i) for axis, i in enumerate(index))
+            value = load_if(loop.at, exists, (source, place), statements)
+            statements.append(Store(loop.at, target, place, value))
+        return statements
 
     return nest(loop.at, shape, [axis for axis in order if axis not in short], body).statements
 
