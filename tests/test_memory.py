@@ -9,11 +9,13 @@ import pipelines
 import programs
 import pytest
 from guards import beside_a_guard_page
-from oracle import assert_same, outcome, public_type, random
+from oracle import agree, assert_same, outcome, public_type, random
 from targets import TARGETS, kernel_for
 from test_generated_programs import load
 from test_runtime import run_script
 from test_schedules import at_random
+
+import hotloop
 
 SEEDS = range(*map(int, os.environ.get("GUARDED", "0:10").split(":")))
 
@@ -46,6 +48,93 @@ def test_any_schedule_of_a_generated_pipeline_stays_inside_its_arrays(seed):
         rows, columns = chooser.randrange(low, high), chooser.randrange(low, high)
         arrays = [random(rows, columns * abs(step), dtype=dtype, seed=k)[:, ::step] for k in (0, 1)]
         agree_beside_guard_pages(function, kernel, lambda arrays=arrays: [*arrays, 5])
+
+
+def below_the_diagonal(a, b, c):
+    for i in range(len(c)):
+        for j in range(i):
+            total = 0.0
+            for k in range(len(b)):
+                total += a[i - 1, k] * b[k, j]
+            c[i, j] = total
+
+
+def above_the_diagonal(a, b, c):
+    for i in range(len(c)):
+        for j in range(i + 1, len(c)):
+            total = 0.0
+            for k in range(len(b)):
+                total += a[i + 1, k] * b[k, j]
+            c[i, j] = total
+
+
+def adds_rows_further_on(a, b, c, count):
+    for i in range(len(a)):
+        for k in range(count):
+            for j in range(b.shape[1]):
+                c[i, j + count - 1] += a[i, k] * b[k, j]
+
+
+def whole_numbers(*shapes):
+    """Their sums are exact in any order."""
+    return [random(*shape, dtype="i8", seed=k).astype(float) for k, shape in enumerate(shapes)]
+
+
+@pytest.mark.parametrize("function", [below_the_diagonal, above_the_diagonal])
+def test_an_empty_row_of_a_triangle_reads_nothing(function):
+    agree_beside_guard_pages(function, hotloop.jit(function), lambda: whole_numbers(*[(37, 37)] * 3))
+
+
+def test_a_sum_of_no_rows_updates_nothing():
+    kernel = hotloop.jit(adds_rows_further_on)
+    for count in (20, 0, -1):
+        arguments = [*whole_numbers((20, 20), (20, 20), (20, 50)), count]
+        agree_beside_guard_pages(adds_rows_further_on, kernel, arguments.copy)
+
+
+def starts_unbound(x, steps):
+    if steps > 0:
+        u = x * 2
+    for _ in range(steps):
+        u = u * 0.5 + 1
+    return u.max() if steps > 0 else x[0]
+
+
+def starts_as_none(x, steps):
+    u, total = np.array([x[0], x[1], x[2]]) if steps > 5 else None, 0.0
+    for step in range(steps):
+        if u is not None:
+            total += u[0]
+        u = np.array([x[step], x[step + 1], 1.0])
+    return total
+
+
+@pytest.mark.parametrize("function", [starts_unbound, starts_as_none])
+def test_a_time_loop_may_have_no_array_to_start_from(function):
+    kernel = hotloop.jit(function)
+    for steps in (20, 3, 0):
+        agree(function, *whole_numbers((100,)), steps, kernel=kernel)
+
+
+def two_products_for_each_row(a, b, c, count):
+    for i in range(count):
+        row = np.empty(len(b))
+        for j in range(len(b)):
+            total = 0.0
+            for k in range(len(b)):
+                total += a[i, k] * b[k, j]
+            row[j] = total
+        for j in range(len(b)):
+            total = 0.0
+            for k in range(len(b)):
+                total += row[k] * b[k, j]
+            c[i, j] = total
+
+
+def test_a_negative_count_allocates_no_rows():
+    kernel = hotloop.jit(two_products_for_each_row)
+    for count in (30, 0, -3):
+        agree(two_products_for_each_row, *whole_numbers(*[(30, 30)] * 3), count, kernel=kernel)
 
 
 def test_a_guard_page_is_there(tmp_path):
