@@ -3,6 +3,7 @@
 import logging
 import random as standard
 import sys
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -228,3 +229,18 @@ def test_a_generator_lives_until_its_last_draw():
         return first.random(), [each.random() for each in others]
 
     assert agree(two_streams, 5) is None
+
+
+def test_the_examples_of_an_array_with_many_axes_stay_small():
+    def apply_to_each_qubit(state, gate, count):
+        state = state.reshape([2] * count)
+        for k in range(count):
+            state = np.moveaxis(np.tensordot(gate, state, axes=(1, k)), 0, k)
+        return state.ravel()
+
+    tracemalloc.start()
+    try:
+        agree(apply_to_each_qubit, random(2**10), random(2, 2), 10, ulps=64)
+        assert tracemalloc.get_traced_memory()[1] < 200 << 20
+    finally:
+        tracemalloc.stop()

@@ -92,6 +92,32 @@ def test_a_sum_of_no_rows_updates_nothing():
         agree_beside_guard_pages(adds_rows_further_on, kernel, arguments.copy)
 
 
+def reads_further_down(a, b, c, count):
+    for i in range(count):
+        for j in range(len(c)):
+            total = 0.0
+            for k in range(len(b)):
+                total += b[i, k] * a[j + count - 1, k]
+            c[i, j] = total
+
+
+def test_a_product_with_no_rows_packs_nothing():
+    kernel = hotloop.jit(reads_further_down)
+    for count in (40, 0):
+        arguments = [*whole_numbers((100, 40), (40, 40), (40, 40)), count]
+        agree_beside_guard_pages(reads_further_down, kernel, arguments.copy)
+
+
+def stencil_from_none(x, steps):
+    before = x * 2 if steps > 5 else None
+    for _ in range(steps):
+        new = np.empty(len(x))
+        for i in range(len(x)):
+            new[i] = x[i] if before is None else before[i] + before[(i + 1) % len(x)] * 0.5
+        before = new
+    return before
+
+
 def starts_unbound(x, steps):
     if steps > 0:
         u = x * 2
@@ -109,7 +135,7 @@ def starts_as_none(x, steps):
     return total
 
 
-@pytest.mark.parametrize("function", [starts_unbound, starts_as_none])
+@pytest.mark.parametrize("function", [starts_unbound, starts_as_none, stencil_from_none])
 def test_a_time_loop_may_have_no_array_to_start_from(function):
     kernel = hotloop.jit(function)
     for steps in (20, 3, 0):

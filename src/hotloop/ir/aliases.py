@@ -59,6 +59,10 @@ class Aliases:
     def writes_visible(self, summary: Summary) -> bool:
         return any(map(self.visible, summary.written))
 
+    def may_be_absent(self, memory: Expr) -> bool:
+        """Whether its name may be unbound, or hold None."""
+        return any(role(root) == "none" for root in self.roots(memory))
+
     def may_overlap(self, a: Expr, b: Expr) -> bool:
         if a is b or surely_apart(a, b) or a in self._apart or b in self._apart:
             return a is b

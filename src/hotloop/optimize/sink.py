@@ -8,7 +8,7 @@ for t:                              each i:
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hotloop.ir.aliases import Aliases, role
+from hotloop.ir.aliases import Aliases
 from hotloop.ir.contractions import contraction_of
 from hotloop.ir.expr import TRUE, Expr, Var, constant, substitute
 from hotloop.ir.program import (
@@ -129,8 +129,8 @@ class _Sinker:
             if not buffers and (following is not source or variable in nexts.values()):
                 return None
             # A name may be unbound or None before the loop. Only the first step's read shows that it has an array.
-            may_be_absent = any(role(root) == "none" for root in self.aliases.roots(carry.initial))
-            if buffers and may_be_absent and not _surely_reads(_after_checks(loop), variable):
+            may_be_absent = self.aliases.may_be_absent(carry.initial)
+            if buffers and may_be_absent and not surely_reads(_after_checks(loop), variable):
                 return None
             shape, order = shape_of(allocation.buffer), allocation.order
             state = states[variable] = fresh_buffer(variable.name, allocation.buffer.type, shape, order)
@@ -186,12 +186,12 @@ def _after_checks(loop: Loop) -> list[Statement]:
     return [each for each in loop.body.statements if not (has_stage and isinstance(each, Check))]
 
 
-def _surely_reads(statements: Sequence[Statement], memory: Expr) -> bool:
+def surely_reads(statements: Sequence[Statement], memory: Expr) -> bool:
     """Whether `memory` is loaded with no branch around that and no check before it."""
     for each in statements:
         if isinstance(each, Load) and memory_of(each.buffer) is memory:
             return True
-        if isinstance(each, Loop) and _surely_reads(each.body.statements, memory):
+        if isinstance(each, Loop) and surely_reads(each.body.statements, memory):
             return True
         if summarize(each).raises:
             break

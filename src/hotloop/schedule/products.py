@@ -259,7 +259,9 @@ class _Tiler:
             for loop in reversed(loops):
                 copy = Loop(self.at, loop.counter, loop.count, Block((copy,)), role="packing")
             work = minimum(product(self._extents(loops)), 2**18) * width
-            copies = Loop(self.at, panel, count, Block((copy,)), independent=True, role="packing")
+            # With no rows nothing reads the operand, whose indices may then be out of range.
+            wanted = select(_total(self.rows) > 0, count, 0)
+            copies = Loop(self.at, panel, wanted, Block((copy,)), independent=True, role="packing")
             packing += [Allocate(self.at, buffer, tuple(range(len(shape)))), replace(copies, work=work)]
         panel, column, length, rewriter = begin()
         body = _Unpacker(rewriter.memo, buffers, panel, column).block(self.columns.body)

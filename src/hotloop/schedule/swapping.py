@@ -27,6 +27,7 @@ from hotloop.ir.rewriter import Rewriter, copy_elements, nest, twin
 from hotloop.ir.stages import accesses_in, is_free, nest_of
 from hotloop.ir.summary import summarize
 from hotloop.ir.types import MEMORY
+from hotloop.optimize.sink import surely_reads
 from hotloop.schedule.context import Context
 
 
@@ -123,7 +124,9 @@ def _recycling(loop: Loop, context: Context) -> tuple[list[Statement], Loop, lis
         yields += [following, now]
         ends.append(select(loop.count > 0, carries[-2].result, carry.initial))
         spares.update({carry.variable: now, new: following})
-    if not context.choices.pick(loop, "swap", (0, 1), 1):
+    doubtful = (carry.variable for carry, _ in pairs if context.aliases.may_be_absent(carry.initial))
+    has_starts = all(surely_reads(loop.body.statements, each) for each in doubtful)
+    if not (context.choices.pick(loop, "swap", (0, 1), int(has_starts)) and has_starts):
         return [], loop, []
     context.aliases.keep_apart(*spares.values())
     numbers = [each for each in zip(loop.carries, loop.body.yields, strict=True) if each not in pairs]

@@ -37,6 +37,8 @@ SHORT = 6
 # The last gives matrices of integers an inverse.
 _FILLS = ("distinct", "even", "ones", "identity")
 _DEEPEST = 4
+# Of an array with guessed extents. They multiply, so one with many axes would fill the memory.
+_MOST_GUESSED = 1 << 22
 
 
 def _filled(dtype: DType, shape: list[int], fill: str, order: tuple[int, ...]) -> np.ndarray[Any, Any]:
@@ -102,6 +104,13 @@ class Sampler:
             return int(known)
         return size if 0 < size <= 4 * self.unknown else self.unknown if known is None else min(known, self.unknown)
 
+    def _array(self, dtype: DType, shape: list[int], order: tuple[int, ...], *, is_known: bool) -> Any:
+        if not is_known and self.unknown > 2 and math.prod(shape) > _MOST_GUESSED:
+            given = (current().known(array.size) or 0 for _, array in current().inputs.arrays.values())
+            if math.prod(shape) > max(given, default=0):
+                raise MemoryError
+        return _filled(dtype, shape, self.fill, order)
+
     def _pick(self, choices: Any) -> Any:
         self.variants = max(self.variants, len(choices))
         return choices[self.variant % len(choices)]
@@ -130,7 +139,8 @@ class Sampler:
                 return value.kind(min(known[0], SHORT) if self.shrink else known[0])
             return value.kind(complex(*known) if len(known) == 2 else known[0])
         if isinstance(value, Array):
-            return _filled(value.dtype, [self._size(extent) for extent in value.shape], self.fill, value.order)
+            is_known = all(builder.known(extent) is not None for extent in value.shape)
+            return self._array(value.dtype, [*map(self._size, value.shape)], value.order, is_known=is_known)
         if isinstance(value, Stored):
             value.become_real()
         if isinstance(value, Table):
@@ -183,7 +193,7 @@ class Sampler:
         if what == "number":
             return self._number(key)
         if what == "array":
-            return _filled(key[0], [self.unknown] * key[1], self.fill, tuple(range(key[1])))
+            return self._array(key[0], [self.unknown] * key[1], tuple(range(key[1])), is_known=False)
         if what == "tuple":
             return tuple.__new__(key[0], [self.of_forms(each, depth) for each in detail])
         return detail if what == "constant" else self._object(key, detail, depth + 1)
