@@ -5,7 +5,7 @@ import pytest
 from oracle import agree, assert_same, random
 
 import hotloop
-from hotloop import fourier
+from hotloop.substitutes import fourier
 
 OURS = [
     ("fft", (2048,), {}),
@@ -36,7 +36,7 @@ def signal(name, shape):
 @pytest.mark.parametrize(("name", "shape", "keywords"), OURS + NUMPY_S)
 def test_a_transform_is_numpy_s(name, shape, keywords):
     a, before = signal(name, shape), fourier._columns.stats().calls
-    got, want = fourier.transform(name, a, **keywords), getattr(np.fft, name)(a, **keywords)
+    got, want = fourier.call(name, a, **keywords), getattr(np.fft, name)(a, **keywords)
     assert_same(got, want, 8)
     assert got.strides == want.strides
     assert (fourier._columns.stats().calls > before) == ((name, shape, keywords) in OURS)
@@ -47,7 +47,7 @@ def test_what_is_not_finite_spreads_as_in_numpy(value):
     a = signal("fft", (64, 32))
     a[5, 7] = a[5, 9] = value
     with np.errstate(all="ignore"):
-        assert_same(fourier.transform("fft2", a), np.fft.fft2(a), 0)
+        assert_same(fourier.call("fft2", a), np.fft.fft2(a), 0)
 
 
 def smoothed(a, axis):

@@ -22,14 +22,14 @@ LAYERS = [
     "runtime",
     "tuning",
     "runtime.kernel runtime.gpu.kernel",
-    "derivatives fourier low_level random tables threadpools ufuncs",
+    "derivatives low_level random substitutes tables threadpools ufuncs",
     "profiling exporting",
     "__init__",
     "cli",
     "__main__",
 ]
-# A running kernel calls these transforms as it calls a library. The compiler itself never imports them.
-CALLED_BY_KERNELS = {("frontend.objects.fourier", "hotloop.fourier")}
+# A running kernel calls these as it calls a library. The compiler itself never imports them.
+CALLED_BY_KERNELS = {("frontend.objects.substitutes", "hotloop.substitutes")}
 RANKS = {name: rank for rank, layer in enumerate(LAYERS) for name in layer.split()}
 MODULES = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in sorted(ROOT.rglob("*.py"))}
 
@@ -88,7 +88,7 @@ def test_no_module_imports_from_a_later_layer():
         "from hotloop import jit",
         "def f():\n    import hotloop.runtime.kernel",
         "importlib.import_module('hotloop.cli.main')",
-        "functools.partial(importlib.import_module, 'hotloop.fourier')",
+        "functools.partial(importlib.import_module, 'hotloop.substitutes')",
     ],
 )
 def test_an_upward_import_is_noticed(source):

@@ -18,10 +18,11 @@ import numpy as np
 from hotloop.errors import CompileError
 from hotloop.frontend.builder import NeedsUnrolling, Raises, current, refuse
 from hotloop.frontend.lessons import Restart
-from hotloop.frontend.objects import callbacks, extents, fourier, hosts
+from hotloop.frontend.objects import callbacks, extents, hosts
 from hotloop.frontend.objects.examples import samplers
 from hotloop.frontend.objects.forms import NOTHING, Form, Forms, fingerprint, forms_of, merge, number_form, survey
 from hotloop.frontend.objects.homes import lives_in, name_of
+from hotloop.frontend.objects.substitutes import substitute_for
 from hotloop.frontend.values import (
     Array,
     Outside,
@@ -108,13 +109,8 @@ def call(function: Any, arguments: Sequence[Value], keywords: dict[str, Value] |
 
 def _quickest(function: Any, values: Sequence[Value]) -> Any:
     """Return what computes the same as `function` for these arguments."""
-    builder, name = current(), name_of(function)
-    if name in fourier.NAMES and lives_in("numpy.fft", function):
-        is_small = (
-            bool(values) and isinstance(values[0], Array) and builder.assumes(values[0].size < fourier.LEAST_SIZE)
-        )
-        if not (is_small or builder.errstate or builder.assumptions.strict):
-            return functools.partial(fourier.transform, name)
+    if substitute := substitute_for(function, values):
+        return substitute
     # NumPy's wrapper only looks for arguments that override the function.
     is_plain = all(isinstance(each, Array) or is_number(each) for each in values)
     return vars(function)["__wrapped__"] if type(function) is type(np.sum) and is_plain else function

@@ -1,0 +1,45 @@
+"""Which calls of NumPy are offered to `hotloop.substitutes`, most of which are kernels themselves."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from hotloop.frontend.builder import current
+from hotloop.frontend.objects.homes import lives_in, name_of
+from hotloop.frontend.values import Array, Value
+
+# NumPy is as fast on fewer elements.
+LEAST_SIZE = 1024
+# For each substitute: NumPy's module, and the functions of it.
+_OFFERED = {
+    "fourier": ("numpy.fft", [f"{x}fft{axes}" for x in ("", "i", "r", "ir") for axes in ("", "2", "n")]),
+    "quantiles": ("numpy", [f"{x}{y}" for x in ("", "nan") for y in ("median", "percentile", "quantile")]),
+    "sorting": ("numpy", "sort argsort partition argpartition unique".split()),
+    "stacks": ("numpy.linalg", "cholesky det eigh eigvalsh inv pinv qr slogdet solve svd".split()),
+}
+
+
+def substitute_for(function: Any, values: Sequence[Value]) -> Callable[..., Any] | None:
+    builder, name = current(), name_of(function)
+    function = np.argsort if function is np.ndarray.argsort else function
+    module = next((key for key, each in _OFFERED.items() if name in each[1] and lives_in(each[0], function)), None)
+    if module is None or builder.errstate or not (values and isinstance(array := values[0], Array)):
+        return None
+    if (module == "fourier" and builder.assumptions.strict) or (module == "stacks" and array.ndim < 3):
+        return None
+    is_small = module != "quantiles" and builder.assumes(array.size < LEAST_SIZE)
+    return None if is_small else functools.partial(_call, module, name)
+
+
+@functools.cache
+def _entry(module: str) -> Any:
+    # The one import against the order of the layers. A running kernel makes it, as it would of any other library.
+    from hotloop import substitutes
+
+    return substitutes.entry(module)
+
+
+def _call(module: str, name: str, /, *arguments: Any, **keywords: Any) -> Any:
+    return _entry(module)(name, *arguments, **keywords)
