@@ -57,16 +57,16 @@ def test_numpy_keeps_its_errors_and_warnings():
     with pytest.warns(RuntimeWarning, match="All-NaN"):
         assert np.isnan(quantiles.call("nanmedian", np.full(50, np.nan)))
     with pytest.raises(np.linalg.LinAlgError):
-        stacks.call("inv", np.concatenate([random(2000, 8, 8), np.zeros((1, 8, 8))]))
+        stacks.call("svd", np.concatenate([random(2000, 8, 8), np.full((1, 8, 8), np.nan)]))
 
 
 @pytest.mark.parametrize("dtype", ["f8", "f4", "i8"])
-@pytest.mark.parametrize(("shape", "axis"), [((5000,), -1), ((70_001,), 0), ((40, 300), 1), ((200, 5, 7), 0)])
+@pytest.mark.parametrize(("shape", "axis"), [((5000,), -1), ((70_001,), 0), ((9, 1100), 1), ((200, 5, 7), 0)])
 def test_sorts(shape, axis, dtype):
-    a, before = random(*shape, dtype=dtype), sorting._order.stats().calls
+    a, before = random(*shape, dtype=dtype), sorting._sorted.stats().calls
     for name, keywords in [("argsort", {"kind": "stable"}), ("argsort", {}), ("sort", {})]:
         assert_same(sorting.call(name, a, axis, **keywords), getattr(np, name)(a, axis, **keywords), 0)
-    assert sorting._order.stats().calls > before
+    assert sorting._sorted.stats().calls > before
 
 
 def test_sorts_of_values_that_share_their_keys():
@@ -93,8 +93,8 @@ def test_compiled_code_gets_numpy_s_layouts():
     def several(a, stack):
         u, s, _ = np.linalg.svd(stack)
         ranked = np.percentile(a, [5, 95], axis=1), np.median(a, 0), np.nanmedian(a[0])
-        ordered = np.sort(a, 0), a.argsort(axis=1), np.partition(a, 3, 1), np.fft.rfft(a, axis=0)
-        return u, s, np.linalg.solve(stack, stack.mT), ranked, ordered
+        ordered = np.sort(a, 0), a.argsort(axis=1), np.partition(a, 3, 1)
+        return u, s, np.linalg.eigh(stack), ranked, ordered
 
-    for a in [random(150, 35, 40), random(40, 35, 150).T]:
+    for a in [random(200, 35, 40), random(40, 35, 200).T]:
         agree(several, a, random(1200, 8, 8), ulps=0)

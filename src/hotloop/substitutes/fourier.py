@@ -1,4 +1,4 @@
-"""Fourier transforms whose lengths are powers of two. Others are left to NumPy, with the rows on threads.
+"""Fourier transforms whose lengths are powers of two.
 
 They run as a kernel of their own, which is compiled once for all callers. The lanes go across a tile of transforms that
 stays in the cache, and one long transform is taken as a square of short ones.
@@ -13,7 +13,6 @@ import numpy as np
 
 from hotloop.frontend.objects.substitutes import LEAST_SIZE
 from hotloop.runtime.kernel import jit
-from hotloop.substitutes.slices import along_rows
 
 # The transforms in a tile.
 _WIDTH = 16
@@ -21,7 +20,6 @@ _WIDTH = 16
 _SHORTEST, _LONGEST = 16, 1024
 # Real data are taken as complex, which is twice the work.
 _LEAST_REAL_SIZE = 2**15
-_LEAST_SLICE = 2**16
 _SCALES = {None: (0.0, -1.0), "backward": (0.0, -1.0), "ortho": (-0.5, -0.5), "forward": (-1.0, 0.0)}
 Step = Callable[[Any], Any]
 
@@ -175,9 +173,4 @@ def call(name: str, *arguments: Any, **keywords: Any) -> Any:
         if (a := step(a)) is None:
             plan = None
             break
-    if plan:
-        return a.reshape(plan[1])
-    function, (first, *rest) = getattr(np.fft, name), arguments
-    axis = keywords.get("axis", rest[1] if len(rest) > 1 else -1) if name[-1] == "t" else None
-    is_plain = "out" not in keywords and len(rest) < 4
-    return along_rows(lambda part: function(part, *rest, **keywords), first, axis if is_plain else None, _LEAST_SLICE)
+    return a.reshape(plan[1]) if plan else getattr(np.fft, name)(*arguments, **keywords)

@@ -2,7 +2,7 @@
 
 import contextvars
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -15,24 +15,24 @@ from hotloop.runtime import native
 _turn = threading.Lock()
 
 
-def in_slices(function: Callable[..., Any], arrays: Sequence[Any], axis: int, least: int) -> Any:
-    """Return `function(*arrays)`, whose results keep `axis` of the arrays. A slice has `least` elements or more."""
+def in_slices(function: Callable[[Any], Any], array: Any, axis: int, least: int) -> Any:
+    """Return `function(array)`, whose results keep `axis`. A slice has `least` elements or more."""
     threads = native.runtime().services[Service.THREADS]
-    count = min(threads, arrays[0].size // least, arrays[0].shape[axis] // 2)
+    count = min(threads, array.size // least, array.shape[axis] // 2)
     if count < 2 or not _turn.acquire(blocking=False):
-        return function(*arrays)
+        return function(array)
     try:
-        own, *others = zip(*(np.array_split(each, count, axis) for each in arrays), strict=True)
+        own, *others = np.array_split(array, count, axis)
         with ThreadPoolExecutor(count - 1) as pool:
-            waiting = [pool.submit(contextvars.copy_context().run, function, *each) for each in others]
-            parts = [function(*own), *(each.result() for each in waiting)]
+            waiting = [pool.submit(contextvars.copy_context().run, function, each) for each in others]
+            parts = [function(own), *(each.result() for each in waiting)]
     except Exception:
         # An error may name the shape that it met, and a thread may have failed to start.
         parts = []
     finally:
         _turn.release()
     if not parts:
-        return function(*arrays)
+        return function(array)
     if isinstance(parts[0], tuple):
         return tuple.__new__(type(parts[0]), [np.concatenate(each, axis) for each in zip(*parts, strict=True)])
     return np.concatenate(parts, axis)
@@ -40,13 +40,8 @@ def in_slices(function: Callable[..., Any], arrays: Sequence[Any], axis: int, le
 
 def along_rows(function: Callable[[Any], Any], array: Any, axis: Any, least: int) -> Any:
     """Return `function(array)`, which treats each row along `axis` by itself."""
-    if (
-        type(array) is np.ndarray
-        and array.dtype.kind in "biufc"
-        and type(axis) is int
-        and -array.ndim <= axis < array.ndim
-    ):
-        others = [k for k in range(array.ndim) if k != axis % array.ndim and array.shape[k] > 3]
-        if others:
-            return in_slices(function, [array], max(others, key=lambda k: abs(array.strides[k])), least)
-    return function(array)
+    is_plain = array.dtype.kind in "biufc" and type(axis) is int and -array.ndim <= axis < array.ndim
+    others = [k for k in range(array.ndim) if is_plain and k != axis % array.ndim and array.shape[k] > 3]
+    if not others or array.size < 2 * least:
+        return function(array)
+    return in_slices(function, array, max(others, key=lambda k: abs(array.strides[k])), least)

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from hotloop.backends.llvm.target import host_machine
+from hotloop.frontend.objects.substitutes import LEAST_SORT
 from hotloop.runtime.kernel import jit
 from hotloop.substitutes.slices import along_rows
 
-_SHORTEST, _LEAST_SIZE, _LEAST_SLICE = 128, 4096, 16_384
+_SHORTEST, _SAMPLE, _LEAST_SLICE = 128, 64, 2**17
 # A key has this many bits more than its row's length, so that few values share one, however they are spread.
 _SPARE_BITS, _WIDEST_DIGIT, _KEY_BITS = 6, 11, 31
 _INDEX = 2**32 - 1
@@ -40,9 +41,9 @@ def _by_keys(row: Any, low: float, scale: float, bits: int, passes: int) -> Any:
 
 
 @jit(device="cpu", math="strict")
-def _order(rows: Any, bits: int, passes: int, minds_ties: bool) -> tuple[Any, bool]:
-    """Return the indices of a stable sort of each row, and whether they are that."""
-    order, doubts = np.empty(rows.shape, np.int64), 0
+def _sorted(rows: Any, bits: int, passes: int, minds_ties: bool, gives_values: bool | None) -> tuple[Any, bool]:
+    """Return the indices or the values of a stable sort of each row, and whether they are that."""
+    found, doubts = np.empty(rows.shape, np.int64 if gives_values is None else rows.dtype), 0
     for i in range(len(rows)):
         row = rows[i]
         low, high = np.float64(row.min()), np.float64(row.max())
@@ -50,8 +51,14 @@ def _order(rows: Any, bits: int, passes: int, minds_ties: bool) -> tuple[Any, bo
         if not 0 < scale < math.inf:
             doubts += 1
             continue
-        entries, budget = _by_keys(row, low, scale, bits, passes), _MOST_MOVES * len(row)
-        for k in range(1, len(row)):
+        # Integers of a small range, such as labels, are their own keys.
+        is_exact = rows.dtype.kind != "f" and scale >= 1 and max(abs(low), abs(high)) < 2**53
+        needed = int(np.log2(high - low + 1)) // bits + 1 if is_exact else passes
+        entries, budget = (
+            _by_keys(row, low, 1.0 if is_exact else scale, bits, min(needed, passes)),
+            _MOST_MOVES * len(row),
+        )
+        for k in range(1, 0 if is_exact else len(row)):
             entry, j = entries[k], k
             while j > 0 and budget >= 0 and entries[j - 1] >> 32 == entry >> 32:
                 before, value = row[entries[j - 1] & _INDEX], row[entry & _INDEX]
@@ -60,41 +67,48 @@ def _order(rows: Any, bits: int, passes: int, minds_ties: bool) -> tuple[Any, bo
                     break
                 entries[j], entries[j - 1] = entries[j - 1], entry
                 j, budget = j - 1, budget - 1
-        order[i] = entries & _INDEX
+        found[i] = entries & _INDEX if gives_values is None else row[entries & _INDEX]
         doubts += int(budget < 0)
-    return order, doubts == 0
+    return found, doubts == 0
 
 
-def _by_radix(a: Any, axis: Any, *, minds_ties: bool) -> Any:
-    """Return `np.argsort`, or None if NumPy is to do it. Only a stable sort says how ties are ordered."""
-    if type(a) is not np.ndarray or a.dtype.char not in "fdiIlLqQ" or not a.dtype.isnative or a.size < _LEAST_SIZE:
-        return None
-    if type(axis) is not int or not -a.ndim <= axis < a.ndim or not _SHORTEST <= a.shape[axis] < 2**_KEY_BITS:
-        return None
-    turned = np.moveaxis(a, axis, -1)
-    needed = min(a.shape[axis].bit_length() + _SPARE_BITS, _KEY_BITS)
-    passes = -(-needed // _WIDEST_DIGIT)
-    order, is_done = _order(
-        np.ascontiguousarray(turned).reshape(-1, a.shape[axis]), -(-needed // passes), passes, minds_ties
-    )
-    return np.ascontiguousarray(np.moveaxis(order.reshape(turned.shape), -1, axis)) if is_done else None
+def _suits_radix(a: Any, axis: Any, shortest: int, *, minds_ties: bool) -> bool:
+    if a.dtype.char not in "fdiIlLqQ" or not a.dtype.isnative or a.size < LEAST_SORT or type(axis) is not int:
+        return False
+    if not -a.ndim <= axis < a.ndim or not shortest <= a.shape[axis] < 2**_KEY_BITS:
+        return False
+    row = a[tuple(slice(None) if k == axis % a.ndim else 0 for k in range(a.ndim))]
+    step = len(row) // _SAMPLE
+    sample, following = row[:-1:step][:_SAMPLE], row[1::step][:_SAMPLE]
+    # NumPy's sorts are far quicker on runs.
+    is_mixed = abs(np.count_nonzero(sample <= following) - _SAMPLE / 2) < 0.4 * _SAMPLE
+    return is_mixed and not (minds_ties and len(set(sample.tolist())) < len(sample))
+
+
+def _by_radix(a: Any, axis: int, *, minds_ties: bool, gives_values: bool) -> Any:
+    """Return a result in C's order, or None if NumPy is to do it."""
+    turned, needed = a.swapaxes(axis, -1), min(a.shape[axis].bit_length() + _SPARE_BITS, _KEY_BITS)
+    rows, passes = np.ascontiguousarray(turned).reshape(-1, a.shape[axis]), -(-needed // _WIDEST_DIGIT)
+    found, is_done = _sorted(rows, -(-needed // passes), passes, minds_ties, gives_values or None)
+    return np.ascontiguousarray(found.reshape(turned.shape).swapaxes(axis, -1)) if is_done else None
 
 
 def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    is_stable = (kind, stable) in (("stable", None), ("mergesort", None), (None, True))
-    # Integers nearly always have ties.
-    is_worth = is_stable or ((kind, stable) == (None, None) and a.dtype.kind == "f")
-    found = _by_radix(a, axis, minds_ties=not is_stable) if is_worth else None
-    own = functools.partial(np.argsort, axis=axis, kind=kind, stable=stable)
-    return along_rows(own, a, axis, _LEAST_SLICE) if found is None else found
+    """Only a stable sort says how ties are ordered. Long rows of any type but float64 nearly always have some."""
+    minds_ties = (kind, stable) not in (("stable", None), ("mergesort", None), (None, True))
+    may_serve = not minds_ties or (kind is stable is None and a.dtype.char == "d")
+    if may_serve and _suits_radix(a, axis, _SHORTEST, minds_ties=minds_ties):
+        if (found := _by_radix(a, axis, minds_ties=minds_ties, gives_values=False)) is not None:
+            return found
+    return along_rows(functools.partial(np.argsort, axis=axis, kind=kind, stable=stable), a, axis, _LEAST_SLICE)
 
 
 def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    # NumPy's vector sort is the quicker, but on Zen 4 its compressing stores are microcode.
-    is_slow = host_machine().cpu == "znver4" and kind is stable is None and a.flags.c_contiguous
-    order = _by_radix(a, axis, minds_ties=False) if is_slow else None
-    if order is not None:
-        return a[order] if a.ndim == 1 else np.take_along_axis(a, order, axis)
+    # NumPy's vector sort is the quicker, but on Zen 4 its stores are microcode, unless a row fits the registers.
+    may_serve = host_machine().cpu == "znver4" and kind is stable is None and a.flags.c_contiguous
+    if may_serve and _suits_radix(a, axis, 8 * _SHORTEST, minds_ties=False):
+        if (found := _by_radix(a, axis, minds_ties=False, gives_values=True)) is not None:
+            return found
     return along_rows(functools.partial(np.sort, axis=axis, kind=kind, stable=stable), a, axis, _LEAST_SLICE)
 
 
@@ -136,9 +150,7 @@ _FUNCTIONS: dict[str, Any] = {
 
 def call(name: str, *arguments: Any, **keywords: Any) -> Any:
     try:
-        if type(arguments[0]) is np.ndarray:
-            return _FUNCTIONS[name](*arguments, **keywords)
+        return _FUNCTIONS[name](*arguments, **keywords)
     except TypeError:
         # NumPy takes more arguments, and has its own words for wrong ones.
-        pass
-    return getattr(np, name)(*arguments, **keywords)
+        return getattr(np, name)(*arguments, **keywords)

@@ -10,14 +10,14 @@ from hotloop.frontend.builder import current
 from hotloop.frontend.objects.homes import lives_in, name_of
 from hotloop.frontend.values import Array, Value
 
-# NumPy is as fast on fewer elements.
-LEAST_SIZE = 1024
+# NumPy is as fast on fewer elements, in a transform and in a sort or a stack.
+LEAST_SIZE, LEAST_SORT = 1024, 4096
 # For each substitute: NumPy's module, and the functions of it.
 _OFFERED = {
     "fourier": ("numpy.fft", [f"{x}fft{axes}" for x in ("", "i", "r", "ir") for axes in ("", "2", "n")]),
     "quantiles": ("numpy", [f"{x}{y}" for x in ("", "nan") for y in ("median", "percentile", "quantile")]),
     "sorting": ("numpy", "sort argsort partition argpartition unique".split()),
-    "stacks": ("numpy.linalg", "cholesky det eigh eigvalsh inv pinv qr slogdet solve svd".split()),
+    "stacks": ("numpy.linalg", "eigh eigvalsh pinv svd".split()),
 }
 
 
@@ -29,7 +29,9 @@ def substitute_for(function: Any, values: Sequence[Value]) -> Callable[..., Any]
         return None
     if (module == "fourier" and builder.assumptions.strict) or (module == "stacks" and array.ndim < 3):
         return None
-    is_small = module != "quantiles" and builder.assumes(array.size < LEAST_SIZE)
+    is_small = module != "quantiles" and builder.assumes(
+        array.size < (LEAST_SIZE if module == "fourier" else LEAST_SORT)
+    )
     return None if is_small else functools.partial(_call, module, name)
 
 
