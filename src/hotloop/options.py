@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from hotloop.launchers import local_rank
 
 T = TypeVar("T")
+SCHEDULE_VERSION = 2
 MATH_MODES = ("default", "strict", "fast")
 
 
@@ -16,6 +17,8 @@ class Options(NamedTuple):
     specialize: tuple[str, ...] = ()
     # The pinned decisions, if there is a pinned schedule.
     schedule: tuple[tuple[str, int], ...] | None = None
+    # The format of that schedule. See `ir.symbolic.Assumptions.adopts`.
+    version: int = SCHEDULE_VERSION
     device: str = "cpu"
     # Whether `jit` was given the device, so that the kernel keeps it when one on another device calls it.
     keeps_device: bool = False

@@ -218,7 +218,7 @@ class Builder:
         if gap.is_constant:
             return not gap.value
         if not self.assumptions.gives(gap):
-            return self.assumes(gap.equals(0))
+            return self.assumes(gap.equals(0)) or self._unify_inside(self.canonical(a), self.canonical(b))
         if self.assumptions.example(gap):
             return not self.assumptions.general and self.assumptions.decide(gap.equals(0))
         for atom, factor in reversed(terms_of(gap)[0].items()):
@@ -229,6 +229,15 @@ class Builder:
                 self.equalities[atom] = value
                 return True
         return self.assumptions.decide(gap.equals(0))
+
+    def _unify_inside(self, a: Expr, b: Expr) -> bool:
+        """The same slice of two arrays has one length, if they have."""
+        own = a.variables - b.variables, b.variables - a.variables
+        if self.assumptions.general or any(len(each) != 1 for each in own):
+            return False
+        (x,), (y,) = own
+        is_alike = x.type is y.type and self.known(x) is not None and self.known(x) == self.known(y)
+        return is_alike and substitute(a, {x: y}) is b and self.assumptions.adopts(2) and self.unify(x, y)
 
     def known(self, expr: Expr) -> Any:
         """Return this call's value of `expr` if the inputs give it, else None. Nothing is guarded."""

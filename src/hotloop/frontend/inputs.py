@@ -98,6 +98,7 @@ class Inputs:
     def __init__(self, shared: bool, options: Options) -> None:
         self.shared, self.nan_to_zero, self.device = shared, options.nan_to_zero, options.device
         self.assumptions = Assumptions(options.math, options.target)
+        self.assumptions.latest_version = options.version
         self.is_callback = options.callback is not None
         self.assumptions.exported, self.assumptions.general = options.exported, options.general
         self.steps: dict[tuple[Source, Any], Guard | NumberInput | ArrayInput | ObjectInput] = {}

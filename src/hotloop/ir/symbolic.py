@@ -133,6 +133,8 @@ class Assumptions:
         self.exported = ""
         # The code is to take as many calls as it can, so it guards only what it cannot be compiled without.
         self.general = False
+        # The formats of schedules whose loops the program may have, and does have.
+        self.latest_version = self.version = 1
         self.examples: dict[Expr, Any] = {}
         self.inputs: set[Var] = set()
         self._guards: dict[Expr, None] = {}
@@ -145,6 +147,17 @@ class Assumptions:
     def forget_guards(self) -> None:
         self._guards.clear()
         self._least_offsets.clear()
+
+    def adopts(self, version: int) -> bool:
+        """Whether to make a change that renumbers loops, and came with this format. An older schedule names the old."""
+        if version <= self.latest_version:
+            self.version = max(self.version, version)
+        return version <= self.latest_version
+
+    @property
+    def stamp(self) -> dict[str, int]:
+        """What a schedule of the program holds beside its decisions."""
+        return {"version": self.version} if self.version > 1 else {}
 
     def knows(self, expr: Expr) -> bool:
         """Whether faster code may rest on a guard of `expr`."""

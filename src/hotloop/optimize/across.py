@@ -54,9 +54,7 @@ def _with_shared_scratch(loop: Loop, assumptions: Assumptions) -> Loop | None:
     stages = [each for each in loops if each.independent]
     if not allocations or escaping_memory(loop.body):
         return None
-    if stages and not (
-        waits and all(x in loop.body.statements and not x.carries and not loops_of(x.body) for x in stages)
-    ):
+    if stages and not (waits and all(x in loop.body.statements and not loops_of(x.body) for x in stages)):
         return None
     if any(isinstance(each, Store) and each.combine for each in inside):
         return None
@@ -73,6 +71,8 @@ def _with_shared_scratch(loop: Loop, assumptions: Assumptions) -> Loop | None:
         wider[each.buffer] = strips.scratch(each.memory.name, each.buffer.type, shape, each.order)
 
     if assumptions.knows(loop.count) and not assumptions.decide_sign(loop.count - _FEWEST):
+        return None
+    if any(each.carries for each in stages) and not assumptions.adopts(2):
         return None
 
     def widened(statement: Statement) -> list[Statement]:

@@ -54,7 +54,8 @@ class Explanation:
         self.ir = format_program(translation.program)
         self.source = translation.text
         self.plans = translation.schedule
-        self.schedule = {each.name: each.value for each in translation.decisions}
+        self._stamp = translation.program.assumptions.stamp
+        self.schedule = self._stamp | {each.name: each.value for each in translation.decisions}
 
     def predict(self, threads: int) -> None:
         """Call this in the same compile as the translation."""
@@ -78,7 +79,7 @@ class Explanation:
             variant = kernel._serving(arguments, keywords)
             if variant is None or variant.schedule is None or variant.lineage is None:
                 return
-            self.searched, lineage = dict(variant.schedule), variant.lineage
+            self.searched, lineage = self._stamp | variant.schedule, variant.lineage
             self._origin = lineage.code.match
             if lineage.code.lent and tuple(lineage.key) == kernel._key_of(traced):
                 self.distances = {line_of(at): far for at, far in serialize.load(lineage.code.lent, traced.table)}
@@ -134,7 +135,8 @@ class Explanation:
             f"  {each.name!r}: {each.value},  # {lines_of({each.at})}, one of {', '.join(map(str, each.legal))}"
             for each in self._translation.decisions
         ]
-        return ["", "schedule = {", *lines, "}"] if lines else []
+        stamp = [f"  {name!r}: {value}," for name, value in self._stamp.items()]
+        return ["", "schedule = {", *stamp, *lines, "}"] if lines else []
 
 
 def _certain_error(body: Block) -> list[str]:

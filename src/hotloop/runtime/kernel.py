@@ -11,7 +11,7 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from hotloop.diagnostics import switch
-from hotloop.options import DEFAULTS, MATH_MODES, Options, chosen_device
+from hotloop.options import DEFAULTS, MATH_MODES, SCHEDULE_VERSION, Options, chosen_device
 from hotloop.runtime.dispatcher import enable_native_calls
 from hotloop.runtime.locks import compiler_lock, compiling, is_compiling
 from hotloop.runtime.methods import BoundKernel
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
-# A saved schedule that has no "version" is of this one. A later format must name its own.
-SCHEDULE_VERSION = 1
 
 
 class Kernel(Variants, Generic[P, R]):
@@ -112,10 +110,11 @@ class Kernel(Variants, Generic[P, R]):
         ):
             raise TypeError(f"a schedule is a dict from names to ints, as `explain(...).schedule` is, not {schedule!r}")
         decisions = dict(schedule)
-        if (version := decisions.pop("version", SCHEDULE_VERSION)) != SCHEDULE_VERSION:
-            raise ValueError(f"the schedule has format version {version}, and this hotloop reads {SCHEDULE_VERSION}")
+        if not 1 <= (version := decisions.pop("version", 1)) <= SCHEDULE_VERSION:
+            known = f"this hotloop reads 1 to {SCHEDULE_VERSION}"
+            raise ValueError(f"the schedule has format version {version}, and {known}")
         function, options, *rest = self._parts()
-        return type(self)(function, options._replace(schedule=tuple(sorted(decisions.items()))), *rest)
+        return type(self)(function, options._replace(schedule=tuple(sorted(decisions.items())), version=version), *rest)
 
     def tune(self, /, *arguments: Any, seconds: float = 5.0, **keywords: Any) -> dict[str, int]:
         """Time schedules for about `seconds`, leaving the arguments alone. Store the best, and return it."""

@@ -69,6 +69,7 @@ class Choices:
         self.pinned, self.otherwise = dict(pinned or {}), otherwise
         self.tilings = tilings or Memo(enabled=False)
         self.made: dict[str, Decision] = {}
+        self.idle: set[str] = set()
         self._asked: list[tuple[Decision, int]] = []
 
     def begin(self, program: Program) -> None:
@@ -114,7 +115,8 @@ class Choices:
     def require_legal(self, schedule: Callable[["Choices"], object]) -> None:
         """Raise ValueError if some pinned answer was not legal, or its question was not asked.
 
-        A question that only the greedy schedule asks is let pass, since editing one answer can make others idle.
+        A question that only the greedy schedule asks is let pass, since editing one answer can make others idle. So is
+        one about a loop's vectors, since its lanes depend on the machine and on the release.
         `schedule` schedules the program again.
         """
         greedy = Choices()
@@ -122,6 +124,8 @@ class Choices:
             schedule(greedy)
         questions = greedy.made | self.made
         for name, value in self.pinned.items():
+            if name not in questions and name in self.idle:
+                continue
             if name not in questions:
                 known = "; ".join(f"{each.name} in {each.legal}" for each in self.made.values()) or "none"
                 raise ValueError(f"the schedule sets {name!r}, which this call does not have. It has: {known}")

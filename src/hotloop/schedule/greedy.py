@@ -10,7 +10,7 @@ from hotloop.ir.rewriter import with_blocks
 from hotloop.ir.schedule import LoopPlan, Machine, Schedule, loops_of
 from hotloop.ir.stages import is_free, nest_of, order_shows
 from hotloop.ir.summary import iteration_cost, level, summarize
-from hotloop.schedule.choices import Choices
+from hotloop.schedule.choices import Choices, label_of
 from hotloop.schedule.cost import Lanes, lane_obstacle, usual_count
 from hotloop.schedule.dots import row_sums
 
@@ -46,10 +46,13 @@ def plan_loops(
 def _settled(loop: Loop, plan: LoopPlan, choices: Choices | None) -> LoopPlan:
     if loop.pinned:
         return LoopPlan(loop.work is not None, loop.lanes, loop.vectors, loop.masked)
+    if choices and loop.label:
+        choices.idle.update(f"{label_of(loop)}.{kind}" for kind in ("narrow", "vectors"))
     if choices and plan.lanes > 1 and loop.lanes == 1 and not order_shows(loop):
         if plan.lanes >= 8 and _has_strides(loop) and choices.pick(loop, "narrow", (0, 1), 0):
             plan = plan._replace(lanes=plan.lanes // 2)
-        legal = (1, 2, 4, 8) if plan.vectors == 4 else (1, 2, 4)
+        legal = [1, 2, 4, *[8] * (plan.vectors == 4)]
+        legal += [each for each in (3, 8) if choices.pinned.get(f"{label_of(loop)}.vectors") == each]
         return plan._replace(vectors=choices.pick(loop, "vectors", legal, plan.vectors))
     return plan
 

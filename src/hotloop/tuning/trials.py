@@ -47,7 +47,12 @@ class Candidate:
         own = choices.made.values() if choices.of_device is None else choices.of_device
         self.decisions = [each for each in own if each.name not in pinned]
         self.changes = {each.name: each.value for each in self.decisions if each.value != each.greedy}
-        self.schedule, self.runner, self.identity = choices.schedule, runner, identity
+        assert choices.program
+        self.schedule, self.runner, self.identity = (
+            choices.program.assumptions.stamp | choices.schedule,
+            runner,
+            identity,
+        )
         self.seconds: list[float] = []
         self.distances: Sequence[float | None] | None = None
 

@@ -63,7 +63,9 @@ class Packed(Object, Mutable):
         return self.length, self.capacity, *self.columns
 
     def restore(self, layout: Any, parts: tuple[Value, ...]) -> None:
-        self.forms, self.length, self.capacity, self.columns = layout, parts[0], parts[1], parts[2:]
+        self.forms, self.length, self.capacity = layout, parts[0], parts[1]
+        # A loop or a branch would otherwise carry each column's own copy of the capacity.
+        self.columns = tuple(x.restrided((self.capacity, *x.shape[1:]), x.strides, x.order) for x in parts[2:])
 
     def used(self, column: Array) -> Array:
         return first_rows(column, self.length)
