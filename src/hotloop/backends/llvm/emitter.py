@@ -9,6 +9,7 @@ from typing import NamedTuple
 from hotloop.backends.llvm.abi import FUEL, MOST_FAILURE_VALUES, Context, Memory, Service, Status
 from hotloop.backends.llvm.grouping import group_accesses
 from hotloop.backends.llvm.loops import Loops
+from hotloop.backends.llvm.redundancy import needed_twice
 from hotloop.backends.llvm.text import UNLIKELY, Code, Module, type_text
 from hotloop.backends.llvm.timers import Timers
 from hotloop.backends.llvm.values import Slot
@@ -206,7 +207,10 @@ class _Emitter(Loops):
         groups = group_accesses(block.statements, self.lanes) if self.lanes else {}
         grouped = {member for group in groups.values() for member in group}
         followers = self.followers(block) if self.lanes else {}
+        early = needed_twice(block) if self.loop_depths else {}
         for position, statement in enumerate(block.statements):
+            for node in early.get(statement, ()):
+                self.get(node)
             if self.lanes and isinstance(statement, Store) and not self.find(statement.value):
                 run = itertools.takewhile(lambda each: isinstance(each, Store), block.statements[position:])
                 self.prepare([each.operands[-1] for each in run])

@@ -52,7 +52,7 @@ def no_memory(code: Code) -> str:
     return code.module.once("nothing", lambda: f"@nothing = internal constant [{len(Memory)} x i64] zeroinitializer")
 
 
-def _needed(node: Expr) -> tuple[Expr, ...]:
+def needed_by(node: Expr) -> tuple[Expr, ...]:
     return node.operands[::2] if node.op is ops.RARE else node.operands
 
 
@@ -124,7 +124,7 @@ class Values:
             if self.find(node):
                 pending.pop()
                 continue
-            needed = _needed(node)
+            needed = needed_by(node)
             missing = [operand for operand in needed if not self.find(operand)]
             if missing:
                 pending += reversed(missing)
@@ -153,11 +153,11 @@ class Values:
                 nodes.append(node)
             elif node not in seen and node.operands and not self.find(node):
                 seen.add(node)
-                pending += [(node, True), *((operand, False) for operand in reversed(_needed(node)))]
+                pending += [(node, True), *((operand, False) for operand in reversed(needed_by(node)))]
         # Those that an outer loop can compute, or that all lanes share, are left out of the order.
         moving: dict[Expr, None] = {}
         for node in nodes:
-            sources = [operand for operand in _needed(node) if self.varies(operand)]
+            sources = [operand for operand in needed_by(node) if self.varies(operand)]
             if any(x in moving or self.known[x][1].depth >= self.loop_depths[-1] for x in sources):
                 moving[node] = None
             else:
