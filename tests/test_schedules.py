@@ -189,8 +189,45 @@ def test_a_saved_schedule_may_name_its_version_and_a_later_one_is_refused():
     kernel, a = hotloop.jit(load(source_from(saved["body"]))), random(90, 130, dtype="f4")
     pinned = kernel.with_schedule(saved["schedule"]).explain(a, a.copy(), 20).schedule
     assert (pinned | {"version": 1}).items() >= saved["schedule"].items()
-    with pytest.raises(ValueError, match="format version 2, and this hotloop reads 1"):
-        kernel.with_schedule(saved["schedule"] | {"version": 2})
+    with pytest.raises(ValueError, match="format version 3, and this hotloop reads 1 to 2"):
+        kernel.with_schedule(saved["schedule"] | {"version": 3})
+
+
+def windows_of_two(a, b, reach):
+    result = np.empty(len(a))
+    for i in range(len(a)):
+        result[i] = (a[max(i - reach, 0) : i + reach + 1] * b[max(i - reach, 0) : i + reach + 1]).sum()
+    return result
+
+
+def series_and_misfit(rates, observed, _):
+    misfit = np.empty(len(rates))
+    for m in range(len(rates)):
+        series, level = np.empty(len(observed)), 0.0
+        for t in range(len(observed)):
+            series[t] = level = level * rates[m] / 4 + 1
+        misfit[m] = ((series - observed) ** 2).sum()
+    return misfit
+
+
+def permutes(a, b, _):
+    result = np.zeros(len(a))
+    result[np.arange(len(a)) * 7 % len(a)] = b * 2 + a
+    return result
+
+
+@pytest.mark.parametrize("function", [windows_of_two, series_and_misfit, permutes])
+def test_schedules_of_both_versions_keep_the_loops_that_they_name(function):
+    saved = json.loads((Path(__file__).with_name("formats") / "schedules-1-2.json").read_text())[function.__name__]
+    kernel, arguments = hotloop.jit(function), (random(300), random(300, seed=1), 3)
+    agree(function, *arguments, kernel=kernel, ulps=64)
+    for schedule in [*saved, kernel.explain(*arguments).schedule]:
+        pinned = kernel.with_schedule(schedule)
+        agree(function, *arguments, kernel=pinned, ulps=64)
+        kept = pinned.explain(*arguments).schedule
+        assert kept.get("version") == schedule.get("version")
+        assert all(kept.get(name, x if name.endswith(".vectors") else None) == x for name, x in schedule.items())
+    assert ("version" in kernel.explain(*arguments).schedule) == (function is not permutes)
 
 
 def allocated_bytes(kernel, *arguments):

@@ -80,6 +80,15 @@ def polynomial(x: Expr, coefficients: Sequence[Operand]) -> Expr:
     return result
 
 
+def shallow_polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    """Estrin's scheme. It takes a few more products, but a recurrence on single numbers waits half as long for it."""
+    terms, power = [x.like(each) for each in coefficients[1:]], x
+    while len(terms) > 1:
+        pairs = [fma(high, power, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms, power = pairs + terms[2 * len(pairs) :], power * power
+    return fma(terms[0], x, coefficients[0])
+
+
 def odd_series(x: Expr, square: Expr, coefficients: Sequence[float]) -> Expr:
     return fma(x * square, polynomial(square, coefficients), x)
 

@@ -23,6 +23,7 @@ from hotloop.ir.math.floats import (
     pair_sqrt,
     polynomial,
     rarely,
+    shallow_polynomial,
     sign_bit,
 )
 from hotloop.ir.schedule import Machine
@@ -82,7 +83,7 @@ def log_parts(x: Expr, *, precise: bool = False) -> Pair:
     if precise:
         cube = pair_product(pair_product(s, s), s)
         high, low = pair_constant(x, coefficients.TWO_THIRDS)
-        factor = ordered_sum(high, fma(square, polynomial(square, coefficients.LOG_PRECISE[bits]), low))
+        factor = ordered_sum(high, fma(square, shallow_polynomial(square, coefficients.LOG_PRECISE[bits]), low))
         rest = pair_product(cube, factor)
     else:
         rest = s[0] * square * polynomial(square, coefficients.LOG[bits]), x.like(0)

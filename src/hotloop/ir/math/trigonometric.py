@@ -19,6 +19,7 @@ from hotloop.ir.math.floats import (
     pair_quotient,
     polynomial,
     rarely,
+    shallow_polynomial,
     shifter,
     sign_bit,
     sqrt,
@@ -106,7 +107,9 @@ def _angle(ratio: Expr, quarters: Expr, negated: Expr) -> Expr:
     """Return quarters * pi / 2 + arctan(ratio), or minus it, for a ratio from 0 to 1."""
     (high, low), z = pair_constant(ratio, coefficients.HALF_PI), ratio * ratio
     t = select(negated, -ratio, ratio)
-    return fma(quarters, high, t + fma(t * z, polynomial(z, coefficients.ARCTAN[ratio.type.bits]), quarters * low))
+    return fma(
+        quarters, high, t + fma(t * z, shallow_polynomial(z, coefficients.ARCTAN[ratio.type.bits]), quarters * low)
+    )
 
 
 def arctan(x: Expr, machine: Machine) -> Expr:
