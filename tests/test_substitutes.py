@@ -75,12 +75,37 @@ def test_sorts_of_values_that_share_their_keys():
     for each in [a.round(1), a * 0, np.exp(a * 200), outliers, np.append(a, np.nan), np.append(a, [0.0, -0.0]), close]:
         for keywords in [{"stable": True}, {}]:
             assert_same(sorting.call("argsort", each, **keywords), np.argsort(each, **keywords), 0)
+    assert sorting.call("sort", a.round()).tobytes() == np.sort(a.round()).tobytes()
+
+
+def hampel(x, reach):
+    result = np.empty(len(x))
+    for i in range(len(x)):
+        window = x[max(i - reach, 0) : i + reach]
+        result[i] = np.median(np.abs(window - np.median(window)))
+    return result
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "u1"])
+def test_short_medians_are_counted_out_in_the_kernel(dtype):
+    a = random(41, 6, 33, dtype=dtype)
+    a.flat[::97] = a[0, 0, 0]
+    if dtype != "u1":
+        a.flat[[500, 900, 901, 2000]] = np.nan, np.inf, -np.inf, -0.0
+    for function, arguments in [
+        (hampel, (a.ravel()[:2100], 7)),
+        (lambda a: (np.median(a, 0), np.median(a[:40], 0, keepdims=True), np.median(a[:, :, :7], (1, 2))), (a,)),
+    ]:
+        kernel = hotloop.jit(function)
+        agree(function, *arguments, kernel=kernel, ulps=0)
+        assert "call" not in kernel.explain(*arguments).ir
 
 
 @pytest.mark.parametrize("keywords", [{}, {"return_counts": True}, {"return_index": True}, {"return_inverse": True}])
-def test_unique_rows(keywords):
+def test_unique(keywords):
     for a in [random(900, 3, dtype="i2") // 40, random(900, 3, dtype="i8") << 40]:
         assert_same(sorting.call("unique", a, axis=0, **keywords), np.unique(a, axis=0, **keywords), 0)
+        assert_same(sorting.call("unique", a.T, **keywords), np.unique(a.T, **keywords), 0)
 
 
 def test_slices_run_on_threads_and_are_put_together():

@@ -119,7 +119,7 @@ class Recursion:
             self.arguments += self.misfits
             self.results += [value] * (yields is None)
         problem = f"the types that `{self.routine.name}` takes or returns keep changing as it calls itself"
-        refuse(problem, "give each argument one type and number of dimensions")
+        refuse(problem, "give each argument and the result one type, which does not nest deeper with each call")
 
 
 def _callees(block: Block) -> list[Routine]:

@@ -1,6 +1,7 @@
 """Sorts by radix where that gives NumPy's very result, and otherwise NumPy's own with the rows on threads."""
 
 import functools
+import itertools
 import math
 from typing import Any
 
@@ -63,7 +64,9 @@ def _sorted(rows: Any, bits: int, passes: int, minds_ties: bool, gives_values: b
             while j > 0 and budget >= 0 and entries[j - 1] >> 32 == entry >> 32:
                 before, value = row[entries[j - 1] & _INDEX], row[entry & _INDEX]
                 if before <= value:
-                    budget = -1 if minds_ties and before == value else budget
+                    # Where the values are given, only the signs of zeros show how ties were ordered.
+                    shows = minds_ties and (gives_values is None or np.signbit(before) != np.signbit(value))
+                    budget = -1 if shows and before == value else budget
                     break
                 entries[j], entries[j - 1] = entries[j - 1], entry
                 j, budget = j - 1, budget - 1
@@ -107,7 +110,7 @@ def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> An
     # NumPy's vector sort is the quicker, but on Zen 4 its stores are microcode, unless a row fits the registers.
     may_serve = host_machine().cpu == "znver4" and kind is stable is None and a.flags.c_contiguous
     if may_serve and _suits_radix(a, axis, 8 * _SHORTEST, minds_ties=False):
-        if (found := _by_radix(a, axis, minds_ties=False, gives_values=True)) is not None:
+        if (found := _by_radix(a, axis, minds_ties=True, gives_values=True)) is not None:
             return found
     return along_rows(functools.partial(np.sort, axis=axis, kind=kind, stable=stable), a, axis, _LEAST_SLICE)
 
@@ -119,24 +122,34 @@ def _partition(function: Any, a: Any, kth: Any, axis: Any = -1) -> Any:
 def _unique(
     a: Any, return_index: Any = False, return_inverse: Any = False, return_counts: Any = False, axis: Any = None
 ) -> Any:
-    """NumPy compares whole rows as records. Rows of small integers are packed into one number each."""
-    wishes = return_index, return_inverse, return_counts
-    if (
-        type(axis) is not int
-        or axis != 0
-        or a.ndim != 2
-        or a.dtype.char not in "bBhHiIlq"
-        or not a.size
-        or return_inverse
-    ):
-        return np.unique(a, *wishes, axis)
-    low = int(a.min())
-    span = int(a.max()) - low + 1
-    if a.shape[1] * span.bit_length() > 63:
-        return np.unique(a, *wishes, axis)
+    wishes = bool(return_index), bool(return_inverse), bool(return_counts)
+    if a.dtype.char in "bBhHiIlq" and a.dtype.isnative and a.size:
+        low = int(a.min())
+        span = int(a.max()) - low + 1
+        if axis is None and not return_index and span <= a.size:
+            found = _distinct_labels(a, low, span, wants_inverse=wishes[1])
+        elif (axis, type(axis), a.ndim) == (0, int, 2) and not return_inverse and a.shape[1] * span.bit_length() < 64:
+            found = _distinct_rows(a, low, span)
+        else:
+            return np.unique(a, *wishes, axis)
+        return tuple(itertools.compress(found, (True, *wishes))) if any(wishes) else found[0]
+    return np.unique(a, *wishes, axis)
+
+
+def _distinct_labels(a: Any, low: int, span: int, *, wants_inverse: bool) -> tuple[Any, ...]:
+    """Integers of a small range are counted rather than sorted."""
+    offsets = np.subtract(a, low, dtype=np.intp, order="C")
+    counts = np.bincount(offsets.ravel(), minlength=span)
+    present = np.flatnonzero(counts)
+    inverse = (np.cumsum(counts > 0) - 1)[offsets] if wants_inverse else None
+    return (present + low).astype(a.dtype), None, inverse, counts[present]
+
+
+def _distinct_rows(a: Any, low: int, span: int) -> tuple[Any, ...]:
+    """NumPy compares whole rows as records. Here each is packed into one number."""
     keys = (a.astype(np.int64) - low) @ span ** np.arange(a.shape[1], dtype=np.int64)[::-1]
-    _, first, *counts = np.unique(keys, True, False, return_counts)
-    return (a[first], *[first] * bool(return_index), *counts) if any(wishes) else a[first]
+    _, first, counts = np.unique(keys, return_index=True, return_counts=True)
+    return a[first], first, None, counts
 
 
 _FUNCTIONS: dict[str, Any] = {

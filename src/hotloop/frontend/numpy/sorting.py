@@ -1,20 +1,26 @@
-"""Sorting a few numbers in registers, as a median filter does for each pixel. Longer sorts are left to NumPy."""
+"""Sorting a few numbers in registers, and medians of a few more. Longer ones are calls of a library."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from hotloop.frontend.arithmetic import is_nan
-from hotloop.frontend.builder import refuse
+from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.numpy import shapes, stages
-from hotloop.frontend.numpy.reductions import collapse, reduced_axes
+from hotloop.frontend.numpy.reductions import collapse, fold, reduced_axes
 from hotloop.frontend.numpy.searching import sorts_before
 from hotloop.frontend.numpy.stages import Index, as_array
-from hotloop.frontend.values import Array, Element, Value, static
-from hotloop.ir.expr import Expr, constant, product, select
+from hotloop.frontend.values import Array, Element, Value, element_type, static
+from hotloop.ir import ops
+from hotloop.ir.expr import Expr, cast, constant, product, select
+from hotloop.ir.program import identity
+from hotloop.ir.types import SIGNED
 
 LONGEST_SORT = 32
+# Counting takes the square of this. In a loop it also saves a call for each pass, and leaves the loop its threads.
+_MOST_COUNTED, _MOST_COUNTED_IN_A_LOOP = 64, 160
 
 
 def network(count: int) -> Iterator[tuple[int, int]]:
@@ -27,11 +33,14 @@ def network(count: int) -> Iterator[tuple[int, int]]:
                 yield from ((k, k + gap) for k in places if k // (2 * run) == (k + gap) // (2 * run))
 
 
+def _fits_registers(extents: Index) -> bool:
+    return all(extent.is_constant for extent in extents) and 0 < product(extents).value <= LONGEST_SORT
+
+
 def _sorter(array: Array, axes: list[int]) -> Callable[[Index], list[Expr]]:
     """Return a function that gives, in order, the elements along `axes` through an index."""
     extents = [array.shape[axis] for axis in axes]
-    short = all(extent.is_constant for extent in extents) and 0 < product(extents).value <= LONGEST_SORT
-    if array.dtype.kind not in "iuf" or not array.ndim or not short:
+    if array.dtype.kind not in "iuf" or not array.ndim or not _fits_registers(extents):
         refuse(f"only a fixed count of real numbers, up to {LONGEST_SORT}, is sorted in place", "leave it to NumPy")
 
     def in_order(index: Index) -> list[Expr]:
@@ -58,16 +67,52 @@ def sort(a: Value, axis: Value = -1) -> Array:
     return result
 
 
+def _may_count(array: Array, axes: list[int]) -> bool:
+    builder, extents = current(), [array.shape[axis] for axis in axes]
+    if array.dtype.char not in "bBhHiIlLqQfd" or not axes or builder.differentiating or _fits_registers(extents):
+        return False
+    most = _MOST_COUNTED_IN_A_LOOP if builder.loop_depth else _MOST_COUNTED
+    # Each extent is bounded by itself, since those of a window that an edge cuts short have no useful product.
+    side = int(most ** (1 / len(axes)))
+    is_short = builder.assumes(product(extents) <= most) or all(builder.assumes(each <= side) for each in extents)
+    return is_short and builder.assumptions.adopts(2)
+
+
+def _of_rank(array: Array, axes: list[int], origin: Index, rank: Expr) -> Expr:
+    """Return the largest element along `axes` that has no more than `rank` below it. None is below a NaN."""
+    least = identity(ops.MAXIMUM, element_type(array.dtype))
+
+    def candidate(index: Index) -> Element:
+        (value,) = array.read(index)
+
+        def is_below(other: Index) -> Element:
+            return (cast(array.read(other)[0] < value, count),)
+
+        (below,) = fold(ops.ADD, (constant(0, count),), axes, array.shape, [*origin], is_below)
+        return (select(below <= cast(rank, count), value, least),)
+
+    count = SIGNED[max(least.type.bits, 16)]
+    return fold(ops.MAXIMUM, (least,), axes, array.shape, [*origin], candidate)[0]
+
+
 def median(a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
     array = as_array(a)
-    axes = reduced_axes(array, axis)
-    in_order, kind = _sorter(array, axes), stages.native(array.dtype) if array.dtype.kind == "f" else np.dtype(float)
+    axes, kind = reduced_axes(array, axis), stages.native(array.dtype) if array.dtype.kind == "f" else np.dtype(float)
+    count, in_order = product(array.shape[each] for each in axes), None
+    if not _may_count(array, axes):
+        in_order = _sorter(array, axes)
 
     def middle(index: Index) -> Element:
-        values = [stages.convert((value,), kind)[0] for value in in_order(index)]
-        low, high = values[(len(values) - 1) // 2], values[len(values) // 2]
+        if in_order:
+            values = in_order(index)
+            low, high, last = values[(len(values) - 1) // 2], values[len(values) // 2], values[-1]
+        else:
+            low, high = (_of_rank(array, axes, index, each // 2) for each in (count - 1, count))
+            last = high
+        low, high, last = (stages.convert((each,), kind)[0] for each in (low, high, last))
         # It is a mean, whose sum starts from +0.
-        return (select(is_nan(values[-1]), values[-1], (low if len(values) % 2 else (low + high) / 2) + 0.0),)
+        mean = select((count % 2).equals(1), low, (low + high) / 2) + 0.0
+        return (select(count > 0, select(is_nan(last), last, mean), math.nan),)
 
     order = array.order if len(axes) == 1 else range(array.ndim)
     return collapse(kind, array.shape, order, axes, bool(static(keepdims, "`keepdims`")), middle)
