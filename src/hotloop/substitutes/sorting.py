@@ -122,7 +122,7 @@ def _partition(function: Any, a: Any, kth: Any, axis: Any = -1) -> Any:
 def _unique(
     a: Any, return_index: Any = False, return_inverse: Any = False, return_counts: Any = False, axis: Any = None
 ) -> Any:
-    wishes = bool(return_index), bool(return_inverse), bool(return_counts)
+    wishes: Any = bool(return_index), bool(return_inverse), bool(return_counts)
     if a.dtype.char in "bBhHiIlq" and a.dtype.isnative and a.size:
         low = int(a.min())
         span = int(a.max()) - low + 1

@@ -14,7 +14,7 @@ from hotloop.backends.llvm.text import LIKELY, LOOPING, UNLIKELY, Code, type_tex
 from hotloop.backends.llvm.values import Lanes, Slot, Vectors
 from hotloop.backends.llvm.walks import walks_of
 from hotloop.ir import ops
-from hotloop.ir.expr import FALSE, ZERO, Expr, Var, all_of, conjuncts, constant, maximum, select, substitute
+from hotloop.ir.expr import FALSE, ZERO, Expr, Var, all_of, conjuncts, constant, maximum, product, select, substitute
 from hotloop.ir.lanes import lane_stride, split_address, varying_variables
 from hotloop.ir.program import (
     Block,
@@ -25,6 +25,7 @@ from hotloop.ir.program import (
     Prefetch,
     Store,
     memory_of,
+    shape_of,
     start_of,
     surely_apart,
     walk,
@@ -173,11 +174,20 @@ class Loops(Access):
     def _prefetch_runs(self, loop: Loop) -> None:
         """Short runs of uneven length usually follow each other, but their mispredicted ends stall the hardware."""
         inner, loads = summarize(loop).inner, (each for each in loop.body.statements if isinstance(each, Load))
-        rows = {(memory_of(each.buffer), split_address(each)[0]): each.buffer.type.size for each in loads}
-        for (memory, address), size in rows.items():
-            if memory not in inner and slope(address, loop.counter, inner) in (constant(size), constant(2 * size)):
-                start = self.pointer(memory, substitute(address, {loop.counter: ZERO}))
-                self.prefetch_lines(self.code.at(start, _FAR), USUAL_COUNT * size + 64, near=True)
+        rows = {
+            (each.buffer, address): None
+            for each in loads
+            if inner.isdisjoint(each.buffer.variables)
+            and slope(address := split_address(each)[0], loop.counter, inner)
+            in (constant(each.buffer.type.size), constant(2 * each.buffer.type.size))
+        }
+        if not rows:
+            return
+        size = sum((product(shape_of(buffer)) * buffer.type.size for buffer, _ in rows), ZERO)
+        with self.scope_if(self.scalar(size > self.machine.cache_bytes)):
+            for buffer, address in rows:
+                start = self.pointer(memory_of(buffer), substitute(address, {loop.counter: ZERO}))
+                self.prefetch_lines(self.code.at(start, _FAR), USUAL_COUNT * buffer.type.size + 64, near=True)
 
     @contextmanager
     def mask_set_aside(self, wanted: bool) -> Iterator[None]:
