@@ -141,7 +141,7 @@ class Lanes:
                     loop is not self.loop
                     and row not in rows
                     and is_spaced(statement, loop)
-                    and not _carries_floats(loop)
+                    and (loop.independent or not _carries_floats(loop))
                 ):
                     # The inner loop would take it one by one too, but in the order of memory.
                     across = lane_stride(statement, self.loop.counter, self.varying)

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -85,7 +85,7 @@ def _suits_radix(a: Any, axis: Any, shortest: int, *, minds_ties: bool) -> bool:
     sample, following = row[:-1:step][:_SAMPLE], row[1::step][:_SAMPLE]
     # NumPy's sorts are far quicker on runs.
     is_mixed = abs(np.count_nonzero(sample <= following) - _SAMPLE / 2) < 0.4 * _SAMPLE
-    return is_mixed and not (minds_ties and len(set(sample.tolist())) < len(sample))
+    return bool(is_mixed) and not (minds_ties and len(set(sample.tolist())) < len(sample))
 
 
 def _by_radix(a: Any, axis: int, *, minds_ties: bool, gives_values: bool) -> Any:
@@ -122,7 +122,7 @@ def _partition(function: Any, a: Any, kth: Any, axis: Any = -1) -> Any:
 def _unique(
     a: Any, return_index: Any = False, return_inverse: Any = False, return_counts: Any = False, axis: Any = None
 ) -> Any:
-    wishes: Any = bool(return_index), bool(return_inverse), bool(return_counts)
+    wishes, unique = (bool(return_index), bool(return_inverse), bool(return_counts)), cast(Any, np.unique)
     if a.dtype.char in "bBhHiIlq" and a.dtype.isnative and a.size:
         low = int(a.min())
         span = int(a.max()) - low + 1
@@ -131,9 +131,9 @@ def _unique(
         elif (axis, type(axis), a.ndim) == (0, int, 2) and not return_inverse and a.shape[1] * span.bit_length() < 64:
             found = _distinct_rows(a, low, span)
         else:
-            return np.unique(a, *wishes, axis)
+            return unique(a, *wishes, axis)
         return tuple(itertools.compress(found, (True, *wishes))) if any(wishes) else found[0]
-    return np.unique(a, *wishes, axis)
+    return unique(a, *wishes, axis)
 
 
 def _distinct_labels(a: Any, low: int, span: int, *, wants_inverse: bool) -> tuple[Any, ...]:
