@@ -76,7 +76,8 @@ They go to NumPy's BLAS |
 | `linalg.norm` | Matrix norms other than Frobenius' |
 | `linalg.det`, `linalg.inv`, `linalg.solve` | More than {largest_matrix} rows or columns, a computed size, \
 complex numbers, and matrices that are nearly singular or not finite |
-| `sort`, `median` | More than {longest_sort} numbers, or a count that is not fixed as in `a[i - 1 : i + 2]` |
+| `sort` | More than {longest_sort} numbers, or a count that is not fixed as in `a[i - 1 : i + 2]` |
+| `median` | More than 64 numbers, or 160 inside a loop, or a count that the arguments do not bound |
 | `gradient` | Arrays of coordinates |
 | `histogram` | Bins chosen by a rule's name, or weights that are not float64 |
 | `linspace`, `interp`, `searchsorted`, `argmin`, `argmax`, `clip` | Complex numbers |
@@ -84,6 +85,21 @@ complex numbers, and matrices that are nearly singular or not finite |
 | Reductions and contractions | float16, or an `out` of another dtype than the result's |
 | Float sums and contractions | With `math="strict"`, all but sums of under eight terms, so that the order is NumPy's |
 | Any | A keyword that the compiled form lacks, such as `order` in a ufunc or `period` in `interp` |
+
+## Calls with a quicker substitute
+
+These are still calls through Python, but what is called is hotloop's own. It has NumPy's bits, and hands NumPy the
+forms that it does not cover. Each is compiled when first needed, in about half a second, and then cached. For Fourier
+transforms see [Numerics](numerics.md).
+
+| Function | Form | Method |
+| --- | --- | --- |
+| `median`, `percentile`, `quantile` and their `nan` forms | Integers, float32 or float64, along one axis or all, by the default method | Selection without branches, with the rows on threads |
+| `argsort` | 4,096 elements or more, in rows of at least 128 that are not in order. It is stable, or of float64 without ties | Radix sort |
+| `sort` | The same in rows of at least 1,024, on Zen 4, where NumPy's vector sort is slow | Radix sort |
+| `sort`, `argsort`, `partition`, `argpartition` | Other rows, of 262,144 elements in all | NumPy's own, on threads |
+| `unique` | 4,096 integers or more: of a small range, or in short rows with `axis=0` | Counting, or one key for each row |
+| `linalg.eigh`, `eigvalsh`, `pinv`, `svd` | Stacks of 16,384 elements or more, in matrices of up to 32 rows | NumPy's own, on up to four threads |
 """
 
 

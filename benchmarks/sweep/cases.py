@@ -47,6 +47,7 @@ _TEXT = {
         x[k] ; a[i] ; a[:, j] ; a[i[:, None], j] ; a[np.ix_(i, j)] ; a[k % len(a), k % a.shape[1]] ; a[[0, 2]]
         a[:, [0, 2]] ; v[k[: len(v)] % len(v)] ; s[g % len(s)] ; x[m] ; a[M] ; a[r] ; a[:, u > 0] ; x[x > 2] ; a[a != 0]
         v[v[:, 0] > 0] ; x[...] = 1 ; a[...] = b ; a[...] = u ; a[1:-1, ::2] = 0 ; a[1:] = b[:-1] ; x[1:] = x[:-1]
+        x[:-1] = x[1:]
         a[:, 1] = w ; x[k] = 1 ; x[k] = y ; a[i] = u ; a[:, j] = 0 ; x[m] = 0 ; x[x > 2] = 2 ; x[m] = y[m] ; a[M] = 0
         a[r] = 0 ; a[r] = b[r] ; x[k] += y ; x[m] += y[m] ; a += b ; a[1:] -= b[:-1] ; np.add.at(x, k, y)
         np.maximum.at(x, k, y) ; np.add.at(s, g % len(s), x) ; np.add.at(a, i, b)
