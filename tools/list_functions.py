@@ -100,7 +100,7 @@ transforms see [Numerics](numerics.md).
 | `sort`, `argsort`, `partition`, `argpartition` | Other rows, of 262,144 elements in all | NumPy's own, on threads |
 | `unique` | 4,096 integers or more: of a small range, or in short rows with `axis=0` | Counting, or one key for each row |
 | `linalg.eigh`, `eigvalsh`, `pinv`, `svd` | Stacks of 16,384 elements or more, in matrices of up to 32 rows | NumPy's own, on up to four threads |
-"""
+"""  # noqa: E501
 
 
 def listed(names):
