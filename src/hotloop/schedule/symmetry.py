@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from hotloop.ir import ops
 from hotloop.ir.contractions import Contraction
-from hotloop.ir.expr import Expr, Var, maximum, minimum, postorder, product, substitute
+from hotloop.ir.expr import FALSE, Expr, Var, maximum, minimum, postorder, product, substitute
 from hotloop.ir.program import Block, Branch, Load, Loop, Store, address_of, counter, memory_of, walk
 from hotloop.ir.rewriter import Rewriter
 from hotloop.ir.schedule import loops_of
@@ -27,7 +27,9 @@ def halved(stage: Loop, contraction: Contraction, context: Context) -> tuple[Con
     depth = product(minimum(each.count, _LEAST_DEPTH) for each in loops_of(contraction.body) if each.role != "block")
     in_blocks = any(each.role == "block" for each in loops_of(contraction.body))
     pays, assumptions = (rows.count >= _LEAST_SIDE) & (depth >= (1 if in_blocks else _LEAST_DEPTH)), context.assumptions
-    if not context.choices.pick(stage, "mirror", (0, 1), int(assumptions.knows(pays) and assumptions.decide(pays))):
+    # Where the sizes are not known, there is more to gain than to lose.
+    greedy = assumptions.decide(pays) if assumptions.knows(pays) else pays is not FALSE
+    if not context.choices.pick(stage, "mirror", (0, 1), int(greedy)):
         return contraction, []
     guard = Branch(stage.at, columns.counter < rows.counter + _STRIP, Block((store,)), Block())
     return contraction._replace(body=Block((*sums, guard)), is_guarded=True), [_mirror(store, rows, columns)]

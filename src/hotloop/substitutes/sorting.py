@@ -8,11 +8,11 @@ from typing import Any, cast
 import numpy as np
 
 from hotloop.backends.llvm.target import host_machine
-from hotloop.frontend.objects.substitutes import LEAST_SORT
+from hotloop.frontend.objects.substitutes import LEAST_SLICE, LEAST_SORT, SHORTEST_SORT
 from hotloop.runtime.kernel import jit
 from hotloop.substitutes.slices import along_rows
 
-_SHORTEST, _SAMPLE, _LEAST_SLICE = 128, 64, 2**17
+_SHORTEST, _SAMPLE = 128, 64
 # A key has this many bits more than its row's length, so that few values share one, however they are spread.
 _SPARE_BITS, _WIDEST_DIGIT, _KEY_BITS = 6, 11, 31
 _INDEX = 2**32 - 1
@@ -103,20 +103,20 @@ def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) ->
     if may_serve and _suits_radix(a, axis, _SHORTEST, minds_ties=minds_ties):
         if (found := _by_radix(a, axis, minds_ties=minds_ties, gives_values=False)) is not None:
             return found
-    return along_rows(functools.partial(np.argsort, axis=axis, kind=kind, stable=stable), a, axis, _LEAST_SLICE)
+    return along_rows(functools.partial(np.argsort, axis=axis, kind=kind, stable=stable), a, axis, LEAST_SLICE)
 
 
 def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     # NumPy's vector sort is the quicker, but on Zen 4 its stores are microcode, unless a row fits the registers.
     may_serve = host_machine().cpu == "znver4" and kind is stable is None and a.flags.c_contiguous
-    if may_serve and _suits_radix(a, axis, 8 * _SHORTEST, minds_ties=False):
+    if may_serve and _suits_radix(a, axis, SHORTEST_SORT, minds_ties=False):
         if (found := _by_radix(a, axis, minds_ties=True, gives_values=True)) is not None:
             return found
-    return along_rows(functools.partial(np.sort, axis=axis, kind=kind, stable=stable), a, axis, _LEAST_SLICE)
+    return along_rows(functools.partial(np.sort, axis=axis, kind=kind, stable=stable), a, axis, LEAST_SLICE)
 
 
 def _partition(function: Any, a: Any, kth: Any, axis: Any = -1) -> Any:
-    return along_rows(functools.partial(function, kth=kth, axis=axis), a, axis, _LEAST_SLICE)
+    return along_rows(functools.partial(function, kth=kth, axis=axis), a, axis, LEAST_SLICE)
 
 
 def _unique(

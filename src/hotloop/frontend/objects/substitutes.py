@@ -12,6 +12,9 @@ from hotloop.frontend.values import Array, Value
 
 # NumPy is as fast on fewer elements, in a transform and in a sort or a stack.
 LEAST_SIZE, LEAST_SORT = 1024, 4096
+# The shortest row whose values are sorted by radix, and the fewest elements that pay for a thread.
+SHORTEST_SORT, LEAST_SLICE = 1024, 2**17
+_BY_THREADS = "sort", "partition", "argpartition"
 # For each substitute: NumPy's module, and the functions of it.
 _OFFERED = {
     "fourier": ("numpy.fft", [f"{x}fft{axes}" for x in ("", "i", "r", "ir") for axes in ("", "2", "n")]),
@@ -29,10 +32,19 @@ def substitute_for(function: Any, values: Sequence[Value]) -> Callable[..., Any]
         return None
     if (module == "fourier" and builder.assumptions.strict) or (module == "stacks" and array.ndim < 3):
         return None
-    is_small = module != "quantiles" and builder.assumes(
-        array.size < (LEAST_SIZE if module == "fourier" else LEAST_SORT)
-    )
+    is_small = module != "quantiles" and builder.assumes(array.size < _least_size(module, name, array))
     return None if is_small else functools.partial(_call, module, name)
+
+
+def _least_size(module: str, name: str, array: Array) -> int:
+    """A sort that gains only by threads should not pay for being looked at."""
+    if (
+        name == "sort"
+        and array.dtype.itemsize >= 4
+        and not all(current().assumes(n < SHORTEST_SORT) for n in array.shape)
+    ):
+        return LEAST_SORT
+    return LEAST_SIZE if module == "fourier" else 2 * LEAST_SLICE if name in _BY_THREADS else LEAST_SORT
 
 
 @functools.cache
