@@ -82,7 +82,10 @@ class Fresh(Case):
     def check(self):
         (*got, ours), (*want, theirs) = (summary(each, self.make) for each in (self.kernel, self.function))
         assert got == want, f"program {self.seed}"
-        oracle.assert_same(ours, theirs, 0)
+        try:
+            oracle.assert_same(ours, theirs, 0)
+        except AssertionError as error:
+            raise AssertionError(f"program {self.seed}") from error
 
 
 class Hot(Case):

@@ -105,7 +105,10 @@ def test_ctrl_c_at_any_point_of_a_compile_leaves_all_in_order():
             sys.setprofile(None)
         assert gc.isenabled() and not locks.compiler_lock._is_owned() and not locks._llvm_lock()._is_owned(), kept
         assert all(expr._interned.get(key) is each for key, each in expr._PERMANENT.items())
-        assert all(each._size == sum(map(each._weigh, each._values.values())) for each in store.all_caches())
+        for cache in store.all_caches():
+            # The background thread may be storing another test's variant.
+            with cache._lock:
+                assert cache._size == sum(map(cache._weigh, cache._values.values())), cache.name
         assert kernel(1) == number + 1
         if len(struck) == before:
             break

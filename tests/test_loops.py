@@ -273,3 +273,19 @@ def test_a_while_that_is_not_entered_may_give_an_array_another_shape(steps):
         return w
 
     agree(outer, random(9, 9), random(7), steps)
+
+
+def test_a_loop_that_never_runs_keeps_the_value_from_before_the_one_like_it():
+    def last_written(values, seen, fixed, steps):
+        last = 0
+        for i in range(len(values)):
+            for _ in range(steps):
+                for _ in range(i):
+                    last = fixed[0] % 17
+                for k in range(i):
+                    last = values[k] % 17
+            seen[i] = last
+
+    seen = np.full(38, -1, "i4")
+    hotloop.jit(last_written)(np.arange(5, 43, dtype="i4"), seen, np.full(9, 7, "i4"), 3)
+    assert seen.tolist() == [0, *((k + 5) % 17 for k in range(37))]

@@ -159,7 +159,9 @@ class Cache(Generic[V]):
     def _forget(self, key: Key) -> None:
         with self._lock:
             if key in self._values:
-                self._size -= self._weigh(self._values[key])
+                # A finalizer that runs during the weighing may change the size too.
+                weight = self._weigh(self._values[key])
+                self._size -= weight
                 del self._values[key]
 
 

@@ -218,6 +218,8 @@ class _Simplifier(Rewriter):
             self.take(closed, loop.defines)
             return
         self.held.forget(self.memo.get(memory, memory) for memory in summary.written)
+        # The initial values are the results of a loop that does not run, so they must not rest on the fact below.
+        self.exprs([carry.initial for carry in loop.carries])
         # An iteration runs only if there is one, which shows that (i + 1) % n is at most one period out.
         facts, self.facts = self.facts, self.facts + [count - 1] * (interval(count)[0] < 1)
         self.loop_depth += 1
