@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from hotloop.backends.llvm.abi import Context, Service
 from hotloop.backends.llvm.access import Access
+from hotloop.backends.llvm.leading import Lead, lead_of
 from hotloop.backends.llvm.operations import Speller
 from hotloop.backends.llvm.pipes import for_multipliers
 from hotloop.backends.llvm.shifting import Shifter
@@ -106,8 +107,8 @@ class Loops(Access):
             self.exit_on(code.load("i64", "%context", 8 * Context.VALUES))
             self.take_fuel()
 
-    def slot_for(self, variable: Var) -> Slot:
-        return Slot(self, variable.type, self.varies(variable))
+    def slot_for(self, value: Expr) -> Slot:
+        return Slot(self, value.type, self.varies(value))
 
     def ordered_loop(self, loop: Loop) -> None:
         code = self.code
@@ -324,7 +325,20 @@ class Loops(Access):
         # The ragged end of a loop with one vector is no loop, and LLVM then sets up no pointers for it.
         once = masked and not loop.masked and loop.vectors == 1 and not shifter.found.overshoot
         once |= loop.count.is_constant and loop.count.value <= lanes.width * lanes.vectors and not shifter.found.windows
-        with self.scope(loop=True), code.repeat(start, stop, lanes.width * lanes.vectors, once=once) as first:
+        step = lanes.width * lanes.vectors
+        lead = None if masked or shifter.found.windows else lead_of(loop, lanes.varying, self.machine)
+        handed = [self.slot_for(each) for each in lead.values] if lead else []
+        if lead:
+            with self.scope(loop=True), code.when(code.value(f"icmp slt i64 {start}, {stop}")):
+                self._lead(lead, start, handed)
+        with self.scope(loop=True), code.repeat(start, stop, step, once=once) as first:
+            if lead:
+                current = [slot.get() for slot in handed]
+                # The last pass does its own again, and so reads nothing past the end.
+                following, last = code.value(f"add i64 {first}, {step}"), code.value(f"sub i64 {stop}, {step}")
+                self._lead(lead, self.scalars.apply(ops.MINIMUM, INT64, following, last), handed)
+                for value, vectors in zip(lead.values, current, strict=True):
+                    self.bind(value, vectors)
             self.bind(lanes.first, first)
             everywhere = self.spread(lanes.first)[0]
             self.bind(
@@ -344,6 +358,20 @@ class Loops(Access):
                 self.block(Block(shifter.found.body.statements), (), (), add_to_totals)
             if loop.masked or not masked:
                 self.burn_fuel(loop)
+
+    def _lead(self, lead: Lead, first: str, handed: list[Slot]) -> None:
+        """Compute the early values of the pass from `first`."""
+        lanes = self.lanes
+        assert lanes
+        self.lanes = lanes._replace(prefetches=False)
+        with self.scope():
+            self.bind(lanes.first, first)
+            for each in lead.loads:
+                self.load([each])
+            self.prepare(lead.values)
+            for slot, value in zip(handed, lead.values, strict=True):
+                slot.set(value)
+        self.lanes = lanes
 
     def _first_lanes(self, count: str, ranges: list[list[int]]) -> Vectors:
         """Return the masks of the first `count` lanes, which is above zero."""
