@@ -216,7 +216,21 @@ def permutes(a, b, _):
     return result
 
 
-@pytest.mark.parametrize("function", [windows_of_two, series_and_misfit, permutes])
+def repeats_by_counts(a, b, most):
+    return np.repeat(a, (abs(b) * 100).astype(int) % most)
+
+
+def sums_few_rows(a, _, rows):
+    return a.reshape(rows, -1).sum(0)
+
+
+def sums_with_gaps(a, _, rows):
+    return a.reshape(rows * 6 + 2, -1)[:, ::5].sum(0)
+
+
+@pytest.mark.parametrize(
+    "function", [windows_of_two, series_and_misfit, permutes, repeats_by_counts, sums_few_rows, sums_with_gaps]
+)
 def test_schedules_of_both_versions_keep_the_loops_that_they_name(function):
     saved = json.loads((Path(__file__).with_name("formats") / "schedules-1-2.json").read_text())[function.__name__]
     kernel, arguments = hotloop.jit(function), (random(300), random(300, seed=1), 3)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.fftpack
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle import agree, random
+from oracle import agree, assert_same, random
 
 import hotloop
 
@@ -149,3 +149,29 @@ def test_a_computed_element_equals_its_own_column_s_extreme():
         return np.argmax(a * b + c, 0), (other == other.min(0)).sum(0)
 
     agree(search, *(random(50, 40, seed=seed) for seed in range(3)))
+
+
+def repeated_by(x, counts):
+    return np.repeat(x, counts)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "u1", "c16"])
+def test_runs_of_any_length_are_repeated(dtype):
+    kernel, generator = hotloop.jit(repeated_by), np.random.default_rng(0)
+    for size, most in [(0, 1), (5, 1), (3, 3), (100, 4), (100, 10), (50, 70)]:
+        agree(repeated_by, np.arange(size).astype(dtype), generator.integers(0, most, size), kernel=kernel, ulps=0)
+
+
+def shifted_along(x, distance):
+    x[:-distance] = x[distance:]
+    total = x[0] + x[-2]
+    x[distance:] = x[:-distance]
+    return total, x * 2
+
+
+@pytest.mark.parametrize("step", [1, 3, -1])
+def test_a_vector_is_shifted_along_itself(step):
+    kernel = hotloop.jit(shifted_along)
+    for size, distance in [(100, 1), (10_000, 1), (10_000, 77), (20_000, 15_000)]:
+        ours, theirs = (np.arange(size * abs(step), dtype=float)[::step] for _ in range(2))
+        assert_same((kernel(ours, distance), ours), (shifted_along(theirs, distance), theirs), 0)

@@ -62,6 +62,14 @@ def is_contiguous(access: Load | Store, loop: Loop) -> bool:
     return lane_stride(access, loop.counter, varying_variables(loop)) is constant(access.buffer.type.size)
 
 
+def is_spaced(access: Load | Store, loop: Loop) -> bool:
+    """Whether the loop's iterations touch elements at even steps, too far apart to be read as vectors."""
+    stride = lane_stride(access, loop.counter, summarize(loop).inner)
+    return stride is not None and not (
+        stride.is_constant and abs(stride.value) <= DENSE_STRIDE * access.buffer.type.size
+    )
+
+
 def is_along_a_row(row: Loop, loop: Loop) -> bool:
     """Whether it is the inner loop that should have the lanes."""
     loads = (each for each in row.body.statements if isinstance(each, Load) and loop.counter in summarize(each).uses)

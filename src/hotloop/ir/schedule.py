@@ -11,6 +11,11 @@ THREADS = Var("threads", INDEX, ONE, constant(4096))
 LEAST_WORK = 24_000
 
 
+def least_shared(lanes: int) -> int:
+    """Return the work from which a loop on so many lanes is split. Lanes get through the least work in no time."""
+    return LEAST_WORK * max(lanes // 2, 2)
+
+
 class Machine(NamedTuple):
     """`family` is "avx512", "avx2", "sse2" or "neon"."""
 
@@ -50,6 +55,11 @@ class Machine(NamedTuple):
     def splits_vectors(self) -> bool:
         """Whether a whole vector goes through the pipes as two halves, so that half vectors are as fast."""
         return self.family == "avx512" and self.cpu == "znver4"
+
+    @property
+    def pipes(self) -> int:
+        """The operations on whole vectors that a core starts in each cycle, if they are of mixed kinds."""
+        return 4 if self.has_adders and self.family == "avx512" and not self.splits_vectors else 2
 
     def divides(self, type: Type) -> bool:
         """Whether its vectors convert these integers to floats and back, and so can divide them."""

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from hotloop.ir.expr import Expr, Var, make
+from hotloop.ir.lanes import is_spaced
 from hotloop.ir.program import (
     Block,
     Carry,
@@ -52,6 +53,12 @@ def sum_columns_in_strips(program: Program) -> Program:
     def in_strips(rows: Loop, around: tuple[Loop, ...]) -> Loop | None:
         if rows.count.is_constant and rows.count.value <= 2 * _ROWS:
             return _summed(rows, around)
+        assumptions = program.assumptions
+        is_few = Prover((), assumptions).holds(rows.count <= 2 * _ROWS) and _may_always_update(rows, assumptions)
+        if is_few and assumptions.adopts(2):
+            return _summed(rows, around)
+        if _has_gaps(rows) and assumptions.adopts(2):
+            return None
         strip = strip_of(rows, _ROWS)
         body = Block((_summed(strip.of(rows, usual=_ROWS), None),))
         return replace(rows, counter=strip.number, count=strip.total, body=body)
@@ -92,6 +99,13 @@ def _adds_rows(rows: Loop) -> bool:
         and not any(collides_with_itself(columns, memory) for memory in summary.written)
         and cost_of([each.value for each in stores], set(), summarize(columns).inner) <= _MOST_COST
     )
+
+
+def _has_gaps(rows: Loop) -> bool:
+    """Whether the elements of a row are read one by one. That is quickest in the order of memory."""
+    columns = rows.body.statements[-1]
+    assert isinstance(columns, Loop)
+    return any(isinstance(each, Load) and is_spaced(each, columns) for each in columns.body.statements)
 
 
 def _is_shared(rows: Loop, around: tuple[Loop, ...]) -> bool:

@@ -4,7 +4,7 @@ from collections import Counter
 
 from hotloop.ir import ops
 from hotloop.ir.expr import ZERO, Expr, Var, constant, postorder
-from hotloop.ir.lanes import DENSE_STRIDE, lane_stride, split_address, thrifty_order, varying_variables
+from hotloop.ir.lanes import DENSE_STRIDE, is_spaced, lane_stride, split_address, thrifty_order, varying_variables
 from hotloop.ir.program import Allocate, Block, Branch, Load, Loop, Store, memory_of, walk
 from hotloop.ir.schedule import Machine
 from hotloop.ir.summary import USUAL_COUNT, expressions_at_level, level, summarize
@@ -15,7 +15,7 @@ from hotloop.ir.types import MEMORY
 _USUAL_EXTENT = 256
 # Lanes that have left a loop idle until the last one has.
 _DIVERGENCE = 1.5
-_STAGGERED, _IDLE_DIVISIONS = 16, 8
+_STAGGERED, _LONGEST_DOUBLED, _IDLE_DIVISIONS = 16, 2500, 8
 
 
 def usual_count(loop: Loop, outer: set[Var]) -> float:
@@ -56,14 +56,6 @@ def lane_obstacle(loop: Loop) -> str:
 def _blocks(block: Block, *, nested: bool) -> list[tuple[bool, Block]]:
     inner = (x for s in block.statements for b in s.blocks for x in _blocks(b, nested=nested or isinstance(s, Loop)))
     return [(nested, block), *inner]
-
-
-def is_spaced(access: Load | Store, loop: Loop) -> bool:
-    """Whether the loop's iterations touch elements at even steps, too far apart to be read as vectors."""
-    stride = lane_stride(access, loop.counter, summarize(loop).inner)
-    return stride is not None and not (
-        stride.is_constant and abs(stride.value) <= DENSE_STRIDE * access.buffer.type.size
-    )
 
 
 def rarely_wide(roots: list[Expr]) -> set[Expr]:
@@ -219,7 +211,8 @@ class Lanes:
         scattered = [each for each in accesses if lane_stride(each, self.loop.counter, self.varying) is None]
         if hottest is self.loop and scattered:
             # They go one by one, whatever the number of vectors. Only the loop of a lone update gains by more.
-            return 4 if len(scattered) == 1 and getattr(scattered[0], "combine", None) and work <= 60 else 2
+            updates = all(getattr(each, "combine", None) for each in scattered)
+            return 4 if updates and (len(scattered) == 1 or self.machine.pipes > 2) and work <= 60 else 2
         if hottest is self.loop and hottest.carries and any(isinstance(each, Store) for each in accesses):
             # Each vector holds its sums throughout, and what it stores until the others have been computed.
             held = len(hottest.carries) + sum(isinstance(each, Store) for each in accesses)
@@ -229,12 +222,17 @@ class Lanes:
             return 4 if work <= 12 or (work <= 200 and self.machine.registers > 16) else 2 if work <= 400 else 1
         # A few spills cost less than waiting for results, so the registers are overbooked.
         room = int(1.5 * self.machine.registers // self._pressure(hottest))
+        pipes, diverges = self.machine.pipes, self.varies(hottest.count, hottest.proceed)
         if work >= _STAGGERED:
             # The vectors of a long body run one behind another, and most hold only their state at any time.
-            room = max(room, 2 if accesses else 4)
-        # A step takes about four cycles, and a core starts two in each.
-        enough = 8 * self._recurrence(hottest) // max(work, 1) + 2
-        return max(min(room, enough, 4, 600 // max(work, 1)), 1)
+            room = max(room, (1 + pipes // 2) * (1 if accesses else 2))
+        # A step takes about four cycles.
+        enough = 4 * pipes * self._recurrence(hottest) // max(work, 1) + 2
+        # Where lanes leave one by one, each further vector also prolongs the wait for the last.
+        most = 4 if pipes == 2 or hottest.independent else 5 if diverges else 6
+        # More code takes longer to compile.
+        affordable = max(600 // max(work, 1), pipes // 2 * (work <= _LONGEST_DOUBLED))
+        return max(min(room, enough, most, affordable), 1)
 
     def _recurrence(self, loop: Loop) -> int:
         """Return the steps in the longest chain from one iteration to the next."""

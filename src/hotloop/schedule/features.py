@@ -15,7 +15,7 @@ from hotloop.ir.aliases import role
 from hotloop.ir.expr import Expr, Var
 from hotloop.ir.lanes import varying_variables
 from hotloop.ir.program import Block, Branch, Loop, Statement
-from hotloop.ir.schedule import LEAST_WORK, THREADS, LoopPlan, Machine
+from hotloop.ir.schedule import LEAST_WORK, THREADS, LoopPlan, Machine, least_shared
 from hotloop.ir.summary import level, summarize, work_of
 from hotloop.schedule import footprints
 from hotloop.schedule.footprints import AT_ONCE, BYTES, MOVED, STRETCHES, Footprints
@@ -157,7 +157,7 @@ class Extractor:
         priming = place.total(count > 0) * work.priming / plan.vectors
         counts = self._counts(work, axis, body.runs + priming / 2, masked + priming)
         counts.update(starts=place.runs, row_starts=place.runs * work.rows, calls=place.runs * (loop.role == "call"))
-        split, forks, tasks = self._split(loop, count, step, place) if plan.threads else (1.0, 0.0, 0.0)
+        split, forks, tasks = self._split(loop, count, plan, place) if plan.threads else (1.0, 0.0, 0.0)
         touched = footprints.footprints_of(work.windows, body, axis) if body.runs else {}
         depth = len(place.weights) - 1
         direct = sum((each[MOVED : STRETCHES + 1, depth + 1 :] for each in touched.values()), np.zeros((2, 1)))
@@ -212,11 +212,12 @@ class Extractor:
         each["decoded"] = max(each["arithmetic"] + each["loads"] + each["scalar"] - _DECODED, 0)
         return {name: each[name] * passes for name in IN_CORE} | {"masked": masked * (each["loads"] + each["stores"])}
 
-    def _split(self, loop: Loop, count: Any, step: int, place: Place) -> tuple[float, float, float]:
+    def _split(self, loop: Loop, count: Any, plan: LoopPlan, place: Place) -> tuple[float, float, float]:
         """Return the busiest thread's share of a loop, how often threads are woken for it, and their tasks."""
         each = place.value(work_of(loop, summarize(loop).inner) if loop.work is None else loop.work)
         work = count * (1.0 * LEAST_WORK if each is None else 1.0 * each)
-        most = 16 * self.threads if self.threads > 1 else 1
+        most = np.where((self.threads > 1) & (work >= least_shared(plan.lanes)), 16 * self.threads, 1)
+        step = plan.lanes * plan.vectors
         tasks = np.maximum(np.minimum(np.minimum(work // LEAST_WORK, -(-count // step)), most), 1)
         busiest = place.total(count * -(-tasks // self.threads) / tasks)
         share = busiest / place.total(count) if busiest else 1.0

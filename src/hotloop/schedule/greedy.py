@@ -51,8 +51,8 @@ def _settled(loop: Loop, plan: LoopPlan, choices: Choices | None) -> LoopPlan:
     if choices and plan.lanes > 1 and loop.lanes == 1 and not order_shows(loop):
         if plan.lanes >= 8 and _has_strides(loop) and choices.pick(loop, "narrow", (0, 1), 0):
             plan = plan._replace(lanes=plan.lanes // 2)
-        legal = [1, 2, 4, *[8] * (plan.vectors == 4)]
-        legal += [each for each in (3, 8) if choices.pinned.get(f"{label_of(loop)}.vectors") == each]
+        legal = [1, 2, 4, *[8] * (plan.vectors >= 4)]
+        legal += [each for each in (3, 5, 6, 8) if choices.pinned.get(f"{label_of(loop)}.vectors") == each]
         return plan._replace(vectors=choices.pick(loop, "vectors", legal, plan.vectors))
     return plan
 

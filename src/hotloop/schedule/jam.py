@@ -12,14 +12,14 @@ from typing import Any
 
 from hotloop.ir.aliases import Aliases
 from hotloop.ir.expr import TRUE, ZERO, Expr, maximum, select
-from hotloop.ir.lanes import is_streamed
+from hotloop.ir.lanes import is_spaced, is_streamed
 from hotloop.ir.program import Block, Load, Loop, Statement, Store, counter, memory_of, strides_of, walk
 from hotloop.ir.rewriter import Rewriter, with_blocks
 from hotloop.ir.stages import disturbs, part_of
 from hotloop.ir.summary import level, summarize
 from hotloop.ir.windows import windows_of
 from hotloop.schedule.context import Context
-from hotloop.schedule.cost import Lanes, is_spaced, lane_obstacle
+from hotloop.schedule.cost import Lanes, lane_obstacle
 from hotloop.schedule.crossing import runs_along
 
 _FACTORS = (1, 2, 3, 4, 6, 8)

@@ -15,7 +15,7 @@ from hotloop.frontend.control import branch, loop
 from hotloop.frontend.numpy.stages import convert
 from hotloop.frontend.values import Element, Scalar, Value, as_scalar, number
 from hotloop.ir import ops
-from hotloop.ir.expr import FALSE, TRUE, UNBOUNDED, Expr, all_of, any_of, cast, make, maximum, select
+from hotloop.ir.expr import FALSE, TRUE, UNBOUNDED, Expr, all_of, any_of, cast, make, maximum, minimum, select
 from hotloop.ir.types import BOOL, INT32, UNSIGNED
 
 Formula = Callable[..., Any]
@@ -96,7 +96,10 @@ REAL: dict[str, Formula] = {
     "fabs": abs,
     "square": lambda x: x * x,
     "reciprocal": _for_floats(lambda x: 1 / x, lambda x: select(x.equals(1) | (x.equals(-1) & (x < 0)), x, 0)),
-    "sign": lambda x: select(x > 0, x.like(1), select(x < 0, x.like(-1), select(x.equals(0), x.like(0), x))),
+    "sign": _for_floats(
+        lambda x: select(x > 0, x.like(1), select(x < 0, x.like(-1), select(x.equals(0), x.like(0), x))),
+        lambda x: minimum(x if x.type.kind == "u" else maximum(x, -1), 1),
+    ),
     "signbit": arithmetic.sign_is_set,
     "heaviside": lambda x, middle: select(x.equals(0), middle, select(x < 0, x.like(0), select(x > 0, x.like(1), x))),
     "isnan": is_nan,

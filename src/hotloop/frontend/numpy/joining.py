@@ -25,7 +25,7 @@ from hotloop.frontend.values import (
 from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, cast, maximum, minimum, select
 from hotloop.ir.types import INDEX, INT64
 
-_MOST_PARTS = 64
+_MOST_PARTS, _SHORT_RUN = 64, 8
 
 
 def _joint_order(parts: list[Array]) -> list[int]:
@@ -166,6 +166,9 @@ def repeat(a: Value, repeats: Value, axis: Value = None) -> Array:
     counts = as_array(stages.broadcast_to(counts, array.shape[along : along + 1]), np.dtype(np.intp))
     current().check(as_index(reductions.min(counts, initial=0)) >= 0, ValueError, "negative dimensions are not allowed")
     (total,) = shapes.as_shape(reductions.sum(counts))
+    is_plain = array.ndim == 1 and not (current().assumptions.device or current().differentiating)
+    if is_plain and current().assumptions.adopts(2):
+        return _runs(array, counts, total)
     # Each element marks where its run starts, and a running maximum fills the runs in. That needs no branch.
     starts = stages.tabulate(counts.dtype, [total + 1], lambda _: (cast(ZERO, INT64),))
 
@@ -176,7 +179,8 @@ def repeat(a: Value, repeats: Value, axis: Value = None) -> Array:
         return number(int, as_index(filled) + count), TRUE
 
     loop(array.shape[along], 0, mark)
-    if array.ndim == 1 and not (current().assumptions.device or current().differentiating):
+    if is_plain:
+        # These are the loops that a schedule of version 1 names.
         result = allocate(array.dtype, [total])
 
         def fill(position: Expr, before: Value) -> tuple[Value, Expr]:
@@ -192,6 +196,27 @@ def repeat(a: Value, repeats: Value, axis: Value = None) -> Array:
         [total if k == along else extent for k, extent in enumerate(array.shape)],
         lambda index: array.read([cast(sources.read([i])[0], INDEX) if k == along else i for k, i in enumerate(index)]),
     )
+
+
+def _runs(vector: Array, counts: Array, total: Expr) -> Array:
+    """Write a short run as a whole vector, which needs no branch on its length. The next run covers the excess."""
+    result = allocate(vector.dtype, [total])
+
+    def step(position: Expr, filled: Value) -> tuple[Value, Expr]:
+        start, value = as_index(filled), vector.read([position])
+        # A sum that wrapped must not lead past the end.
+        count = minimum(cast(counts.read([position])[0], INDEX), total - start)
+
+        def write(length: Expr) -> None:
+            with stages.each(length) as k:
+                result.write([start + k], value)
+
+        fits = (count <= _SHORT_RUN) & (start + _SHORT_RUN <= total)
+        branch(fits, lambda: write(ONE * _SHORT_RUN), lambda: write(count))
+        return number(int, start + count), TRUE
+
+    loop(vector.size, 0, step)
+    return result
 
 
 def roll(a: Value, shift: Value, axis: Value = None) -> Value:

@@ -270,7 +270,8 @@ def _require_compilable(ufunc: np.ufunc, kind: DType, source: Array, axes: list[
             require_free_order(kind)
     if kind.kind == "c" and ufunc in (np.minimum, np.maximum) and order[-1:] and order[-1] in axes:
         is_alone = not (builder.loop_depth or builder.differentiating or builder.assumptions.device)
-        if is_alone and builder.assumes(shape[order[-1]] > _LONG_CHAIN):
+        is_long = is_alone and builder.assumes(product(shape[each] for each in axes) > _LONG_CHAIN)
+        if is_long and (builder.assumes(shape[order[-1]] > _LONG_CHAIN) or builder.assumptions.adopts(2)):
             refuse("each step of this reduction would wait for the last", "leave it to NumPy")
 
 

@@ -43,6 +43,7 @@ from hotloop.ir.types import BOOL, FLOAT64, INDEX, MEMORY
 
 Operand = Array | Scalar
 Index = Sequence[Expr]
+_LONG_SHIFT = 2**12
 
 
 def native(dtype: DType) -> DType:
@@ -353,6 +354,11 @@ def assign(target: Array, value: Value) -> None:
         with box(target.shape, target.order, independent=not may_overlap_itself(target)) as index:
             target.write(index, read(index))
 
+    def by_numpy() -> None:
+        hosts.call("assign", operator.setitem, [target, Ellipsis, source], None, safe=True)
+
+    if isinstance(source, Array) and _is_long_shift(target, source):
+        return by_numpy()
     if not (isinstance(source, Array) and target.ndim == 1 <= source.ndim and _numpy_copies_in_order()):
         return at_once()
     builder, memories = current(), (memory_of(source.buffer), memory_of(target.buffer))
@@ -371,11 +377,30 @@ def assign(target: Array, value: Value) -> None:
 
     def in_order() -> None:
         if gap is None:
-            hosts.call("assign", operator.setitem, [target, Ellipsis, source], None, safe=True)
+            by_numpy()
         else:
             _one_by_one(target, view, gap)
 
     branch(builder.settle(order_shows), in_order, at_once)
+
+
+def _is_long_shift(target: Array, source: Array) -> bool:
+    """NumPy moves the bytes of a vector along itself once, where a temporary would move them twice."""
+    builder, memory = current(), memory_of(target.buffer)
+    assumptions = builder.assumptions
+    if builder.loop_depth or builder.differentiating or assumptions.device or assumptions.exported:
+        return False
+    is_alike = target.ndim == 1 and (source.dtype, source.shape, source.strides) == (
+        target.dtype,
+        target.shape,
+        target.strides,
+    )
+    if not (is_alike and memory is memory_of(source.buffer) and getattr(memory, "role", "") == "argument"):
+        return False
+    gap, (stride,) = source.offset - target.offset, target.strides
+    # Towards the end of a dense vector it goes one by one, and two passes on lanes are quicker.
+    overlaps = (gap > 0 if stride is constant(target.dtype.itemsize) else TRUE) & (abs(gap) < target.size * abs(stride))
+    return builder.assumes((target.size > _LONG_SHIFT) & overlaps) and assumptions.adopts(2)
 
 
 def _distance(a: Array, b: Array) -> Expr | None:
