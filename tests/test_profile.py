@@ -129,7 +129,7 @@ def test_the_twin_has_the_schedule_that_was_pinned():
 
 
 def test_the_twin_has_the_schedule_that_a_search_found(monkeypatch):
-    monkeypatch.setattr(watcher, "HOT_SECONDS", 0.001)
+    monkeypatch.setattr(watcher, "HOT_SECONDS", 1e-9)
     monkeypatch.setattr(searcher._Race, "rehearse", lambda race: None)
     monkeypatch.setattr(Contest, "current", property(lambda contest: 1, lambda contest, value: None), raising=False)
     monkeypatch.setattr(Contest, "record", lambda contest, seconds: None)

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from hotloop.ir.expr import Expr, make, maximum
+from hotloop.ir.expr import Expr, make, maximum, select
 from hotloop.ir.program import Block, Branch, Loop, Statement, bind, counter, identity
 from hotloop.ir.rewriter import Rewriter, twin
+from hotloop.ir.summary import summarize
 
 
 def in_pairs(loop: Statement) -> list[Statement]:
@@ -30,6 +31,11 @@ def in_pairs(loop: Statement) -> list[Statement]:
     body = Block(first.statements + second.statements, first.yields + second.yields)
     pairs = replace(loop, counter=pair, count=count // 2, body=body, carries=(*even, *odd), vectors=1)
     so_far = tuple(carry.result for carry in even)
-    last = Branch(loop.at, count % 2 > 0, iteration(count - 1, so_far), Block((), so_far), tuple(map(twin, so_far)))
+    is_needed, final = count % 2 > 0, iteration(count - 1, so_far)
+    if not summarize(loop).written and any(each.high is None for each in loop.count.variables):
+        # No core can foresee whether a count from the data is odd. So the last iteration always runs, if need be again.
+        yields = tuple(select(is_needed, new, old) for new, old in zip(final.yields, so_far, strict=True))
+        is_needed, final = count > 0, Block(final.statements, yields)
+    last = Branch(loop.at, is_needed, final, Block((), so_far), tuple(map(twin, so_far)))
     totals = [make(op, a, b.result) for op, a, b in zip(combines, last.results, odd, strict=True)]
     return [pairs, last, bind(loop.at, loop.defines, totals)]

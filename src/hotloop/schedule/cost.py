@@ -222,14 +222,15 @@ class Lanes:
             return 4 if work <= 12 or (work <= 200 and self.machine.registers > 16) else 2 if work <= 400 else 1
         # A few spills cost less than waiting for results, so the registers are overbooked.
         room = int(1.5 * self.machine.registers // self._pressure(hottest))
-        pipes, diverges = self.machine.pipes, self.varies(hottest.count, hottest.proceed)
+        pipes = self.machine.pipes
         if work >= _STAGGERED:
             # The vectors of a long body run one behind another, and most hold only their state at any time.
             room = max(room, (1 + pipes // 2) * (1 if accesses else 2))
         # A step takes about four cycles.
         enough = 4 * pipes * self._recurrence(hottest) // max(work, 1) + 2
         # Where lanes leave one by one, each further vector also prolongs the wait for the last.
-        most = 4 if pipes == 2 or hottest.independent else 5 if diverges else 6
+        is_recurrence = not (hottest.independent or self.varies(hottest.count))
+        most = 4 if pipes == 2 or not is_recurrence else 5 if self.varies(hottest.proceed) else 6
         # More code takes longer to compile.
         affordable = max(600 // max(work, 1), pipes // 2 * (work <= _LONGEST_DOUBLED))
         return max(min(room, enough, most, affordable), 1)
