@@ -13,7 +13,7 @@ LEAST_WORK = 24_000
 
 def least_shared(lanes: int) -> int:
     """Return the work from which a loop on so many lanes is split. Lanes get through the least work in no time."""
-    return LEAST_WORK * max(lanes // 2, 2)
+    return LEAST_WORK * max(3 * lanes // 4, 2)
 
 
 class Machine(NamedTuple):
