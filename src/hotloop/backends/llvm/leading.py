@@ -19,6 +19,8 @@ _SHORTEST_CHAIN, _SHORTEST_OF_SEVERAL, _LONGEST_STEP = 14, 30, 5
 # With this many instructions for each step of the chain, the pipes are busy anyway.
 _ENOUGH_ABREAST = 9
 _FEWEST_PASSES = 4
+# A long sum of loads waits for those. Split in two, it touches twice the lines at once, and takes half as long again.
+_MOST_LOADS = 8
 
 
 class Lead(NamedTuple):
@@ -32,6 +34,8 @@ def lead_of(loop: Loop, varying: set[Var], machine: Machine) -> Lead | None:
     statements = loop.body.statements
     is_short = loop.count.is_constant and loop.count.value < _FEWEST_PASSES * loop.lanes * loop.vectors
     if is_short or not all(isinstance(each, Load | Store) for each in statements):
+        return None
+    if sum(isinstance(each, Load) for each in statements) > _MOST_LOADS:
         return None
     roots = [*(each.value for each in statements if isinstance(each, Store)), *loop.body.yields]
     # The steps from each value to the end.
