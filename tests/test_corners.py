@@ -497,3 +497,16 @@ def test_tuples_and_lists_are_ordered_by_their_first_difference():
     kernel = hotloop.jit(compare)
     for n in (1, 3, 4):
         agree(compare, np.array([1.0, 2, 4, 4]), n, kernel=kernel)
+
+
+def test_a_new_array_owns_its_data_although_a_view_of_it_is_returned_first():
+    def views_first(x):
+        b = x * 2
+        return b[::-1], (b[1:], b), {"again": b}
+
+    backwards, (rest, whole), named = hotloop.jit(views_first)(np.arange(5.0))
+    assert whole is named["again"] and whole.flags.owndata
+    assert backwards.base is whole and rest.base is whole
+    assert backwards.tolist() == [8, 6, 4, 2, 0]
+    # Its name, the dict, the two views, and the argument of the call.
+    assert sys.getrefcount(whole) <= 5

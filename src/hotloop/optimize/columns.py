@@ -102,10 +102,11 @@ def _adds_rows(rows: Loop) -> bool:
 
 
 def _has_gaps(rows: Loop) -> bool:
-    """Whether the elements of a row are read one by one. That is quickest in the order of memory."""
+    """Whether the elements of a row are read one by one. Unless they are tiny, memory's own order is quickest."""
     columns = rows.body.statements[-1]
     assert isinstance(columns, Loop)
-    return any(isinstance(each, Load) and is_spaced(each, columns) for each in columns.body.statements)
+    loads = (each for each in columns.body.statements if isinstance(each, Load))
+    return any(each.buffer.type.size >= 4 and is_spaced(each, columns) for each in loads)
 
 
 def _is_shared(rows: Loop, around: tuple[Loop, ...]) -> bool:

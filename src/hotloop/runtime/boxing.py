@@ -1,5 +1,7 @@
 """Generated code that turns a kernel's words into Python objects, and back."""
 
+import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,8 @@ from hotloop.runtime import layouts
 from hotloop.runtime.words import Routine, Variable, Word
 
 _EQUAL = 2
+# Of an array's fields.
+_WHOLE = 2
 
 
 class Boxing:
@@ -97,7 +101,7 @@ class Boxing:
         return code.run("PyArray_Scalar", place, self.constant(np.dtype(kind)), 0)
 
     def box_items(self, result: Result, words: Word) -> Word:
-        code, done = self.code, self.code.new_label()
+        code, done, owners = self.code, self.code.new_label(), self.box_owners(result, words)
         items, boxed = code.run("PyTuple_New", len(result.items)), Variable(code, 0)
         code.branch(items.equals(0).truth, done, UNLIKELY)
         with code.forever() as failed:
@@ -110,4 +114,28 @@ class Boxing:
             code.leave(f"br label %{done if result.detail is None else failed}")
         code.run("Py_DecRef", items)
         code.start(done)
+        for owner in owners:
+            with code.given(owner.get()):
+                code.run("Py_DecRef", owner.get())
         return boxed.get()
+
+    def box_owners(self, result: Result, words: Word) -> list[Variable]:
+        """Box the whole arrays ahead of any view, which would otherwise make a flat owner, and them views of that."""
+        code, arrays = self.code, _arrays_in(result)
+        if len(arrays) < 2:
+            return []
+        owners, wholes = [Variable(code, 0) for _ in arrays], [words[each.positions[_WHOLE]] for each in arrays]
+        with code.given(functools.reduce(operator.and_, wholes).equals(0)):
+            for owner, array, whole in zip(owners, arrays, wholes, strict=True):
+                with code.given(whole):
+                    owner.set(self.box(array, words))
+                    # The second try raises it again.
+                    with code.given(owner.get().equals(0)):
+                        code.run("PyErr_Clear")
+        return owners
+
+
+def _arrays_in(result: Result) -> list[Result]:
+    if result.form == "tuple":
+        return [array for item in result.items for array in _arrays_in(item)]
+    return [result] * (result.form == "array")
