@@ -175,3 +175,17 @@ def test_a_vector_is_shifted_along_itself(step):
     for size, distance in [(100, 1), (10_000, 1), (10_000, 77), (20_000, 15_000)]:
         ours, theirs = (np.arange(size * abs(step), dtype=float)[::step] for _ in range(2))
         assert_same((kernel(ours, distance), ours), (shifted_along(theirs, distance), theirs), 0)
+
+
+def assigned_through(x, k, y):
+    x[k] = y
+
+
+def test_a_bad_index_is_found_before_any_store_and_the_last_store_wins():
+    kernel, x, y = hotloop.jit(assigned_through), np.zeros(50), np.arange(1.0, 5)
+    for indices in ([3, -1, 3, 49], [3, 4, 5, 50], [0, 1, -51, 2]):
+        for dtype in ("i8", "i1", ">i4"):
+            agree(assigned_through, x, np.array(indices, dtype), y, kernel=kernel, ulps=0)
+    own = np.array([2, 0, 1, 3])
+    kernel(own, own, np.array([3, 3, 0, 1]))
+    assert own.tolist() == [3, 0, 3, 1]

@@ -11,7 +11,7 @@ from hotloop.frontend.control import branch, loop
 from hotloop.frontend.halves import is_half
 from hotloop.frontend.numpy import reductions, scans, stages, ufuncs
 from hotloop.frontend.numpy.joining import stack
-from hotloop.frontend.numpy.reductions import fold
+from hotloop.frontend.numpy.reductions import fold, is_lasting
 from hotloop.frontend.numpy.shapes import as_numbers, is_contiguous, ravel, reshape, transpose
 from hotloop.frontend.numpy.stages import (
     Index,
@@ -47,6 +47,7 @@ from hotloop.frontend.values import (
 )
 from hotloop.ir import ops
 from hotloop.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, all_of, cast, constant, make, maximum, minimum, select
+from hotloop.ir.program import memory_of, surely_apart
 from hotloop.ir.types import INDEX, INT64, UNSIGNED
 
 _INTP = np.dtype(np.intp)
@@ -186,11 +187,11 @@ class Picked(NamedTuple):
     locate: Callable[[Index], Index]
 
 
-def _picked(selection: Selection) -> Picked:
-    """Check the index arrays."""
+def _picked(selection: Selection, *, in_order: bool = False) -> Picked:
+    """Check the index arrays. A loop `in_order` checks the caller's own again, which costs less than a copy."""
     if not selection.pickers:
         return Picked(selection.view.shape, selection.view.order, lambda index: index)
-    view, arrays = selection.view, dict[int, Array]()
+    view, arrays, unchecked = selection.view, dict[int, Array](), set[int]()
     for axis, picker in selection.pickers.items():
         if _is_mask(picker):
             arrays.update(enumerate(nonzero(picker), axis))
@@ -206,6 +207,10 @@ def _picked(selection: Selection) -> Picked:
                 )
 
             arrays[axis] = tabulate(_INTP, picker.shape, position, picker.order)
+            is_steady = is_lasting(picker) and surely_apart(memory_of(picker.buffer), memory_of(view.buffer))
+            if in_order and is_steady and current().assumptions.adopts(2):
+                arrays[axis] = picker
+                unchecked.add(axis)
     inner = broadcast_shapes(*(each.shape for each in arrays.values()), failure=IndexError)
     arrays = {axis: broadcast_to(each, inner) for axis, each in arrays.items()}
     others = [axis for axis in range(view.ndim) if axis not in arrays]
@@ -214,7 +219,8 @@ def _picked(selection: Selection) -> Picked:
 
     def locate(index: Index) -> Index:
         picked, rest = index[place : place + len(inner)], iter([*index[:place], *index[place + len(inner) :]])
-        return [cast(arrays[k].read(picked)[0], INDEX) if k in arrays else next(rest) for k in range(view.ndim)]
+        found = [cast(arrays[k].read(picked)[0], INDEX) if k in arrays else next(rest) for k in range(view.ndim)]
+        return [checked(i, view.shape[k], selection.numbers[k]) if k in unchecked else i for k, i in enumerate(found)]
 
     # NumPy puts the picked axes outermost, wherever they stand in the shape.
     order = [place + k for k in memory_order(list(arrays.values()), len(inner))]
@@ -334,7 +340,9 @@ def put(array: Array, key: Value, value: Value) -> None:
     if sole_mask(array, key) and isinstance(source, Array) and source.ndim:
         _put_where(array, key, source)
         return
-    shape, _, locate = _picked(selection)
+    shape, _, locate = _picked(
+        selection, in_order=view.ndim == 1 and not (current().differentiating or current().assumptions.device)
+    )
     read = reader(source, shape, array.dtype)
     # In order, since the last of two writes to one element wins.
     with box(shape, independent=False) as index:
