@@ -510,3 +510,29 @@ def test_a_new_array_owns_its_data_although_a_view_of_it_is_returned_first():
     assert backwards.tolist() == [8, 6, 4, 2, 0]
     # Its name, the dict, the two views, and the argument of the call.
     assert sys.getrefcount(whole) <= 5
+
+
+def test_a_loop_inside_finally_has_its_own_break_and_continue():
+    def tidies(x, limit):
+        total = 0.0
+        for i in range(4):
+            try:
+                if i == 1:
+                    continue
+                if x[i] > limit:
+                    break
+                if x[i + 3] > limit:
+                    return -total
+            finally:
+                for value in x:
+                    if value == 1:
+                        continue
+                    if value > 2:
+                        break
+                    x[0] += 0.25
+                    total += value
+        return total
+
+    kernel = hotloop.jit(tidies)
+    for size, limit in [(8, 99), (8, -1), (8, 4), (8, 2.5), (5, 99)]:
+        agree(tidies, np.arange(size, dtype=float), float(limit), kernel=kernel, ulps=0)

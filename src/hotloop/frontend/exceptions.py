@@ -89,8 +89,8 @@ class Evaluator(Patterns):
         """Run the clause, and then go on leaving if the code before it was."""
         leaving = {name: value for name, value in self.frame.variables.items() if name in (*FLAGS, RESULT, HANDLER)}
         self.stay()
-        if any(isinstance(each, ast.Break | ast.Continue) for part in node.finalbody for each in ast.walk(part)):
-            refuse("`break` or `continue` inside `finally` is not supported", "move it after the `try`")
+        if any(map(_leaves_loop, node.finalbody)):
+            refuse("a `break` or `continue` that leaves `finally` is not supported", "move it after the `try`")
         self.block(node.finalbody)
         stays = ~any_of(map(self.flag, FLAGS))
         before = self.frame.variables
@@ -194,3 +194,9 @@ def _template(pieces: list[tuple[Value, Any, Value]]) -> tuple[str, list[Scalar]
         else:
             return "", []
     return template, scalars
+
+
+def _leaves_loop(node: ast.AST) -> bool:
+    """Whether it has a `break` or `continue` for a loop around it."""
+    parts = node.orelse if isinstance(node, ast.For | ast.While) else ast.iter_child_nodes(node)
+    return isinstance(node, ast.Break | ast.Continue) or any(map(_leaves_loop, parts))
