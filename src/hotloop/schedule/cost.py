@@ -210,7 +210,8 @@ class Lanes:
         accesses = [each for each in level(hottest.body) if isinstance(each, Load | Store)]
         scattered = [each for each in accesses if lane_stride(each, self.loop.counter, self.varying) is None]
         if hottest is self.loop and scattered:
-            # They go one by one, whatever the number of vectors. Only the loop of a lone update gains by more.
+            # They go one by one, whatever the number of vectors. Only updates gain by more, and several of
+            # them only on four pipes.
             updates = all(getattr(each, "combine", None) for each in scattered)
             return 4 if updates and (len(scattered) == 1 or self.machine.pipes > 2) and work <= 60 else 2
         if hottest is self.loop and hottest.carries and any(isinstance(each, Store) for each in accesses):
@@ -228,8 +229,8 @@ class Lanes:
             room = max(room, (1 + pipes // 2) * (1 if accesses else 2))
         # A step takes about four cycles.
         enough = 4 * pipes * self._recurrence(hottest) // max(work, 1) + 2
-        # Where lanes leave one by one, each further vector also prolongs the wait for the last.
         is_recurrence = not (hottest.independent or self.varies(hottest.count))
+        # Where lanes leave one by one, each further vector also prolongs the wait for the last.
         most = 4 if pipes == 2 or not is_recurrence else 5 if self.varies(hottest.proceed) else 6
         # More code takes longer to compile.
         affordable = max(600 // max(work, 1), pipes // 2 * (work <= _LONGEST_DOUBLED))

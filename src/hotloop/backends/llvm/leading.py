@@ -19,7 +19,7 @@ _SHORTEST_CHAIN, _SHORTEST_OF_SEVERAL, _LONGEST_STEP = 14, 30, 5
 # With this many instructions for each step of the chain, the pipes are busy anyway.
 _ENOUGH_ABREAST = 9
 _FEWEST_PASSES = 4
-# A long sum of loads waits for those. Split in two, it touches twice the lines at once, and takes half as long again.
+# A long sum of loads, as in a wide stencil, takes half as long again when it is split.
 _MOST_LOADS = 8
 
 

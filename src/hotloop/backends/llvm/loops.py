@@ -324,8 +324,8 @@ class Loops(Access):
 
         # The ragged end of a loop with one vector is no loop, and LLVM then sets up no pointers for it.
         once = masked and not loop.masked and loop.vectors == 1 and not shifter.found.overshoot
-        once |= loop.count.is_constant and loop.count.value <= lanes.width * lanes.vectors and not shifter.found.windows
         step = lanes.width * lanes.vectors
+        once |= loop.count.is_constant and loop.count.value <= step and not shifter.found.windows
         lead = None if masked or shifter.found.windows else lead_of(loop, lanes.varying, self.machine)
         handed = [self.slot_for(each) for each in lead.values] if lead else []
         if lead:

@@ -187,8 +187,8 @@ class Picked(NamedTuple):
     locate: Callable[[Index], Index]
 
 
-def _picked(selection: Selection, *, in_order: bool = False) -> Picked:
-    """Check the index arrays. A loop `in_order` checks the caller's own again, which costs less than a copy."""
+def _picked(selection: Selection, *, may_recheck: bool = False) -> Picked:
+    """Check the index arrays. With `may_recheck`, the caller's own are checked again where read, and not copied."""
     if not selection.pickers:
         return Picked(selection.view.shape, selection.view.order, lambda index: index)
     view, arrays, unchecked = selection.view, dict[int, Array](), set[int]()
@@ -208,7 +208,7 @@ def _picked(selection: Selection, *, in_order: bool = False) -> Picked:
 
             arrays[axis] = tabulate(_INTP, picker.shape, position, picker.order)
             is_steady = is_lasting(picker) and surely_apart(memory_of(picker.buffer), memory_of(view.buffer))
-            if in_order and is_steady and current().assumptions.adopts(2):
+            if may_recheck and is_steady and current().assumptions.adopts(2):
                 arrays[axis] = picker
                 unchecked.add(axis)
     inner = broadcast_shapes(*(each.shape for each in arrays.values()), failure=IndexError)
@@ -340,9 +340,8 @@ def put(array: Array, key: Value, value: Value) -> None:
     if sole_mask(array, key) and isinstance(source, Array) and source.ndim:
         _put_where(array, key, source)
         return
-    shape, _, locate = _picked(
-        selection, in_order=view.ndim == 1 and not (current().differentiating or current().assumptions.device)
-    )
+    is_plain = not (current().differentiating or current().assumptions.device)
+    shape, _, locate = _picked(selection, may_recheck=is_plain and view.ndim == 1)
     read = reader(source, shape, array.dtype)
     # In order, since the last of two writes to one element wins.
     with box(shape, independent=False) as index:
