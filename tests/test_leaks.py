@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import signal
 import sys
 import threading
 import weakref
@@ -113,6 +114,27 @@ def test_ctrl_c_at_any_point_of_a_compile_leaves_all_in_order():
         if len(struck) == before:
             break
     assert len(struck) > 50
+
+
+def test_ctrl_c_inside_llvm_waits_until_what_that_made_is_disposed_of(monkeypatch):
+    def emit(*arguments):
+        made.append(functions["LLVMPY_TargetMachineEmitToMemory"](*arguments))
+        signal.raise_signal(signal.SIGINT)
+        return made[0]
+
+    def dispose(buffer):
+        disposed.append(buffer)
+        functions["LLVMPY_DisposeMemoryBuffer"](buffer)
+
+    made, disposed, handler = [], [], signal.signal(signal.SIGINT, signal.default_int_handler)
+    stand_ins = {"LLVMPY_TargetMachineEmitToMemory": emit, "LLVMPY_DisposeMemoryBuffer": dispose}
+    functions = {name: getattr(llvm.ffi.lib, name) for name in stand_ins}
+    for name, function in stand_ins.items():
+        monkeypatch.setitem(llvm.ffi.lib._fntab, name, function)
+    with pytest.raises(KeyboardInterrupt):
+        compile_object("@probe = global i64 7", host_machine())
+    assert signal.signal(signal.SIGINT, handler) is signal.default_int_handler
+    assert len(made) == 1 and disposed == made
 
 
 def test_ctrl_c_while_the_background_thread_starts_leaves_one_that_works(monkeypatch):
