@@ -33,7 +33,7 @@ class _Handler(ctypes.Structure):
 
 
 def _compile_library(machine: Machine) -> bytes:
-    return compile_object(library_text(machine), machine, level=0)
+    return compile_object(library_text(machine), machine)
 
 
 class Runtime:

@@ -11,6 +11,8 @@ from hotloop.runtime.words import Routine, Variable
 
 STATE = {"buffer_pool": buffers.POOL_WORDS, "team": threads.TEAM_WORDS}
 _SIGNAL_NANOSECONDS = 50_000_000
+# Every call runs some of these. Optimizing the others too would add 20 ms to a machine's first compile.
+_OPTIMIZED = "dispatch allocate give_back retain release handler_free adopt wrap box_array".split()
 
 
 def _dispatch(module: Module) -> None:
@@ -146,4 +148,6 @@ def library_text(machine: Machine) -> str:
     buffers.define_arrays(module)
     _dispatch(module)
     _sampling(module)
+    for name in module.parts.keys() - _OPTIMIZED:
+        module.parts[name] = module.parts[name].replace(" #0", " #0 noinline optnone", 1)
     return module.text()
