@@ -28,6 +28,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+import llvmlite.binding as llvm
 import numpy as np
 import oracle
 import pipelines
@@ -35,6 +36,7 @@ import programs
 from test_generated_programs import load, summary
 
 import hotloop
+from hotloop.backends.llvm import target
 from hotloop.runtime import buffers, layouts, native
 
 ACTIVITIES = ["hot 0", "hot 1", "fresh", "forks", "interrupts", "housekeeping"]
@@ -55,9 +57,26 @@ def live_megabytes():
     """Return what glibc has handed out, less the buffers that wait for reuse. Resident memory also has the gaps."""
     measure = ctypes.CDLL(None).mallinfo2
     measure.restype = type("Words", (ctypes.Structure,), {"_fields_": [("words", ctypes.c_size_t * 10)]})
-    words, pool = measure().words, native.runtime().library["buffer_pool"]
+    pool, words = native.runtime().library["buffer_pool"], measure().words
     places = range(buffers.Pool.BYTES, buffers.POOL_WORDS, buffers._WORDS_OF_EACH)
     return (words[4] + words[7] - sum(layouts.word_at(pool + 8 * each) for each in places)) / 1e6
+
+
+class LlvmliteLeak:
+    """Counts what llvmlite loses with each builder of passes. It is shown apart, so that it hides no leak of ours."""
+
+    def __init__(self):
+        machine, self.create = target._target_machine(target.host_machine(), 2), llvm.create_pass_builder
+        options, before = llvm.create_pipeline_tuning_options(0), live_megabytes()
+        for _ in range(100):
+            self.create(machine, options).close()
+        self.each, self.megabytes = (live_megabytes() - before) / 100, 0
+        assert self.each < 0.002, "the measure has taken in more than the builders"
+        llvm.create_pass_builder = self
+
+    def __call__(self, *arguments):
+        self.megabytes += self.each
+        return self.create(*arguments)
 
 
 class Case:
@@ -136,7 +155,7 @@ def interrupt(number, frame):
 class Soak:
     def __init__(self, seed):
         self.seeds, self.chooser = itertools.count((seed << 32) + 100), random.Random(seed)
-        self.shared = [Hot(self.seeds) for _ in range(3)]
+        self.shared, self.leak = [Hot(self.seeds) for _ in range(3)], LlvmliteLeak()
 
     def hot(self):
         self.chooser.choice(self.shared).check(40)
@@ -146,7 +165,8 @@ class Soak:
         # Some are met again, when their code may be in memory, on disk, or evicted.
         Fresh(next(self.seeds) - self.chooser.choice([0, 0, 3, 40])).check()
         tell("new kernels")
-        tell("live MB", live_megabytes())
+        tell("live MB", live_megabytes() - self.leak.megabytes)
+        tell("MB lost by llvmlite", self.leak.megabytes)
 
     def forks(self):
         seed = next(self.seeds)
@@ -210,7 +230,8 @@ def work(options):
     warnings.simplefilter("ignore")
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
-    signal.signal(signal.SIGALRM, interrupt)
+    signal.signal(signal.SIGINT, interrupt)
+    signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
     soak, stop = Soak(options.seed), threading.Event()
     threading.Thread(target=lambda: (os.read(0, 1), stop.set())).start()
     threads = [threading.Thread(target=soak.repeat, args=(name, stop, options.rest)) for name in ACTIVITIES]
@@ -237,7 +258,7 @@ def usage_of(pid):
 def watch(worker, options):
     """Return the counts of what was done, the samples of what was in use, the faults, and the seconds that it ran."""
     counts, samples, faults, unread = collections.Counter(), [], [], b""
-    latest = {"child": None, "live MB": 0}
+    latest = {"child": None, "live MB": 0, "MB lost by llvmlite": 0}
     ran, before, last_seen = 0.0, time.monotonic(), dict.fromkeys(ACTIVITIES, 0.0)
     while worker.poll() is None:
         if select.select([worker.stdout], [], [], 0.2)[0]:
@@ -255,7 +276,7 @@ def watch(worker, options):
         if ran > options.minutes * 60:
             worker.stdin.close()
         elif ran > len(samples):
-            samples.append({**usage_of(worker.pid), "live MB": latest["live MB"]})
+            samples.append(usage_of(worker.pid) | {name: latest[name] for name in latest if "MB" in name})
             if len(samples) % 300 == 0:
                 print(f"{ran / 60:.0f} min: {samples[-1]}, {len(faults)} faults", flush=True)
         if stuck := [name for name in ACTIVITIES if ran - last_seen[name] > options.patience]:
@@ -289,10 +310,10 @@ def main():
     print(f"CPU time: {sum(os.times()[2:4]) / 60:.1f} minutes")
     print(*(f"{count:10,} {kind}" for kind, count in sorted(counts.items())), sep="\n")
     quarter = len(samples) // 4
-    for name, allowed in ALLOWED_GROWTH.items() if quarter else ():
+    for name in samples[0] if quarter else ():
         medians = [statistics.median(each[name] for each in samples[k * quarter :][:quarter]) for k in range(4)]
-        print(f"{name} by quarter: {', '.join(f'{each:.0f}' for each in medians)}")
-        faults += [f"{name} grew"] * (medians[3] > allowed * medians[1])
+        print(f"{name} by quarter: {', '.join(f'{each:.1f}' for each in medians)}")
+        faults += [f"{name} grew"] * (name in ALLOWED_GROWTH and medians[3] > ALLOWED_GROWTH[name] * medians[1])
     sys.exit("\n".join(each.splitlines()[-1] for each in faults) or None)
 
 
