@@ -1,5 +1,7 @@
 """Reasoning about integers: constant intervals, symbolic proofs, and guards on a call's inputs."""
 
+import functools
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -21,7 +23,7 @@ from hotloop.ir.expr import (
     rebuild,
     terms_of,
 )
-from hotloop.ir.types import BOOL, INDEX, INT128
+from hotloop.ir.types import BOOL, INDEX, INT128, INT256, Type
 
 Interval = tuple[int, int]
 # No address space holds more elements.
@@ -179,7 +181,7 @@ class Assumptions:
     def decide_sign(self, index: Expr) -> bool:
         """Whether index >= 0. Of the guards that differ only by a constant, the strongest is kept."""
         terms, offset = terms_of(index)
-        holds = sum(factor * self.example(atom) for atom, factor in terms.items()) + offset >= 0
+        holds = self.example(_exactly(index)) >= 0
         if not holds:
             terms, offset = {atom: -factor for atom, factor in terms.items()}, -offset - 1
         key = from_terms(terms, 0)
@@ -187,14 +189,30 @@ class Assumptions:
         return bool(holds)
 
     def guards(self) -> list[Expr]:
-        signs = [widen(key, offset) >= 0 for key, offset in self._least_offsets.items()]
+        signs = [_exactly(key + from_terms({}, offset)) >= 0 for key, offset in self._least_offsets.items()]
         return [guard for guard in (*self._guards, *signs) if guard is not TRUE]
 
 
-def widen(index: Expr, extra: int = 0) -> Expr:
-    """Return index + extra in 128 bits, where its top-level sum cannot overflow."""
+def widen(index: Expr) -> Expr:
+    """Return an index in 128 bits, where its top-level sum cannot overflow."""
     terms, offset = terms_of(index)
-    return sum((cast(atom, INT128) * factor for atom, factor in terms.items()), constant(offset + extra, INT128))
+    return sum((cast(atom, INT128) * factor for atom, factor in terms.items()), constant(offset, INT128))
+
+
+def _type_for(index: Expr) -> Type | None:
+    low, high = interval(index)
+    return next((each for each in (INT128, INT256) if each.low <= low and high <= each.high), None)
+
+
+def _exactly(index: Expr, type: Type | None = None) -> Expr:
+    """Return the true value of a polynomial. A proof multiplies bounds, whose products no program would compute."""
+    type = type or _type_for(index) or INT256
+    if index.op is ops.MULTIPLY:
+        return functools.reduce(operator.mul, (_exactly(each, type) for each in index.operands))
+    if index.op is not ops.SUM:
+        return cast(index, type)
+    terms, offset = terms_of(index)
+    return sum((_exactly(atom, type) * factor for atom, factor in terms.items()), constant(offset, type))
 
 
 def facts_from(condition: Expr) -> list[Expr]:
@@ -258,7 +276,7 @@ class Prover:
         if low >= 0 or high < 0 or self.steps < 0:
             return low >= 0
         if assumptions and assumptions.knows(index):
-            return assumptions.decide_sign(index)
+            return _type_for(index) is not None and assumptions.decide_sign(index)
         terms, _ = terms_of(index)
         inputs = assumptions.inputs if assumptions else set()
         atom = max(terms, key=lambda atom: (_innermost(atom.variables - inputs), atom.serial))
