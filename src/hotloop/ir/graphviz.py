@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hotloop.errors import Location, short_name
 from hotloop.ir import ops
-from hotloop.ir.expr import TRUE, UNBOUNDED, Expr, Var, postorder
+from hotloop.ir.expr import TRUE, Expr, Var, postorder
 from hotloop.ir.interface import Interface, Result
 from hotloop.ir.printer import INFIX, format_expression
 from hotloop.ir.program import Allocate, Block, Branch, Call, Load, Loop, Program, Store, memory_of
@@ -142,8 +142,7 @@ class _Graph:
                         self.edge(value, join, f"label={title}")
 
     def loop(self, loop: Loop) -> None:
-        is_bounded = UNBOUNDED not in (loop.count, *loop.count.operands)
-        limit = f" < {format_expression(loop.count)}" * is_bounded
+        limit = "" if loop.is_unbounded else f" < {format_expression(loop.count)}"
         heading = f"{'each' if loop.independent else 'for'} {loop.counter.name}{limit}"
         places = dict.fromkeys(map(_source, (loop.at, *loop.fused)))
         with self.cluster(heading, *places):

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from hotloop.errors import Location
 from hotloop.ir import ops
-from hotloop.ir.expr import NO_MEMORY, TRUE, UNBOUNDED, ZERO, Expr, Var, make, postorder
+from hotloop.ir.expr import NO_MEMORY, TRUE, ZERO, Expr, Var, make, postorder
 from hotloop.ir.interface import ArrayInput, Interface, NumberInput, Result, Source
 from hotloop.ir.notation import FUNCTIONS, Formula, Level, Symbol, applied, choice, formula, operator_name, spell, words
 from hotloop.ir.program import (
@@ -382,7 +382,7 @@ class _Writer:
         for variable in sorted(summarize(loop).uses & self.series_results, key=lambda each: each.serial):
             if self.values[variable].size > 1:
                 self.give_name(variable)
-        is_bounded = UNBOUNDED not in (loop.count, *loop.count.operands)
+        is_bounded = not loop.is_unbounded
         count = self.read(loop.count) if is_bounded else _Value(formula(r"\infty"))
         runs_through = is_bounded and loop.proceed is TRUE
         recurrences = {x: self.fresh(x.variable.name) for x in loop.carries if not (x.combine and runs_through)}

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from hotloop.errors import CompileError, Location
 from hotloop.ir import ops
-from hotloop.ir.expr import TRUE, ZERO, Expr, Var, constant, make
+from hotloop.ir.expr import TRUE, UNBOUNDED, ZERO, Expr, Var, constant, make, select
 from hotloop.ir.interface import Result
 from hotloop.ir.symbolic import Assumptions
 from hotloop.ir.types import INDEX, MEMORY, Type
@@ -338,6 +338,26 @@ class Loop(Statement):
     vectors: int = 1
     masked: bool = False
     parallel: bool = False
+
+    @property
+    def is_unbounded(self) -> bool:
+        """Whether it may run until `proceed` ends it, as a `while` loop does."""
+        return UNBOUNDED in (self.count, *self.count.operands)
+
+    @property
+    def enters(self) -> Expr:
+        """Whether it has a first iteration."""
+        return self._by_case(lambda count: count > 0)
+
+    @property
+    def goes_on(self) -> Expr:
+        """Whether an iteration is followed by another."""
+        return self.proceed & self._by_case(lambda x: TRUE if x in (ZERO, UNBOUNDED) else self.counter + 1 < x)
+
+    def _by_case(self, test: Callable[[Expr], Expr]) -> Expr:
+        if self.is_unbounded and self.count.op is ops.SELECT:
+            return select(self.count.operands[0], *map(test, self.count.operands[1:]))
+        return test(self.count)
 
     @property
     def operands(self) -> tuple[Expr, ...]:

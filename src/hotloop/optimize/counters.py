@@ -10,7 +10,8 @@ from hotloop.ir.types import INDEX
 _START, _STEP, _LIMIT = 2**60, 2**8, 2**62
 
 
-def counter_bounds(body: Block) -> dict[Var, tuple[Expr, Expr]]:
+def sources_in(body: Block) -> dict[Var, tuple[Expr, Expr]]:
+    """Return the two values that each carry, and each result of a branch or a loop, may take."""
     sources: dict[Var, tuple[Expr, Expr]] = {}
     for statement in walk(body):
         if isinstance(statement, Branch):
@@ -20,6 +21,11 @@ def counter_bounds(body: Block) -> dict[Var, tuple[Expr, Expr]]:
         elif isinstance(statement, Loop):
             for carry, following in zip(statement.carries, statement.body.yields, strict=True):
                 sources[carry.variable] = sources[carry.result] = carry.initial, following
+    return sources
+
+
+def counter_bounds(body: Block) -> dict[Var, tuple[Expr, Expr]]:
+    sources = sources_in(body)
     counters = {variable for variable in sources if variable.type is INDEX and variable.high is None}
     counters = _largest_closed_set(counters, sources, rising=False)
     rising = _largest_closed_set(counters, sources, rising=True)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from hotloop.ir.aliases import role
-from hotloop.ir.expr import UNBOUNDED, Expr, Var
+from hotloop.ir.expr import Expr, Var
 from hotloop.ir.program import Block, Branch, Call, Check, HostFunction, Loop, Prefetch, Statement, Store, memory_of
 
 
@@ -51,7 +51,7 @@ def _link(block: Block, parent: Statement | None, needs: dict[object, list[objec
                 for carry, following in zip(statement.carries, statement.body.yields, strict=True):
                     needs[carry.variable] = [carry.result]
                     needs[carry.result] += _variables(carry.initial, following)
-                if UNBOUNDED in (statement.count, *statement.count.operands):
+                if statement.is_unbounded:
                     roots.append(statement)
         for inner in statement.blocks:
             _link(inner, statement, needs, roots)

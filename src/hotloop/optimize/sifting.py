@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from hotloop.ir import ops
 from hotloop.ir.aliases import Aliases
-from hotloop.ir.expr import FALSE, TRUE, UNBOUNDED, Expr, Var, all_of, cast, conjuncts, constant, make, select
+from hotloop.ir.expr import FALSE, TRUE, Expr, Var, all_of, cast, conjuncts, constant, make, select
 from hotloop.ir.lanes import lane_stride, varying_variables
 from hotloop.ir.program import Block, Branch, Carry, Check, Load, Loop, Program, Statement, counter, walk
 from hotloop.ir.rewriter import Rewriter, Settler, transform, twin
@@ -40,7 +40,7 @@ def sift_iterations(program: Program) -> Program:
 
 def _is_long(loop: Loop, assumptions: Assumptions) -> bool:
     most = largest(loop.count, lambda variable: variable in assumptions.inputs)
-    if most is None or UNBOUNDED in (loop.count, *loop.count.operands):
+    if most is None or loop.is_unbounded:
         return False
     return Prover((), assumptions).holds(most >= _LEAST_COUNT)
 

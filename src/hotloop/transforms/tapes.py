@@ -17,7 +17,6 @@ from hotloop.ir import ops
 from hotloop.ir.expr import (
     NO_MEMORY,
     TRUE,
-    UNBOUNDED,
     ZERO,
     Expr,
     Var,
@@ -214,7 +213,7 @@ class _Splitter:
         return buffer, counters
 
     def bound(self, loop: Loop) -> Expr | None:
-        if UNBOUNDED in (loop.count, *loop.count.operands):
+        if loop.is_unbounded:
             return None
         count = largest(loop.count, lambda each: each not in self.inner, self.highs)
         if count is not None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hotloop.backends.llvm.abi import FUEL, MOST_FAILURE_VALUES, Context, Memory, Service, Status
 from hotloop.backends.llvm.grouping import group_accesses
 from hotloop.backends.llvm.loops import Loops
-from hotloop.backends.llvm.redundancy import needed_twice
+from hotloop.backends.llvm.redundancy import chosen_again, needed_twice
 from hotloop.backends.llvm.text import UNLIKELY, Code, Module, type_text
 from hotloop.backends.llvm.timers import Timers
 from hotloop.backends.llvm.values import Slot
@@ -134,6 +134,8 @@ class _Emitter(Loops):
         self.owners: dict[Expr, int] = {}
         # The memories that the next block takes over.
         self.inherited: list[Expr] = []
+        # The selects that the next branch gives beside its results.
+        self.chosen: list[Expr] = []
         # The attempts around this point: what each catches, or nothing for every check, and where it goes on.
         self.attempts: list[tuple[tuple[type[BaseException], ...], str]] = []
 
@@ -208,6 +210,7 @@ class _Emitter(Loops):
         grouped = {member for group in groups.values() for member in group}
         followers = self.followers(block) if self.lanes else {}
         early = needed_twice(block) if self.loop_depths else {}
+        choices = chosen_again(block) if self.loop_depths and not self.lanes else {}
         for position, statement in enumerate(block.statements):
             for node in early.get(statement, ()):
                 self.get(node)
@@ -217,6 +220,7 @@ class _Emitter(Loops):
             if isinstance(statement, Branch) and statement.condition is not None and not self.lanes:
                 ending = dying.get(position, [])
                 self.inherited = [each for each in ending if each not in statement.defines]
+                self.chosen = [x for x in choices.get(statement, ()) if all(map(self.find, x.variables))]
                 dying[position] = [each for each in ending if each in statement.defines]
             if statement in groups or statement not in grouped:
                 row = self.shared.probes.timed.get(statement)
@@ -434,31 +438,33 @@ class _Emitter(Loops):
             self.exit_on(str(Status.RERUN + (len(self.shared.links.checks) if check.failure else 0)))
 
     def branch(self, branch: Branch) -> None:
-        code, results = self.code, [self.slot_for(each) for each in branch.results]
+        code, inherited, chosen = self.code, self.inherited, [each for each in self.chosen if not self.find(each)]
+        results, self.chosen = [self.slot_for(each) for each in (*branch.results, *chosen)], []
 
-        inherited = self.inherited
-
-        def side(block: Block) -> None:
+        def side(block: Block, *, taken: bool) -> None:
             self.inherited = inherited
+            yields = (*block.yields, *(each.operands[1 if taken else 2] for each in chosen))
+            # With a constant, LLVM jumps straight to where the result would lead.
+            yields = tuple(constant(taken, BOOL) if each is branch.condition else each for each in yields)
             with self.scope():
-                self.block(block, results)
+                self.block(Block(block.statements, yields), results)
 
         if branch.condition is None:
             fallback, after = code.new_label(), code.new_label()
             self.attempts.append((branch.catches, fallback))
-            side(branch.then)
+            side(branch.then, taken=True)
             self.attempts.pop()
             code.lines += [f"br label %{after}", f"{fallback}:"]
-            side(branch.otherwise)
+            side(branch.otherwise, taken=False)
             code.start(after)
         elif branch.condition.is_constant:
-            side(branch.then if branch.condition.value else branch.otherwise)
+            side(branch.then if branch.condition.value else branch.otherwise, taken=branch.condition.value)
         elif isinstance(condition := self.get(branch.condition), str):
-            code.either(condition, lambda: side(branch.then), lambda: side(branch.otherwise))
+            code.either(condition, lambda: side(branch.then, taken=True), lambda: side(branch.otherwise, taken=False))
         else:
             self.divergent_branch(branch, branch.condition, results)
-        for variable, slot in zip(branch.results, results, strict=True):
-            self.bind(variable, slot.get())
+        for value, slot in zip((*branch.results, *chosen), results, strict=True):
+            self.bind(value, slot.get())
 
     def divergent_branch(self, branch: Branch, condition: Expr, results: list[Slot]) -> None:
         """Run each side that some lane takes, under a mask."""

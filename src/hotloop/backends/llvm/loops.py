@@ -15,7 +15,19 @@ from hotloop.backends.llvm.text import LIKELY, LOOPING, UNLIKELY, Code, type_tex
 from hotloop.backends.llvm.values import Lanes, Slot, Vectors
 from hotloop.backends.llvm.walks import walks_of
 from hotloop.ir import ops
-from hotloop.ir.expr import FALSE, ZERO, Expr, Var, all_of, conjuncts, constant, maximum, product, select, substitute
+from hotloop.ir.expr import (
+    FALSE,
+    ZERO,
+    Expr,
+    Var,
+    all_of,
+    conjuncts,
+    constant,
+    maximum,
+    product,
+    select,
+    substitute,
+)
 from hotloop.ir.lanes import lane_stride, split_address, varying_variables
 from hotloop.ir.program import (
     Block,
@@ -132,10 +144,10 @@ class Loops(Access):
         running, counter, top = Slot(self, BOOL, diverges), code.slot("i64"), code.new_label()
         code.store("i64", 0, counter)
         if diverges:
-            running.put(self.active(loop.count > 0))
+            running.put(self.active(loop.enters))
         going = code.slot("i1")
         # The reasons to stop that all lanes share stay out of the masks.
-        reasons = conjuncts(loop.proceed & (loop.counter + 1 < loop.count))
+        reasons = conjuncts(loop.goes_on)
         own = all_of(each for each in reasons if self.varies(each))
         shared = all_of(each for each in reasons if not self.varies(each))
 
@@ -148,7 +160,7 @@ class Loops(Access):
                 running.put(self.active(own))
             code.store("i1", self.scalar(shared), going)
 
-        with self.mask_set_aside(diverges), self.scope_if(self.holds_anywhere(loop.count > 0)), self.scope(loop=True):
+        with self.mask_set_aside(diverges), self.scope_if(self.holds_anywhere(loop.enters)), self.scope(loop=True):
             code.start(top)
             self.bind(loop.counter, code.load("i64", counter))
             for carry, slot in zip(loop.carries, carried, strict=True):
@@ -161,14 +173,14 @@ class Loops(Access):
                 self.block(loop.body, carried, [carry.variable for carry in loop.carries], finish_iteration)
             self.around.pop()
             code.store("i64", code.value(f"add nuw nsw i64 {self.scalar(loop.counter)}, 1"), counter)
-            self.burn_fuel(loop)
             with code.when(code.load("i1", going), LIKELY):
+                self.burn_fuel(loop)
                 code.branch(self.any_lane(running.get()) if diverges else "true", top, LOOPING)
         self.passes = counter
         for position, carry in enumerate(loop.carries):
             self.bind(carry.result, kept.get(position, carried[position]).get())
         for position in flags:
-            pairs = zip(running.get(), self.spread(loop.count > 0), strict=True)
+            pairs = zip(running.get(), self.spread(loop.enters), strict=True)
             left = (self.vectors.choose(BOOL, still, "zeroinitializer", entered) for still, entered in pairs)
             self.bind(loop.carries[position].result, tuple(left))
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hotloop.backends.llvm.abi import Context, Service, saving_registers
-from hotloop.backends.llvm.text import LIKELY, Code, literal, suffix, type_text, vector_text
+from hotloop.backends.llvm.text import LIKELY, UNLIKELY, Code, literal, suffix, type_text, vector_text
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr
 from hotloop.ir.schedule import Machine
@@ -319,7 +319,9 @@ class Speller:
 
     def spell_wrap(self, node: Expr, position: str, extent: str) -> str:
         negative = self.binary("icmp slt", INT64, position, self.literal(0, INT64))
-        return self.choose(INT64, negative, self.binary("add", INT64, position, extent), position)
+        wrapped = self.binary("add", INT64, position, extent)
+        # A negative index is rare, and with these odds LLVM makes a jump of it.
+        return self.choose(INT64, negative, wrapped, position + UNLIKELY * (self.width == 1))
 
     def spell_within(self, node: Expr, position: str, extent: str) -> str:
         wrapped = position if interval(node.operands[0])[0] >= 0 else self.spell_wrap(node, position, extent)

@@ -40,7 +40,7 @@ from hotloop.frontend.values import (
     python_type,
     type_name,
 )
-from hotloop.ir.expr import UNBOUNDED, constant
+from hotloop.ir.expr import constant
 from hotloop.ir.interface import ObjectInput, Source
 from hotloop.ir.program import Block, Call, HostFunction, Loop, Statement, Store, memory_of, walk
 
@@ -197,7 +197,7 @@ def _maker_unless_harmless(
 
     def is_harmless(statement: Statement) -> bool:
         if isinstance(statement, Loop):
-            return UNBOUNDED not in (statement.count, *statement.count.operands)
+            return not statement.is_unbounded
         if isinstance(statement, Call):
             is_host = isinstance(statement.target, HostFunction)
             acts = statement.target.name.startswith(("assign", "callback"))
