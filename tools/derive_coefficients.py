@@ -6,6 +6,7 @@ lowest degree that keeps the error within a stated fraction of the format's prec
     python tools/derive_coefficients.py
 """
 
+import itertools
 import textwrap
 from pathlib import Path
 
@@ -45,6 +46,23 @@ def pieces(function, intervals, allowed):
     return [mp.chebyfit(slope, [low, high], terms, asc=True) for slope, low, high, _ in jobs]
 
 
+def reciprocals(kind):
+    """Cut the floats from sqrt(1/2) to sqrt(2) into sixteen equal runs. Yield a reach and a c near 1 / m for each.
+
+    c has so few bits that m * c - 1 is exact, and the reach is the largest size of that.
+    """
+    info, lowest = np.finfo(kind), np.array(np.sqrt(0.5), kind)
+    whole = lowest.view(f"i{lowest.itemsize}")
+    edges = (whole + (np.arange(17, dtype=whole.dtype) << info.nmant - 4)).view(kind).tolist()
+    for low, high in itertools.pairwise(edges):
+        options = [
+            (max(abs(m * k / 2**bits - 1) for m in (low, high)), k, bits) for bits in range(8) for k in range(200)
+        ]
+        last_place = float(np.spacing(kind(low)))
+        exact = [(reach, k / 2**bits) for reach, k, bits in options if reach * 2**bits < last_place * 2 / info.eps]
+        yield (max(1 - low, high - 1), 1) if low < 1 < high else min(exact)
+
+
 def derive(bits):
     kind, unit = FORMATS[bits]
 
@@ -56,6 +74,16 @@ def derive(bits):
     def scaled_erfc(x):
         return mp.erfc(x) * mp.exp(x * x)
 
+    def coarse(value):
+        """Return two parts. The first has a fixed last place, so that such parts add up exactly."""
+        first = mp.nint(value / unit / 2**11) * unit * 2**11
+        return [first, value - first]
+
+    def exp_tail(r):
+        return (mp.expm1(off_zero(r)) - off_zero(r)) / off_zero(r) ** 2
+
+    steps = [split(mp.mpf(2) ** (mp.mpf(k) / 16), 2) for k in range(16)]
+    reaches, inverses = zip(*reciprocals(kind), strict=True)
     half_ln2, quarter_pi, largest_s = mp.ln2 / 2 * 1.001, mp.pi / 4 * 1.04, 3 - 2 * mp.sqrt(2)
     log_tail = odd_tail(mp.atanh)
     step = mp.mpf(3) / 8 if bits == 64 else mp.mpf(1) / 4
@@ -74,7 +102,17 @@ def derive(bits):
         "LOG10_E": split(1 / mp.ln10, 2),
         "HALF_PI": split(mp.pi / 2, 3),
         "TWO_THIRDS": split(mp.mpf(2) / 3, 2),
-        "EXP": fit(lambda r: (mp.expm1(off_zero(r)) - off_zero(r)) / off_zero(r) ** 2, -half_ln2, half_ln2, unit * 2),
+        "EXP": fit(exp_tail, -half_ln2, half_ln2, unit * 2),
+        "EXP_STEPS": [[high, low / high] for high, low in steps],
+        "EXP_SHORT": fit(exp_tail, -half_ln2 / 16, half_ln2 / 16, unit * 600),
+        "LN2_COARSE": coarse(mp.ln2),
+        "LOG_STEPS": [[each, *coarse(-mp.log(each))] for each in inverses],
+        "LOG_SHORT": fit(
+            lambda r: (mp.log1p(off_zero(r)) - off_zero(r) + off_zero(r) ** 2 / 2) / off_zero(r) ** 3,
+            -max(reaches),
+            max(reaches),
+            unit / 2,
+        ),
         "LOG": fit(lambda z: 2 * log_tail(z), TINY, largest_s**2, unit * 10),
         "LOG_PRECISE": fit(lambda z: (2 * log_tail(z) - mp.mpf(2) / 3) / z, TINY, largest_s**2, unit / 2),
         "SIN": fit(odd_tail(mp.sin), TINY, quarter_pi**2, unit * 0.55),

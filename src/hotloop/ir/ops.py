@@ -296,6 +296,6 @@ FIXED_POWER = Op("fixed_power", cost=15, elementary=True)
 LIBRARY = Op("library", cost=100)
 # Its value is (rows, column), and its operand the row's number.
 LOOKUP = Op("lookup")
-# a * 2**b for a whole float b, and 1 / sqrt(a) to 14 bits. Only for machines that have them.
-SCALE = Op("scale", lambda a, b: np.ldexp(a, int(b)) if b == b else b)
+# a * 2**floor(b), and 1 / sqrt(a) to 14 bits. Only for machines that have them.
+SCALE = Op("scale", lambda a, b: np.ldexp(a, int(np.floor(np.clip(b, -9999, 9999)))) if b == b else b)
 RSQRT_ESTIMATE = Op("rsqrt_estimate", cost=2)

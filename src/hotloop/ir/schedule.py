@@ -34,6 +34,11 @@ class Machine(NamedTuple):
         return {"avx512": 64, "avx2": 32}.get(self.family, 16)
 
     @property
+    def has_permutes(self) -> bool:
+        """Whether one instruction picks each lane from a table of sixteen."""
+        return self.family == "avx512"
+
+    @property
     def registers(self) -> int:
         return 32 if self.family in ("avx512", "neon") else 16
 

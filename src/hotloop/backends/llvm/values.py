@@ -258,7 +258,7 @@ class Values:
     def _look_up(self, node: Expr) -> Value:
         (rows, column), number = node.value, node.operands[0]
         position = self.known[number][0]
-        if not isinstance(position, str) and self.machine.family == "avx512":
+        if not isinstance(position, str) and self.machine.has_permutes:
             entries = [row[column] for row in rows]
             return tuple(transposes.permute(self.vectors, node.type, entries, each) for each in position)
         key = number, node.type, rows

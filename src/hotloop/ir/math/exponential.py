@@ -8,6 +8,7 @@ from hotloop.ir.math.floats import (
     Pair,
     at_least,
     at_most,
+    bits_of,
     by_format,
     flipped,
     fma,
@@ -15,11 +16,12 @@ from hotloop.ir.math.floats import (
     ordered_sum,
     pair_constant,
     pair_product,
-    polynomial,
     scale,
     shifter,
     sign_bit,
+    two_way_polynomial,
 )
+from hotloop.ir.math.pieces import row_of
 from hotloop.ir.schedule import Machine
 
 # As much as `scale` can take.
@@ -32,37 +34,57 @@ def clamped(x: Expr) -> Expr:
     return at_least(at_most(x, limit), -limit)
 
 
-def _reduce(x: Expr) -> tuple[Expr, Expr, Expr]:
-    """Return n, an exact r and the low part of ln 2, with x = n * ln 2 + r + (-n * that low part)."""
+def _reduce(x: Expr, steps: int = 1) -> tuple[Expr, Expr, Expr, Expr]:
+    """Return n, an exact r and a small c with x = n * ln 2 + r + n * c, and n shifted. n is a multiple of 1 / steps."""
     high, low = pair_constant(x, coefficients.LN2)
-    n = fma(x, 1 / math.log(2), shifter(x)) - shifter(x)
-    return n, fma(n, -high, x), low
+    shifted = fma(x, 1 / math.log(2), shifter(x) / steps)
+    n = shifted - shifter(x) / steps
+    return n, fma(n, -high, x), -low, shifted
 
 
-def _near_zero(r: Expr) -> Expr:
-    return polynomial(r, (1, 1, *coefficients.EXP[r.type.bits]))
+def _steps(machine: Machine) -> int:
+    return 16 if machine.has_permutes else 1
+
+
+def _grown(n: Expr, shifted: Expr, r: Expr, machine: Machine) -> Expr:
+    """Return 2**n * exp(r)."""
+    if not machine.has_permutes:
+        return scale(1 + fma(r * r, two_way_polynomial(r, coefficients.EXP[r.type.bits]), r), n, machine)
+    step, error = row_of(coefficients.EXP_STEPS[r.type.bits], bits_of(shifted), r)
+    growth = fma(r * r, two_way_polynomial(r, coefficients.EXP_SHORT[r.type.bits]), r + error)
+    # That instruction takes the floor of n.
+    return scale(fma(step, growth, step), n, machine)
 
 
 def exp(x: Expr, machine: Machine) -> Expr:
-    n, r, low = _reduce(clamped(x))
-    return scale(_near_zero(fma(n, -low, r)), n, machine)
+    n, r, rest, shifted = _reduce(clamped(x), _steps(machine))
+    return _grown(n, shifted, fma(n, rest, r), machine)
+
+
+def exp_of_pair(x: Pair, machine: Machine) -> Expr:
+    """Round exp(x) nearly correctly. x must be within `clamped`."""
+    if not machine.has_permutes:
+        n, (head, tail) = exp_parts(*x)
+        return scale(head + tail, n, machine)
+    n, r, rest, shifted = _reduce(x[0], _steps(machine))
+    return _grown(n, shifted, r + fma(n, rest, x[1]), machine)
 
 
 def exp2(x: Expr, machine: Machine) -> Expr:
     limit = by_format(x, 160, 1100)
     x = at_least(at_most(x, limit), -limit)
-    n = (x + shifter(x)) - shifter(x)
-    high, low = pair_constant(x, coefficients.LN2)
-    return scale(_near_zero(fma(x - n, high, (x - n) * low)), n, machine)
+    shifted = x + shifter(x) / _steps(machine)
+    n, (high, low) = shifted - shifter(x) / _steps(machine), pair_constant(x, coefficients.LN2)
+    return _grown(n, shifted, (x - n) * high if machine.has_permutes else fma(x - n, high, (x - n) * low), machine)
 
 
 def exp_parts(x: Expr, correction: Expr) -> tuple[Expr, Pair]:
     """Return n and a pair, with exp(x + correction) = 2**n * pair. x must be within `clamped`."""
-    n, r, low = _reduce(x)
-    correction = fma(n, -low, correction)
+    n, r, rest, _ = _reduce(x)
+    correction = fma(n, rest, correction)
     whole = r + correction
     head, tail = ordered_sum(x.like(1), r)
-    return n, (head, tail + fma(whole * whole, polynomial(whole, coefficients.EXP[x.type.bits]), correction))
+    return n, (head, tail + fma(whole * whole, two_way_polynomial(whole, coefficients.EXP[x.type.bits]), correction))
 
 
 def times_exp(factor: Pair, x: Pair, machine: Machine) -> Expr:
@@ -80,6 +102,9 @@ def expm1(x: Expr, machine: Machine) -> Expr:
 
 
 def _half_exp(size: Expr, machine: Machine) -> Expr:
+    if machine.has_permutes:
+        n, r, rest, shifted = _reduce(clamped(size), _steps(machine))
+        return _grown(n - 1, shifted, fma(n, rest, r), machine)
     n, (head, tail) = exp_parts(clamped(size), size.like(0))
     return scale(head + tail, n - 1, machine)
 

@@ -80,6 +80,11 @@ def polynomial(x: Expr, coefficients: Sequence[Operand]) -> Expr:
     return result
 
 
+def two_way_polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    """The even and the odd terms side by side. That halves the wait, and costs nothing where x * x is at hand."""
+    return fma(x, polynomial(x * x, coefficients[1::2]), polynomial(x * x, coefficients[::2]))
+
+
 def shallow_polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     """Estrin's scheme. It takes a few more products, but a recurrence on single numbers waits half as long for it."""
     terms, power = [x.like(each) for each in coefficients[1:]], x

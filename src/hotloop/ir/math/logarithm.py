@@ -25,11 +25,13 @@ from hotloop.ir.math.floats import (
     rarely,
     shallow_polynomial,
     sign_bit,
+    two_way_polynomial,
 )
+from hotloop.ir.math.pieces import row_of
 from hotloop.ir.schedule import Machine
 
 
-def _is_unusual(x: Expr) -> Expr:
+def is_unusual(x: Expr) -> Expr:
     """Whether it is anything but a positive normal number."""
     least = 1 << fraction_bits(x)
     return bits_of(x) - least >= bits_of(x.like(math.inf)) - least
@@ -39,7 +41,7 @@ def split(x: Expr, *, normal: bool = False) -> tuple[Expr, Expr]:
     """Return k and m with x = 2**k * m, and m within a factor of sqrt(2) of 1. x must be positive and finite."""
     fraction, bits = fraction_bits(x), bits_of(x)
     if not normal:
-        bits = rarely(_is_unusual(x), bits_of(x * 2.0**fraction) - (fraction << fraction), bits)
+        bits = rarely(is_unusual(x), bits_of(x * 2.0**fraction) - (fraction << fraction), bits)
     lowest = bits_of(x.like(math.sqrt(0.5)))
     # A subnormal number now has an exponent below zero. The idle sign bit leaves room to raise them all.
     moved = bits + (bits_of(x.like(2.0**fraction)) - lowest)
@@ -49,7 +51,7 @@ def split(x: Expr, *, normal: bool = False) -> tuple[Expr, Expr]:
 
 def _with_special_cases(x: Expr, usual: Expr) -> Expr:
     special = select(x.equals(0), -math.inf, select(x < 0, math.nan, x))
-    return rarely(_is_unusual(x), select((x > 0) & (x < math.inf), usual, special), usual)
+    return rarely(is_unusual(x), select((x > 0) & (x < math.inf), usual, special), usual)
 
 
 def _assemble(k: Expr, m: Expr, correction: Expr | None = None) -> Expr:
@@ -91,6 +93,22 @@ def log_parts(x: Expr, *, precise: bool = False) -> Pair:
     octaves = pair_product((k, x.like(0)), pair_constant(x, coefficients.LN2))
     total, error = ordered_sum(octaves[0], head)
     return total, error + (octaves[1] + (tail + fma(s[1], 2, rest[1])))
+
+
+def precise_log(x: Expr, machine: Machine) -> Pair:
+    """Return log(x) as a pair, with about 11 more bits than a float. A table spares the division."""
+    if not machine.has_permutes:
+        return log_parts(x, precise=True)
+    (k, m), bits = split(x), x.type.bits
+    number = (bits_of(m) - bits_of(x.like(math.sqrt(0.5)))) >> (fraction_bits(x) - 4)
+    inverse, *step = row_of(coefficients.LOG_STEPS[bits], number, x)
+    high, low = (fma(k, ln2, part) for ln2, part in zip(coefficients.LN2_COARSE[bits], step, strict=True))
+    r = fma(m, inverse, -1)
+    bend = exact_product(r * -0.5, r)
+    high, first = ordered_sum(high, r)
+    high, second = ordered_sum(high, bend[0])
+    series = two_way_polynomial(r, coefficients.LOG_SHORT[bits])
+    return ordered_sum(high, fma(r * (r * r), series, (low + first) + (bend[1] + second)))
 
 
 def _in_base(x: Expr, table: Mapping[int, Sequence[float]]) -> Expr:

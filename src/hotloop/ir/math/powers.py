@@ -5,7 +5,7 @@ import math
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr, cast, make, minimum, select
 from hotloop.ir.math import coefficients
-from hotloop.ir.math.exponential import clamped, exp_parts
+from hotloop.ir.math.exponential import exp_of_pair
 from hotloop.ir.math.floats import (
     Pair,
     at_least,
@@ -27,8 +27,9 @@ from hotloop.ir.math.floats import (
     shifter,
     sign_bit,
     sqrt,
+    two_way_polynomial,
 )
-from hotloop.ir.math.logarithm import log_parts, split
+from hotloop.ir.math.logarithm import is_unusual, precise_log, split
 from hotloop.ir.schedule import Machine
 from hotloop.ir.symbolic import never_negative
 from hotloop.ir.types import FLOAT64
@@ -36,26 +37,28 @@ from hotloop.ir.types import FLOAT64
 
 def power(x: Expr, y: Expr, machine: Machine) -> Expr:
     size = abs(x)
-    if x.type is FLOAT64:
-        high, low = log_parts(size, precise=True)
-        ordinary = (size > 0) & (size < math.inf)
-        high = select(ordinary, high, select(size.equals(0), -math.inf, size))
-        high, low = pair_product((high, low), (y, x.like(0)))
-        n, (head, tail) = exp_parts(clamped(high), select(abs(high) < 760, low, 0))
-        result = scale(head + tail, n, machine)
+    if x.type is FLOAT64 or machine.has_permutes:
+        log = precise_log(size, machine)
+        exponent = pair_product(log, (y, x.like(0)))
+        usual, is_in_range = exp_of_pair(exponent, machine), abs(exponent[0]) < by_format(x, 110, 760)
+        is_ordinary = (size > 0) & (size < math.inf)
+        trend = y * select(is_ordinary, log[0], select(size.equals(0), -math.inf, size))
+        result = select(is_ordinary & is_in_range, usual, select(trend < 0, 0, trend * math.inf))
+        is_rare = is_unusual(x) | ~is_in_range
     else:
-        result = _single_power(size, y, machine)
+        usual = result = _single_power(size, y, machine)
+        is_rare = is_unusual(x) | ~(abs(y) < math.inf)
     result = select(y.equals(0) | x.equals(1), 1, result)
     fractional, odd = make(ops.FLOOR, y) < y, (y * 0.5 - make(ops.FLOOR, y * 0.5)).equals(0.5) & (abs(y) >= 1)
     negative = select(x.equals(-1) & abs(y).equals(math.inf), 1, select(odd, -result, result))
-    result = rarely(
-        sign_bit(x).differs(0), select(fractional & (x < 0) & (size < math.inf), math.nan, negative), result
-    )
+    negative = select(fractional & (x < 0) & (size < math.inf), math.nan, negative)
+    result = rarely(is_rare, select(sign_bit(x).differs(0), negative, result), usual)
     # A specialized variant must give these very bits, so its shortcuts are here too. Constants fold the tests away.
     whole, half = _is_whole(y) & (abs(y) >= 1) & (abs(y) < 16), _is_whole(y - 0.5) & (y >= 0.5) & (y < 16)
     # A square is exact, so an exponent that turns out to be 2 must give it too.
     shortcut = rarely(y.differs(2), _small_power(x, y, half), x * x)
-    return rarely(~(whole | half), result, rarely(whole | half, shortcut, x))
+    is_short = whole | half
+    return rarely(~is_short, result, rarely(is_short, shortcut, x))
 
 
 def _single_power(size: Expr, y: Expr, machine: Machine) -> Expr:
@@ -67,7 +70,7 @@ def _single_power(size: Expr, y: Expr, machine: Machine) -> Expr:
     exponent = cast(y, FLOAT64) * rarely(~((size > 0) & (size < math.inf)), special, usual)
     exponent = at_least(at_most(exponent, 160), -160)
     n = (exponent + shifter(exponent)) - shifter(exponent)
-    growth = polynomial(exponent - n, [math.log(2) ** j / math.factorial(j) for j in range(8)])
+    growth = two_way_polynomial(exponent - n, [math.log(2) ** j / math.factorial(j) for j in range(8)])
     return cast(scale(growth, n, machine), size.type)
 
 
