@@ -189,8 +189,8 @@ def test_a_saved_schedule_may_name_its_version_and_a_later_one_is_refused():
     kernel, a = hotloop.jit(load(source_from(saved["body"]))), random(90, 130, dtype="f4")
     pinned = kernel.with_schedule(saved["schedule"]).explain(a, a.copy(), 20).schedule
     assert (pinned | {"version": 1}).items() >= saved["schedule"].items()
-    with pytest.raises(ValueError, match="format version 3, and this hotloop reads 1 to 2"):
-        kernel.with_schedule(saved["schedule"] | {"version": 3})
+    with pytest.raises(ValueError, match="format version 4, and this hotloop reads 1 to 3"):
+        kernel.with_schedule(saved["schedule"] | {"version": 4})
 
 
 def windows_of_two(a, b, reach):
@@ -228,11 +228,44 @@ def sums_with_gaps(a, _, rows):
     return a.reshape(rows * 6 + 2, -1)[:, ::5].sum(0)
 
 
-@pytest.mark.parametrize(
-    "function", [windows_of_two, series_and_misfit, permutes, repeats_by_counts, sums_few_rows, sums_with_gaps]
-)
-def test_schedules_of_both_versions_keep_the_loops_that_they_name(function):
-    saved = json.loads((Path(__file__).with_name("formats") / "schedules-1-2.json").read_text())[function.__name__]
+def shifts(a, b, _):
+    long = np.outer(a, b).ravel()
+    long[1:] = long[:-1]
+    return long * 2
+
+
+def largest_complex(a, b, _):
+    return a + np.outer(a, b + 1j).max()
+
+
+def alternates(a, _, most):
+    return a * (-1) ** (np.arange(len(a)) % most) + np.median(a[: most + 2])
+
+
+def sums_segments(a, b, step):
+    return np.add.reduceat(a * b, np.arange(0, len(a), step)) + 1
+
+
+def sets_columns(a, b, most):
+    table = np.outer(a, b)
+    table[:, np.arange(most) * 2] = 1
+    return table.sum(1)
+
+
+def finds_complex(a, b, _):
+    return a + (a + 1j * b).argmax()
+
+
+def weighs_bins(a, b, _):
+    return np.histogram(a + 1, 9, weights=b.astype(np.float32))[0] * 2
+
+
+SAMPLES = Path(__file__).with_name("formats").glob("schedules-*.json")
+
+
+@pytest.mark.parametrize("name, saved", [each for x in sorted(SAMPLES) for each in json.loads(x.read_text()).items()])
+def test_schedules_of_each_version_keep_the_loops_that_they_name(name, saved):
+    function = globals()[name]
     kernel, arguments = hotloop.jit(function), (random(300), random(300, seed=1), 3)
     agree(function, *arguments, kernel=kernel, ulps=64)
     for schedule in [*saved, kernel.explain(*arguments).schedule]:
@@ -241,7 +274,7 @@ def test_schedules_of_both_versions_keep_the_loops_that_they_name(function):
         kept = pinned.explain(*arguments).schedule
         assert kept.get("version") == schedule.get("version")
         assert all(kept.get(name, x if name.endswith(".vectors") else None) == x for name, x in schedule.items())
-    assert ("version" in kernel.explain(*arguments).schedule) == (function is not permutes)
+    assert kernel.explain(*arguments).schedule.get("version") == saved[-1].get("version")
 
 
 def allocated_bytes(kernel, *arguments):

@@ -189,3 +189,66 @@ def test_a_bad_index_is_found_before_any_store_and_the_last_store_wins():
     own = np.array([2, 0, 1, 3])
     kernel(own, own, np.array([3, 3, 0, 1]))
     assert own.tolist() == [3, 0, 3, 1]
+
+
+def by_segments(a, starts):
+    sums = np.add.reduceat(a, starts, -1), np.add.reduceat(a.T, starts)
+    return sums, np.maximum.reduceat(a[0], starts), np.logical_or.reduceat(a[0], starts)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "i1", "c8", "?"])
+def test_segments_that_rise_fall_and_repeat(dtype):
+    a, kernel = random(5, 700, dtype=dtype), hotloop.jit(by_segments)
+    for starts in ([0, 3, 3, 650, 2, 699], [*range(0, 700, 3)], [], [0, 700], [5, -1]):
+        error = agree(by_segments, a, np.array(starts, np.int32), kernel=kernel, ulps=64)
+        assert isinstance(error, IndexError) == (starts in ([0, 700], [5, -1]))
+
+
+def test_slope_of_sums_by_segments():
+    slopes = hotloop.grad(lambda x: np.add.reduceat(x, np.array([1, 4, 3])) @ np.array([1.0, 10, 100]))(np.ones(6))
+    assert slopes.tolist() == [0, 1, 1, 101, 110, 100]
+
+
+def test_complex_extremes_go_by_both_parts_and_stop_at_nan():
+    def function(a):
+        return a.argmax(), a.argmin(), a.argmax(0), a.argmin(1, keepdims=True)
+
+    a, kernel = random(30, 9, dtype=int) % 3 + 1j * random(30, 9, dtype=int, seed=1), hotloop.jit(function)
+    for special in (0, complex(np.inf, -np.inf), complex(-np.inf, np.inf), complex(1, np.nan), complex(np.nan, 0)):
+        a[[20, 7, 7], [3, 3, 8]] = special
+        agree(function, a, kernel=kernel)
+        agree(function, np.full((30, 9), special, complex), kernel=kernel)
+
+
+def test_each_of_many_rows_stops_early_or_late():
+    mask = np.arange(1000) != np.array([0, 127, 128, 500, 999, 1000, 1000, 3])[:, None]
+    agree(lambda a, b: (a.all(1), b.any(1), a[:, ::-1].all(-1)), mask, ~mask)
+
+
+def test_a_few_columns_are_assigned_in_order():
+    kernel = hotloop.jit(assigned_to_columns)
+    for columns in ([2, 0, 2], [-1], [], [0, 1, 2, 3, 1], [1, 7]):
+        agree(assigned_to_columns, random(50, 7), np.array(columns, int), random(50, len(columns)), kernel=kernel)
+
+
+def assigned_to_columns(a, columns, values):
+    a[:, columns] = values
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i8", "f4"])
+def test_weights_of_a_histogram_keep_their_dtype(dtype):
+    agree(lambda x, w: np.histogram(x, 3, weights=w), random(900), random(900, dtype=dtype), ulps=16)
+
+
+def test_median_of_booleans():
+    agree(lambda a: (np.median(a[:, :3], 1), np.median(a[:, :4], 1), np.median(a)), random(40, 9, dtype=bool))
+
+
+def test_powers_of_two_and_of_minus_one():
+    def function(k, n):
+        return (-1) ** k, 2**k, (-1.0) ** k, np.float32(-1) ** k.astype(np.int16), (-1) ** n, (-1.0) ** n, 2**n % 1000
+
+    kernel = hotloop.jit(function)
+    for n in (0, 1, 62, 7, -3):
+        agree(function, np.array([0, 1, 2, 7, 62, 63, 64, 999, 2**53 - 1, 2**53 + 1]), n, kernel=kernel)
+    assert isinstance(agree(function, np.array([3, -1]), 2, kernel=kernel), ValueError)

@@ -79,8 +79,10 @@ complex numbers, and matrices that are nearly singular or not finite |
 | `sort` | More than {longest_sort} numbers, or a count that is not fixed as in `a[i - 1 : i + 2]` |
 | `median` | More than 64 numbers, or 160 inside a loop, or a count that the arguments do not bound |
 | `gradient` | Arrays of coordinates |
-| `histogram` | Bins chosen by a rule's name, or weights that are not float64 |
-| `linspace`, `interp`, `searchsorted`, `argmin`, `argmax`, `clip` | Complex numbers |
+| `histogram` | Bins chosen by a rule's name, complex weights, or given edges with weights that are not float64 |
+| `linspace`, `interp`, `searchsorted`, `clip` | Complex numbers |
+| `argmin`, `argmax` | More than 2,048 complex numbers |
+| A ufunc's `reduceat` | Any axis but the innermost in memory, and ufuncs other than sums, products, extremes and logic |
 | `min`, `max` | Rows of more than 512 complex numbers, outside any loop |
 | Reductions and contractions | float16, or an `out` of another dtype than the result's |
 | Float sums and contractions | With `math="strict"`, all but sums of under eight terms, so that the order is NumPy's |

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from hotloop.frontend.builder import current
 from hotloop.frontend.control import loop
 from hotloop.frontend.values import Scalar, Value, as_scalar
@@ -66,6 +68,11 @@ def float_power(base: Expr, exponent: Expr) -> Expr:
             return {0: base.like(1), 1: base, 2: base * base, -1: 1 / base}[power]
         if abs(power) <= LARGEST_FIXED_POWER and (power % 1 == 0 or (power % 1 == 0.5 and abs(power) < 3)):
             return make(ops.FIXED_POWER, base, value=power)
+    is_whole = exponent.op is ops.CAST and exponent.operands[0].type.is_integer
+    if base is base.like(-1) and is_whole and current().assumptions.adopts(3):
+        # The signs of a series. An integer too large for the float has been rounded to an even one.
+        is_odd = (exponent.operands[0] & 1).equals(1) & (abs(exponent) < 2.0 ** (np.finfo(base.type.dtype).nmant + 1))
+        return select(is_odd, base, 1)
     return make(ops.POWER, base, exponent)
 
 

@@ -118,6 +118,11 @@ class Builder:
             refuse(f"the function grows past {MOST_STATEMENTS:,} operations", "compile it in smaller parts")
         self.statements.append(statement)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether what is emitted will run on the host as it stands, so that it may be shaped for that."""
+        return not (self.differentiating or self.assumptions.device)
+
     @contextmanager
     def nested(self, condition: Expr = TRUE, *, loop: bool = False) -> Iterator[list[Statement]]:
         """Collect the statements of a block that runs only where `condition` holds."""

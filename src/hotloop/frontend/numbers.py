@@ -154,6 +154,10 @@ def _integer_power(base: Scalar, exponent: Expr) -> Value:
         return (result, square, number(int, rest >> 1)), rest > 1
 
     def positive() -> Value:
+        if base.wide is None and base.expr is constant(-1) and current().assumptions.adopts(3):
+            return number(int, 1 - 2 * (exponent & 1))
+        if base.wide is None and base.expr is constant(2) and current().assumptions.adopts(3):
+            return _integer(operator.lshift, as_scalar(1), as_scalar(number(int, exponent)))
         if not exponent.is_constant or exponent.value > 8:
             return loop(UNBOUNDED, (1, narrow(base), number(int, exponent)), step)[0]
         result = 1

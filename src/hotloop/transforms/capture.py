@@ -17,6 +17,7 @@ from hotloop.ir.program import (
     walk,
 )
 from hotloop.ir.rewriter import transform
+from hotloop.ir.stages import accesses_in
 from hotloop.ir.summary import summarize
 from hotloop.transforms.activity import Activity
 from hotloop.transforms.marks import dense_array
@@ -67,7 +68,7 @@ class Captured:
             self._analyse(with_reciprocals(self.body), roots)
         pairs = zip(inputs, originals if self.written.isdisjoint(self.memories.outer) else (), strict=False)
         self._originals = {
-            x.buffer: y for x, y in pairs if isinstance(y, Array) and _can_stand_for(y, x) and not self.writes(x)
+            x.buffer: y for x, y in pairs if isinstance(y, Array) and self._can_stand_for(y, x) and not self.writes(x)
         }
 
     def _analyse(self, body: Block, roots: Sequence[Root]) -> None:
@@ -119,6 +120,14 @@ class Captured:
             or not all(map(is_repeatable, calls))
         )
 
-
-def _can_stand_for(original: Array, copy: Array) -> bool:
-    return original.dtype == copy.dtype and all(original.strides[k] is copy.strides[k] for k in copy.order[-1:])
+    def _can_stand_for(self, original: Array, copy: Array) -> bool:
+        """A copy that closes gaps pays only if much of it is read."""
+        if original.dtype != copy.dtype:
+            return False
+        if all(original.strides[k] is copy.strides[k] for k in copy.order[-1:]):
+            return True
+        nests = (
+            loops for access, loops in accesses_in(self.body) if memory_of(access.buffer) is memory_of(copy.buffer)
+        )
+        depth = max((sum(not each.count.is_constant for each in loops) for loops in nests), default=0)
+        return depth < sum(not each.is_constant for each in copy.shape) and current().assumptions.adopts(3)

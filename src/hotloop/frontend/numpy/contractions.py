@@ -119,7 +119,7 @@ def _contract(
 
 def _may_stop_early(depth: Expr) -> bool:
     builder = current()
-    return not (builder.assumptions.device or builder.differentiating) and builder.assumes(depth > 2 * _FIRST_TERMS)
+    return builder.is_plain and builder.assumes(depth > 2 * _FIRST_TERMS)
 
 
 def _until_true(shape: Index, order: Sequence[int], term: Reader) -> Value:

@@ -7,7 +7,7 @@ import numpy as np
 from hotloop.frontend.arithmetic import is_nan
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import loop
-from hotloop.frontend.numpy import reductions, shapes, stages
+from hotloop.frontend.numpy import composite, reductions, shapes, stages, ufuncs
 from hotloop.frontend.numpy.reductions import collapse, combining_op, deliver, fold, reduce_box, reduced_axes
 from hotloop.frontend.numpy.stages import Index, as_array
 from hotloop.frontend.values import Array, Element, Value, as_index, as_scalar, element_type, number, static
@@ -20,6 +20,8 @@ _INTP = np.dtype(np.intp)
 _NOWHERE = (identity(ops.MINIMUM, INT64),)
 # A row of several blocks is read once, for the extreme of each block, and only one block is read again.
 _BLOCK, _LEAST_BLOCKS = 1024, 4
+# Complex numbers take several passes. On more than these, NumPy's one pass is quicker.
+_MOST_COMPLEX = 2048
 
 
 def _rank(value: Expr, best: Expr, position: Expr) -> Element:
@@ -58,17 +60,30 @@ def _in_long_row(ufunc: np.ufunc, row: Array) -> Expr:
     return _over(ops.MINIMUM, _NOWHERE, length(block), lambda k: _rank(row.read([begin + k])[0], best, begin + k))
 
 
+def _by_both_parts(ufunc: np.ufunc, array: Array, axis: Value) -> Array:
+    """Return real numbers that are extreme just where the complex ones are, by real part and then by imaginary."""
+    builder = current()
+    if not (array.ndim and builder.assumes(array.size <= _MOST_COMPLEX) and builder.assumptions.adopts(3)):
+        refuse("this search among complex numbers is not compiled", "use real numbers")
+    real, imaginary = composite.real(array), composite.imag(array)
+    real = ufuncs.choose(ufuncs.apply(np.isnan, imaginary), np.nan, real)
+    is_best = ufuncs.apply(np.equal, real, reductions.reduce(ufunc, real, axis, keepdims=True))
+    worst = -np.inf if ufunc is np.maximum else np.inf
+    best = reductions.reduce(ufunc, ufuncs.choose(is_best, imaginary, worst), axis, keepdims=True)
+    is_found = (is_best & ufuncs.apply(np.equal, imaginary, best)) | ufuncs.apply(np.isnan, real)
+    return as_array(is_found if ufunc is np.maximum else ~is_found)
+
+
 def _position_of(ufunc: np.ufunc) -> Callable[..., Value]:
     def function(a: Value, axis: Value = None, out: Value = None, *, keepdims: Value = False) -> Value:
         array, keep = as_array(a), bool(static(keepdims, "`keepdims`"))
-        if array.dtype.kind == "c" or isinstance(axis, tuple):
-            refuse("this search for an extreme is not compiled", "use real numbers, and one axis or none")
+        if isinstance(axis, tuple):
+            refuse("this search for an extreme is not compiled", "use one axis or none")
+        array = _by_both_parts(ufunc, array, axis) if array.dtype.kind == "c" else array
         if axis is None and not keep and array.ndim > 1 and reductions.is_lasting(array):
             array = shapes.ravel(array) if shapes.is_contiguous(array, range(array.ndim)) is TRUE else array
         axes, builder = reduced_axes(array, axis), current()
-        along_rows = axes == list(array.order[-1:]) != [] and not (
-            builder.assumptions.device or builder.differentiating
-        )
+        along_rows = axes == list(array.order[-1:]) != [] and builder.is_plain
         if along_rows and builder.assumes(array.shape[axes[0]] >= _BLOCK * _LEAST_BLOCKS):
 
             def in_row(index: Index) -> Element:

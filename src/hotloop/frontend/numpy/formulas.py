@@ -31,6 +31,8 @@ def _for_floats(formula: Formula, otherwise: Formula = lambda x: x) -> Formula:
 
 def _integer_power(base: Expr, exponent: Expr) -> Expr:
     current().check(exponent >= 0, ValueError, "Integers to negative integer powers are not allowed.")
+    if base.is_constant and base.value in (-1, 2) and not exponent.is_constant and current().assumptions.adopts(3):
+        return base.like(1) << exponent if base.value == 2 else 1 - 2 * (exponent & 1)
     kind = base.type.dtype.type
 
     def step(_: Expr, state: Value) -> tuple[Value, Expr]:

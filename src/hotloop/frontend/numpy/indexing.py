@@ -9,6 +9,7 @@ from hotloop.frontend.arithmetic import count_bits, trailing_zeros
 from hotloop.frontend.builder import current
 from hotloop.frontend.control import branch, loop
 from hotloop.frontend.halves import is_half
+from hotloop.frontend.layouts import LARGEST_FIXED_EXTENT
 from hotloop.frontend.numpy import reductions, scans, stages, ufuncs
 from hotloop.frontend.numpy.joining import stack
 from hotloop.frontend.numpy.reductions import fold, is_lasting
@@ -278,8 +279,7 @@ class _Chosen:
         self.counts = as_array(ufuncs.apply(np.bitwise_count, self.words))
         self.count = maximum(minimum(as_index(reductions.sum(self.counts, dtype=np.intp)), mask.size), 0)
         builder = current()
-        is_plain = not (builder.differentiating or builder.assumptions.device)
-        self.has_runs = is_plain and builder.assumes(length >= 4 * _WORD.bits)
+        self.has_runs = builder.is_plain and builder.assumes(length >= 4 * _WORD.bits)
         self.is_long = self.has_runs and builder.assumes(mask.size >= _LONG_MASK)
 
     def for_each(self, visit: Callable[[Expr, Index], None], *, independent: bool = True) -> None:
@@ -340,12 +340,25 @@ def put(array: Array, key: Value, value: Value) -> None:
     if sole_mask(array, key) and isinstance(source, Array) and source.ndim:
         _put_where(array, key, source)
         return
-    is_plain = not (current().differentiating or current().assumptions.device)
-    shape, _, locate = _picked(selection, may_recheck=is_plain and view.ndim == 1)
+    shape, _, locate = _picked(_with_few_fixed(selection), may_recheck=current().is_plain and view.ndim == 1)
     read = reader(source, shape, array.dtype)
     # In order, since the last of two writes to one element wins.
     with box(shape, independent=False) as index:
         view.write(locate(index), read(index))
+
+
+def _with_few_fixed(selection: Selection) -> Selection:
+    """Make a constant of the number of columns that are picked, if that is too small for a loop in each row."""
+    builder, view = current(), selection.view
+    picker = selection.pickers.get(view.ndim - 1)
+    if len(selection.pickers) > 1 or view.ndim < 2 or not isinstance(picker, Array) or _is_mask(picker):
+        return selection
+    if picker.ndim > 1 or picker.size.is_constant or not builder.assumptions.knows(picker.size):
+        return selection
+    if not (builder.assumes(picker.size <= LARGEST_FIXED_EXTENT) and builder.assumptions.adopts(3)):
+        return selection
+    axis = picker.axes[0]._replace(extent=constant(builder.fix(picker.size, "the number of indices")))
+    return selection._replace(pickers={view.ndim - 1: picker.view([axis])})
 
 
 def _put_where(array: Array, mask: Array, values: Array) -> None:
@@ -398,14 +411,16 @@ def nonzero(a: Value) -> tuple[Array, ...]:
     if not array.ndim:
         current().fail(ValueError("Calling nonzero on 0d arrays is not allowed."))
     chosen = _Chosen(array)
-    found = allocate(_INTP, (chosen.count, ONE * array.ndim))
+    # A vector of its own is quicker to return than a view.
+    whole = allocate(_INTP, (chosen.count, ONE * array.ndim)[: 1 + (array.ndim > 1)])
+    found = whole if array.ndim > 1 else whole[:, None]
 
     def note(row: Expr, index: Index) -> None:
         for axis, position in enumerate(index):
             found.write((row, ONE * axis), (cast(position, INT64),))
 
     chosen.for_each(note)
-    return tuple(found[:, axis] for axis in range(array.ndim))
+    return tuple(found[:, axis] for axis in range(array.ndim)) if array.ndim > 1 else (whole,)
 
 
 def flatnonzero(a: Value) -> Array:

@@ -166,7 +166,7 @@ def repeat(a: Value, repeats: Value, axis: Value = None) -> Array:
     counts = as_array(stages.broadcast_to(counts, array.shape[along : along + 1]), np.dtype(np.intp))
     current().check(as_index(reductions.min(counts, initial=0)) >= 0, ValueError, "negative dimensions are not allowed")
     (total,) = shapes.as_shape(reductions.sum(counts))
-    is_plain = array.ndim == 1 and not (current().assumptions.device or current().differentiating)
+    is_plain = array.ndim == 1 and current().is_plain
     if is_plain and current().assumptions.adopts(2):
         return _runs(array, counts, total)
     # Each element marks where its run starts, and a running maximum fills the runs in. That needs no branch.

@@ -93,7 +93,7 @@ def _solution(left: Rows, right: Rows) -> tuple[list[Expr], Expr]:
 
 def _into(function: Callable[..., Any], sure: Any, result: Any, *operands: Any) -> None:
     """Compute the results that are not `sure` again."""
-    if sure is None or not sure.any():
+    if sure is None or not np.count_nonzero(sure):
         result.flat = function(*operands)
     else:
         result[~sure] = function(*(each[~sure] for each in operands)).reshape(-1, *result.shape[sure.ndim :])

@@ -69,6 +69,8 @@ _SKIPPING_NAN: dict[np.ufunc, np.ufunc] = {np.fmin: np.minimum, np.fmax: np.maxi
 # Up to this many totals stay in registers.
 SHORT_ROW = 8
 _LONG_SEARCH, _FIRST_PART, _LONG_CHAIN = 2**14, 2**9, 2**9
+# Each of many rows is searched in parts from this length on.
+_LONG_ROW, _FIRST_PART_OF_ROW = 2**9, 2**7
 Reader = Callable[[Index], Element]
 
 
@@ -106,6 +108,11 @@ def loop_dtype(ufunc: np.ufunc, array: Array, dtype: Value, out: Value) -> DType
 
 def keeps_order(dtype: DType) -> bool:
     return current().assumptions.strict and dtype.kind in "fc" and not current().differentiating
+
+
+def may_reorder(ufunc: np.ufunc, dtype: DType) -> bool:
+    ordered = ufunc in (np.add, np.multiply) and keeps_order(dtype)
+    return not ordered and ufunc in _OPS and (dtype.kind != "c" or ufunc is np.add)
 
 
 def require_free_order(dtype: DType) -> None:
@@ -230,8 +237,7 @@ def reduce(
     start = _start(ufunc, kind, initial, where, [shape[each] for each in axes])
     read, counts = reader(source, shape, kind), reader(mask, shape, np.dtype(bool))
     _require_compilable(ufunc, kind, source, axes, is_plain=initial is None and where is True)
-    ordered = ufunc in (np.add, np.multiply) and keeps_order(kind)
-    if ordered or ufunc not in _OPS or (kind.kind == "c" and ufunc is not np.add):
+    if not may_reorder(ufunc, kind):
         total = _in_order(ufunc, kind, start, [each for each in order if each in axes], shape, read, counts)
         return deliver(collapse(kind, shape, order, axes, keep, total), out)
     op = combining_op(ufunc, kind)
@@ -269,7 +275,7 @@ def _require_compilable(ufunc: np.ufunc, kind: DType, source: Array, axes: list[
         if not (len(axes) == 1 and builder.assumes(shape[axes[0]] * (1 + (kind.kind == "c")) < 8) and is_plain):
             require_free_order(kind)
     if kind.kind == "c" and ufunc in (np.minimum, np.maximum) and order[-1:] and order[-1] in axes:
-        is_alone = not (builder.loop_depth or builder.differentiating or builder.assumptions.device)
+        is_alone = builder.is_plain and not builder.loop_depth
         is_long = is_alone and builder.assumes(product(shape[each] for each in axes) > _LONG_CHAIN)
         if is_long and (builder.assumes(shape[order[-1]] > _LONG_CHAIN) or builder.assumptions.adopts(2)):
             refuse("each step of this reduction would wait for the last", "leave it to NumPy")
@@ -279,8 +285,11 @@ def _may_stop_early(source: Array, axes: list[int]) -> bool:
     """The stage that makes a temporary fuses with a plain loop, which saves more than stopping early."""
     if not (axes and is_lasting(source) and set(axes) == set(source.order[-len(axes) :])):
         return False
-    is_long = current().assumes(product(source.shape[k] for k in axes) > _LONG_SEARCH)
-    return is_long and (len(axes) == source.ndim or not current().assumptions.device)
+    builder, length = current(), product(source.shape[k] for k in axes)
+    if builder.assumes(length > _LONG_SEARCH):
+        return len(axes) == source.ndim or not builder.assumptions.device
+    is_many = len(axes) < source.ndim and builder.is_plain
+    return is_many and builder.assumes(length >= _LONG_ROW) and builder.assumptions.adopts(3)
 
 
 def _sharing_ties(
@@ -319,7 +328,8 @@ def _until_decided(op: ops.Op, start: Expr, axes: list[int], shape: Index, read:
     """Do `any` or `all` over parts that grow, so that an early answer is quick and a late one still gets threads."""
     steps = (product(shape[each] for each in axes[k + 1 :]) for k in range(len(axes)))
     cut = next(each for each, step in zip(axes, steps, strict=True) if current().assumes(step <= _LONG_SEARCH))
-    first = _LONG_SEARCH if current().assumptions.device else _FIRST_PART
+    is_row = not current().assumes(product(shape[each] for each in axes) > _LONG_SEARCH)
+    first = _LONG_SEARCH if current().assumptions.device else _FIRST_PART_OF_ROW if is_row else _FIRST_PART
     least = ONE * first // maximum(product(shape[each] for each in axes if each != cut), 1) + 1
 
     def total(origin: Index) -> Element:

@@ -99,7 +99,7 @@ def _look_up(finish: Callable[[Expr, Expr], Expr], search: _Search, keys: Array,
     position of the one before.
     """
     builder, key_at = current(), _getter(keys, dtype)
-    is_plain = not (builder.loop_depth or builder.differentiating or builder.assumptions.device) and keys.ndim == 1
+    is_plain = builder.is_plain and not builder.loop_depth and keys.ndim == 1
     if not (is_plain and builder.assumes((search.size >= _LONG_TABLE) & (keys.size >= 4 * _BLOCK))):
         return _map(lambda key: finish(search.find(key), key), keys, dtype, kind)
     result = stages.allocate(kind, keys.shape)
@@ -271,11 +271,17 @@ def _equal_bins(values: Array, bins: Value, limits: Value) -> Array:
     return as_array(edges)
 
 
+def _may_weigh(weights: Array, bins: Value) -> bool:
+    """In equal bins NumPy sums any weights in float64. Between given edges it takes their own dtype."""
+    is_real = weights.dtype.isnative and weights.dtype.char in "bBhHiIlLqQf"
+    return weights.dtype == _FLOAT or (is_real and is_number(bins) and current().assumptions.adopts(3))
+
+
 def histogram(
     a: Value, bins: Value = 10, range: Value = None, density: Value = None, weights: Value = None
 ) -> tuple[Value, Array]:
     values, scales = _real(a, "data"), None if weights is None else as_array(weights)
-    if isinstance(bins, str) or values.dtype.kind == "b" or (scales is not None and scales.dtype != _FLOAT):
+    if isinstance(bins, str) or values.dtype.kind == "b" or (scales is not None and not _may_weigh(scales, bins)):
         refuse("`histogram` is compiled for numbers, given bins and float64 weights", "convert with `astype`")
     if scales is not None:
         require_same_shape(values.shape, scales.shape, "weights should have the same shape as a.")
@@ -299,6 +305,7 @@ def histogram(
 
     empty = _INTP if scales is None else _FLOAT
     totals = branch(count > 0, lambda: _tally(count, values, scales, bin_of), lambda: creation.zeros(0, empty))
+    totals = totals if scales is None else as_array(totals, scales.dtype)
     if static(density, "`density`"):
         totals = totals / as_array(calculus.diff(edges), _FLOAT) / reductions.sum(totals)
     return totals, edges

@@ -97,6 +97,8 @@ def _of_rank(array: Array, axes: list[int], origin: Index, rank: Expr) -> Expr:
 
 def median(a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
     array = as_array(a)
+    if array.dtype.kind == "b" and current().assumptions.adopts(3):
+        array = as_array(array, np.dtype(np.uint8))
     axes, kind = reduced_axes(array, axis), stages.native(array.dtype) if array.dtype.kind == "f" else np.dtype(float)
     count, in_order = product(array.shape[each] for each in axes), None
     if not _may_count(array, axes):

@@ -388,7 +388,7 @@ def _is_long_shift(target: Array, source: Array) -> bool:
     """NumPy moves the bytes of a vector along itself once, where a temporary would move them twice."""
     builder, memory = current(), memory_of(target.buffer)
     assumptions = builder.assumptions
-    if builder.loop_depth or builder.differentiating or assumptions.device or assumptions.exported:
+    if builder.loop_depth or not builder.is_plain or assumptions.exported:
         return False
     is_alike = target.ndim == 1 and (source.dtype, source.shape, source.strides) == (
         target.dtype,

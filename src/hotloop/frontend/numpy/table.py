@@ -22,6 +22,7 @@ from hotloop.frontend.numpy import (
     reductions,
     scans,
     searching,
+    segments,
     selecting,
     shapes,
     sorting,
@@ -75,6 +76,7 @@ SPECIAL: dict[str, Definition] = {name: getattr(special, name) for name in ("log
 UFUNC_METHODS: dict[str, Definition] = {
     "reduce": reductions.reduce,
     "accumulate": scans.accumulate,
+    "reduceat": segments.reduce_at,
     "outer": composite.outer_of,
     "at": indexing.update_at,
 }
