@@ -362,3 +362,32 @@ def test_globals_are_found_in_a_namespace_of_any_size_and_history(size):
     del namespace["offset"]
     with pytest.raises(NameError):
         read(5)
+
+
+@pytest.mark.skipif(sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="it needs two cores on Linux")
+def test_a_worker_keeps_off_its_callers_core_and_obeys_an_affinity_that_is_set_for_it(tmp_path):
+    source = """
+        import os, time
+        import numpy as np
+        import hotloop
+
+        first, second = both = sorted(os.sched_getaffinity(0))[:2]
+        os.sched_setaffinity(0, both)
+        kernel, x, before = hotloop.jit(lambda x: np.sin(x)), np.ones(200_000), set(os.listdir("/proc/self/task"))
+        kernel(x)
+        (worker,) = map(int, set(os.listdir("/proc/self/task")) - before)
+        assert os.sched_getaffinity(0) == set(both)
+
+        def workers_cores_with_caller_on(core):
+            os.sched_setaffinity(0, [core])
+            for _ in range(50):
+                kernel(x)
+                time.sleep(0.01)
+            return os.sched_getaffinity(worker)
+
+        assert workers_cores_with_caller_on(first) == {second}
+        assert workers_cores_with_caller_on(second) == {first}
+        os.sched_setaffinity(worker, [second])
+        assert workers_cores_with_caller_on(first) == workers_cores_with_caller_on(second) == {second}
+    """
+    run_script(tmp_path, source, HOTLOOP_THREADS="2", HOTLOOP_AUTO_SCHEDULE="0", HOTLOOP_AUTO_SPECIALIZE="0")

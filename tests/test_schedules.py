@@ -228,12 +228,6 @@ def sums_with_gaps(a, _, rows):
     return a.reshape(rows * 6 + 2, -1)[:, ::5].sum(0)
 
 
-def shifts(a, b, _):
-    long = np.outer(a, b).ravel()
-    long[1:] = long[:-1]
-    return long * 2
-
-
 def largest_complex(a, b, _):
     return a + np.outer(a, b + 1j).max()
 

@@ -68,6 +68,7 @@ _TEXT = {
         (x == y).all() ; np.isnan(x).any() ; np.argmax(a, any_axis) ; np.argmin(a, any_axis) ; x.argmax() ; m.argmax()
         abs(x - 1).argmin() ; np.count_nonzero(a, any_axis) ; np.count_nonzero(m) ; M.sum(any_axis) ; x.cumsum()
         np.cumsum(a, any_axis) ; np.cumprod(e, any_axis) ; np.maximum.accumulate(a, axis) ; np.add.reduce(a, axis)
+        np.add.reduceat(x, [0, 3]) ; np.maximum.reduceat(x, np.arange(0, n, 7))
         np.logical_or.reduce(a, axis) ; np.bitwise_xor.reduce(a, axis) ; np.fmax.reduce(a, axis)
     """,
     "statistics": """
@@ -107,7 +108,7 @@ _TEXT = {
     "library": """
         np.sort(x) ; np.sort(a, axis) ; np.argsort(x) ; x[np.argsort(y)] ; np.partition(x, 5) ; np.median(x)
         np.percentile(x, 90) ; np.unique(g) ; np.isin(g, g[:10]) ; np.fft.fft(x) ; np.fft.rfft(x) ; np.fft.fft2(c)
-        abs(np.fft.rfft(x)) ** 2 ; np.linalg.solve(c, d) ; np.linalg.det(c) ; np.cov(v.T) ; np.add.reduceat(x, [0, 3])
+        abs(np.fft.rfft(x)) ** 2 ; np.linalg.solve(c, d) ; np.linalg.det(c) ; np.cov(v.T)
         np.delete(x, 2) ; np.packbits(m) ; x.tolist()[0]
     """,
 }

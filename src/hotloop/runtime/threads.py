@@ -9,6 +9,8 @@ from enum import IntEnum
 
 from hotloop.backends.llvm.abi import CONTEXT_WORDS, FUEL, Context, Service
 from hotloop.backends.llvm.text import Module
+from hotloop.runtime import placement
+from hotloop.runtime.placement import PLACE_WORDS, Place
 from hotloop.runtime.words import Routine, Word, state
 
 MOST_THREADS = 256
@@ -41,6 +43,8 @@ class Seat(IntEnum):
     COUNT = 6
     # The owner counts its tasks from the front in the low half, and the others count theirs from the back.
     TAKEN = 7
+    # Of the caller, in the first seat. It has a line that is seldom written.
+    CORE = 8
     DONE = _LINE
     ASLEEP = _LINE + 1
     BELL = _LINE + 2
@@ -54,6 +58,7 @@ def define(module: Module, x86: bool) -> None:
 
     It also has semaphores: `new_bell()` gives one or 0, `ring(bell)` raises it, and `wait_for(bell)` lowers it.
     """
+    placement.define(module)
     _check_in(module)
     _work(module)
     _worker(module, x86)
@@ -104,9 +109,17 @@ def _worker(module: Module, x86: bool) -> None:
     (number,) = code.parameters
     seat, context = _seat(_team(code), number), code.words(CONTEXT_WORDS)
     context[Context.SERVICES] = code.address(state(module, "services", len(Service)))
+    place, callers = code.words(PLACE_WORDS), _team(code) + 8 * Team.SEATS
+    code.run("memset", place, 0, 8 * PLACE_WORDS)
+
+    def keep_off_callers_core() -> None:
+        with code.given((core := callers.watch(Seat.CORE)).differs(place[Place.SEEN])):
+            code.run("@keep_off", place, core)
+
     with code.forever():
         start = code.now()
         with code.forever() as ready:
+            keep_off_callers_core()
             with code.each(0, 64):
                 code.branch(seat.watch(Seat.JOB).truth, ready)
                 code.pause(x86)
@@ -120,6 +133,7 @@ def _worker(module: Module, x86: bool) -> None:
                 with code.given(seat.watch(Seat.JOB)):
                     code.branch(seat.atomic(Seat.ASLEEP, "xchg", 0).truth, ready)
                 code.run("@wait_for", seat[Seat.BELL])
+                keep_off_callers_core()
                 code.leave(f"br label %{ready}")
         for line in range(3):
             code.call("void", "llvm.prefetch.p0", f"ptr {seat[Seat.FRAME].pointer(64 * line)}", *_FOR_READING)
@@ -145,6 +159,8 @@ def _parallel(module: Module, x86: bool) -> None:
                 code.give(status)
         team.atomic(Team.CALLERS, "sub", 1)
         code.give(0)
+    with code.given((callers := team + 8 * Team.SEATS)[Seat.CORE].differs(core := placement.current_core(code))):
+        callers.publish(Seat.CORE, core)
     size = count.at_most((free - 1) * (free > 0) + 1)
     with code.each(team[Team.WORKERS] + 1, size) as number:
         bell = _seat(team, number)[Seat.BELL] = code.run("@new_bell")

@@ -36,6 +36,7 @@ from hotloop.frontend.values import (
     type_name,
     usable,
 )
+from hotloop.ir.aliases import role
 from hotloop.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Var, all_of, any_of, cast, constant, maximum, select
 from hotloop.ir.program import Allocate, Block, Loop, counter, dense_strides, memory_of, surely_apart
 from hotloop.ir.symbolic import interval
@@ -395,7 +396,7 @@ def _is_long_shift(target: Array, source: Array) -> bool:
         target.shape,
         target.strides,
     )
-    if not (is_alike and memory is memory_of(source.buffer) and getattr(memory, "role", "") == "argument"):
+    if not (is_alike and memory is memory_of(source.buffer) and role(memory) == "argument"):
         return False
     gap, (stride,) = source.offset - target.offset, target.strides
     # Towards the end of a dense vector it goes one by one, and two passes on lanes are quicker.
