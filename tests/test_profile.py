@@ -21,7 +21,7 @@ from hotloop.lower import outline
 from hotloop.lower.provenance import Provenance
 from hotloop.lower.regions import Plan
 from hotloop.profiling import accounts, recorder, twins
-from hotloop.runtime import searcher, watcher
+from hotloop.runtime import races, watcher
 from hotloop.runtime.contest import Contest
 from hotloop.runtime.locks import compiling
 from hotloop.runtime.traced import trace_call
@@ -130,7 +130,7 @@ def test_the_twin_has_the_schedule_that_was_pinned():
 
 def test_the_twin_has_the_schedule_that_a_search_found(monkeypatch):
     monkeypatch.setattr(watcher, "HOT_SECONDS", 1e-9)
-    monkeypatch.setattr(searcher._Race, "rehearse", lambda race: None)
+    monkeypatch.setattr(races.Race, "rehearse", lambda race: None)
     monkeypatch.setattr(Contest, "current", property(lambda contest: 1, lambda contest, value: None), raising=False)
     monkeypatch.setattr(Contest, "record", lambda contest, seconds: None)
     kernel = hotloop.jit(lambda image: image[:-2] + image[2:] * 2)

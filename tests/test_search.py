@@ -17,7 +17,7 @@ import hotloop
 from hotloop.backends.llvm.target import host_machine
 from hotloop.ir.schedule import loops_of
 from hotloop.options import DEFAULTS
-from hotloop.runtime import background, compiler, contest, rehearsal, searcher, watcher
+from hotloop.runtime import background, compiler, contest, races, rehearsal, searcher, watcher
 from hotloop.runtime.traced import trace_call
 from hotloop.schedule import portfolio
 from hotloop.schedule.beam import Search, choices_for
@@ -264,7 +264,7 @@ def test_rehearsal_that_fails_leaves_the_verdict_to_real_calls(eager, monkeypatc
         return out
 
     kernel, u, notes = hotloop.jit(divide), random(100_000), []
-    monkeypatch.setattr(searcher, "note", notes.append)
+    monkeypatch.setattr(races, "note", notes.append)
     heat(kernel, u)
     hotloop.settle()
     assert "fails on other data" in notes.pop()
@@ -283,7 +283,7 @@ def test_settle_does_not_rehearse_a_large_or_long_call(eager, monkeypatch, limit
 
 
 def test_calls_of_changing_sizes_end_the_contest_undecided(eager, monkeypatch):
-    monkeypatch.setattr(searcher, "_MOST_UNLIKE_CALLS", 3)
+    monkeypatch.setattr(races, "_MOST_UNLIKE_CALLS", 3)
     kernel = hotloop.jit(smooth)
     heat(kernel, random(100, 200))
     assert len(kernel._variants) == 2

@@ -14,7 +14,7 @@ from programs import arguments_of, source_of
 from test_generated_programs import load
 
 import hotloop
-from hotloop.runtime import background, compiler, specializer, watcher
+from hotloop.runtime import background, compiler, contest, specializer, watcher
 
 SEEDS = range(*map(int, os.environ.get("VARIANTS", "0:24").split(":")))
 
@@ -262,7 +262,7 @@ def test_switch_turns_it_off(eager, monkeypatch):
 
 
 @pytest.mark.parametrize(("times", "is_rejected"), [([2.0] * 16, True), ([2.0] * 15 + [0.9], False)])
-def test_trial_rejects_only_a_variant_that_is_always_slower(times, is_rejected):
+def test_trial_doubts_only_a_variant_that_is_always_slower(times, is_rejected):
     rejections = []
     general = [watcher.Sample(each, (5,), b"") for each in (0.5, 1.0, 9.0)]
     trial = watcher.Trial([("w", "count", "q")], general, rejections.append)
@@ -272,14 +272,18 @@ def test_trial_rejects_only_a_variant_that_is_always_slower(times, is_rejected):
     assert bool(rejections) == is_rejected
 
 
-def test_rejected_variant_is_dropped_and_forgotten(eager, monkeypatch):
-    monkeypatch.setattr(watcher.Trial, "consider", lambda self, sample: self.reject(self.meter) or watcher.NEVER)
-    for _ in range(2):
-        kernel = hotloop.jit(moving_median)
-        kernel(random(200), 3)
-        assert not variants_of(kernel)
-        call_until_settled(kernel, random(200), 3)
-        assert (variants_of(kernel), kernel.stats().calls) == ([], 7)
+@pytest.mark.parametrize("seconds_of_variant", [0.5, 2.0])
+def test_doubted_variant_is_dropped_and_forgotten_only_if_it_loses_in_turns(eager, monkeypatch, seconds_of_variant):
+    record = contest.Contest.record
+    monkeypatch.setattr(contest.Contest, "record", lambda self, _: record(self, self.current or seconds_of_variant))
+    monkeypatch.setattr(watcher.Trial, "consider", lambda self, sample: self.doubt(self.meter) or watcher.NEVER)
+    kernel, x = hotloop.jit(moving_median), random(200)
+    call_until_settled(kernel, x, 3)
+    for _ in range(2 * contest.ROUNDS):
+        agree(moving_median, x, 3, kernel=kernel)
+    hotloop.settle()
+    (later := hotloop.jit(moving_median))(x, 3)
+    assert bool(variants_of(kernel)) == bool(variants_of(later)) == (seconds_of_variant < 1)
 
 
 def test_named_scalars_become_constants():

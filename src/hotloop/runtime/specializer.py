@@ -12,11 +12,13 @@ from hotloop.ir.serialize import Table
 from hotloop.runtime import codes
 from hotloop.runtime.codes import Code, Codes
 from hotloop.runtime.dispatcher import Variant
+from hotloop.runtime.races import Race
 from hotloop.runtime.records import describe_folded
 from hotloop.runtime.searcher import Searcher
 from hotloop.runtime.watcher import Sample, Sampler, Trial, Values, Watcher
 
 if TYPE_CHECKING:
+    from hotloop.runtime.contest import Contest
     from hotloop.runtime.variants import Variants
 
 MOST_AUTOMATIC = 4
@@ -30,8 +32,8 @@ class Specializer:
         self.table = Table(table.objects, table.descriptions)
         self.enabled = switch("HOTLOOP_AUTO_SPECIALIZE", default=True)
         searches = general.layout and switch("HOTLOOP_AUTO_SCHEDULE", default=self.enabled)
-        name = owner._record.name + signature
-        self.searcher = Searcher(owner, key, general, self.table, name) if searches else None
+        self.host = Searcher(owner, key, general, self.table, owner._record.name + signature)
+        self.searcher = self.host if searches else None
         self.unfolded: Values = (None,) * len(general.watched)
 
     def watcher(self, code: Code, values: Values) -> Watcher | None:
@@ -106,9 +108,20 @@ class Specializer:
             self.search_general(meter, samples)
             return
 
-        def reject(own: Any) -> None:
-            background.submit(lambda: self.reject(own, values, what))
-            self.search_general(meter, samples)
+        def conclude(own: Any, contest: Contest, *_: object) -> None:
+            if contest.winner:
+                background.submit(lambda: self.reject(own, values, what))
+                self.search_general(meter, samples)
+
+        def retry(own: Any) -> None:
+            """The machine may only have slowed down since the general code was timed, so the two now take turns."""
+            with background.unless_exiting():
+                if self.owner():
+                    verdict = functools.partial(conclude, own)
+                    Race(self.host, (found[0], self.general), values, own, samples, verdict).advance()
+
+        def doubt(own: Any) -> None:
+            background.submit(lambda: retry(own))
 
         with background.unless_exiting():
             # `tune` may have replaced the general code meanwhile.
@@ -116,7 +129,7 @@ class Specializer:
                 return
             record.count(origin)
             watcher = self.watcher(found[0], values)
-            variant = self.link(found[0], Trial(self.general.watched, samples, reject, watcher), values)
+            variant = self.link(found[0], Trial(self.general.watched, samples, doubt, watcher), values)
             self.add(variant, values)
             if watcher:
                 watcher.meter = variant.meter

@@ -148,20 +148,20 @@ class Watcher(Sampler):
 
 
 class Trial(Sampler):
-    """It calls `reject` with the meter if, on like calls, a variant's best time is over the general code's median.
+    """It calls `doubt` with the meter if, on like calls, a variant's best time is over the general code's median.
 
-    A variant that stays is observed by `successor` from then on.
+    The variant is observed by `successor` from then on.
     """
 
     def __init__(
         self,
         watched: Sequence[tuple[str, str, str]],
         general: Sequence[Sample],
-        reject: Callable[[Any], None],
+        doubt: Callable[[Any], None],
         successor: Sampler | None = None,
     ) -> None:
         super().__init__(watched)
-        self.general, self.reject, self.successor = general, reject, successor
+        self.general, self.doubt, self.successor = general, doubt, successor
         self.is_over = False
         self.ratios: list[float] = []
         self.calls = 0
@@ -177,8 +177,7 @@ class Trial(Sampler):
             self.calls += 1
         has_passed = min(self.ratios, default=1) < 1
         if len(self.ratios) == TRIAL_SAMPLES and not has_passed:
-            self.reject(self.meter)
-            self.successor = None
+            self.doubt(self.meter)
         elif not has_passed and self.calls < 4 * TRIAL_SAMPLES:
             # Spread out, since the first calls meet cold caches and a busy background thread.
             return math.ceil(_SECONDS_BETWEEN_SAMPLES / sample.seconds)
