@@ -254,6 +254,20 @@ def weighs_bins(a, b, _):
     return np.histogram(a + 1, 9, weights=b.astype(np.float32))[0] * 2
 
 
+def sweeps_columns(a, b, sweeps):
+    table, residual = np.outer(a, b), a.copy()
+    for _ in range(sweeps):
+        for j in range(len(b)):
+            residual -= table[:, j] * (table[:, j] @ residual / 1e6)
+    return residual
+
+
+def shrinks(a, _, steps):
+    for _ in range(steps):
+        a = a[1:] - a[:-1] * 2
+    return a
+
+
 SAMPLES = Path(__file__).with_name("formats").glob("schedules-*.json")
 
 

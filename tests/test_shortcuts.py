@@ -252,3 +252,21 @@ def test_powers_of_two_and_of_minus_one():
     for n in (0, 1, 62, 7, -3):
         agree(function, np.array([0, 1, 2, 7, 62, 63, 64, 999, 2**53 - 1, 2**53 + 1]), n, kernel=kernel)
     assert isinstance(agree(function, np.array([3, -1]), 2, kernel=kernel), ValueError)
+
+
+def test_slices_of_an_array_that_shrinks_are_as_long_as_each_other():
+    def differences(a, steps):
+        for _ in range(steps):
+            a = a[1:] - a[:-1] * 2
+        return a, a[2:] + a[:-2]
+
+    kernel = hotloop.jit(differences)
+    for steps in (0, 30, 38, 39, 40, 45):
+        agree(differences, random(40, dtype=int), steps, kernel=kernel)
+
+
+def test_a_bit_that_is_set_past_the_last_overflows():
+    kernel = hotloop.jit(lambda a, bit: max(i | 1 << bit for i in range(len(a))))
+    assert kernel(np.ones(6), 62) == 2**62 + 5
+    with pytest.raises(OverflowError):
+        kernel(np.ones(6), 63)

@@ -130,7 +130,10 @@ def derive(bits):
 
 def spell(values, kind, indent):
     if isinstance(values[0], list):
-        return "".join(f"{indent}(\n{spell(row, kind, indent + '    ')}{indent}),\n" for row in values)
+        rows = [spell(row, kind, indent + "    ") for row in values]
+        return "".join(
+            f"{indent}({x.strip()[:-1]}),\n" if len(x) < 120 else f"{indent}(\n{x}{indent}),\n" for x in rows
+        )
     text = " ".join(f"{kind(float(value))!s}," for value in values)
     return textwrap.fill(text, 120, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False) + "\n"
 

@@ -1,5 +1,7 @@
 """Rewrites of integer expressions that need to know their range."""
 
+import itertools
+
 from hotloop.ir import ops
 from hotloop.ir.expr import FALSE, TRUE, Expr, cast, constant, make, select, terms_of
 from hotloop.ir.symbolic import Prover, interval
@@ -58,6 +60,10 @@ def simplify_integer(node: Expr, prover: Prover, assuming: Prover) -> Expr:
         half, (low, high) = SIGNED[operands[0].type.bits // 2], interval(operands[0])
         if half.low <= low and high <= half.high:
             return TRUE
+        # Where one operand has no high bits, those of the result are the other's.
+        for small, other in itertools.permutations(operands[0].operands) if operands[0].op in (ops.OR, ops.XOR) else ():
+            if interval(small)[0] >= 0 and interval(small)[1] <= half.high:
+                return make(op, other)
         value = _polynomial(operands[0]) if half.bits == 64 else None
         fits = value is not None and prover.nonnegative(value + INDEX.high) and prover.nonnegative(INDEX.high - value)
         return TRUE if fits else node

@@ -34,6 +34,7 @@ from hotloop.optimize.snapshots import copy_broadcast_rows
 from hotloop.optimize.speculate import keep_errors_in_order, speculate
 from hotloop.optimize.strips import take_in_strips
 from hotloop.optimize.substitution import block_recurrences
+from hotloop.optimize.transposing import transpose_for_columns
 from hotloop.optimize.windows import split_windows
 
 Pass = Callable[[Program], Program]
@@ -127,7 +128,8 @@ def passes_for(machine: Machine, caution: int = 0, *, can_rerun: bool = True, fo
         simplify,
         drop_dead_code,
         find_independent_loops,
-        *[free_from_scratch, form_contractions, free_ordered_loops, reshape_for_lanes, flatten_reductions] * for_cpu,
+        *[free_from_scratch, form_contractions, free_ordered_loops, transpose_for_columns] * for_cpu,
+        *[reshape_for_lanes, flatten_reductions] * for_cpu,
         use_algebra,
         reuse_across_iterations,
         order_contractions,

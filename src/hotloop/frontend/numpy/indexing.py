@@ -95,6 +95,10 @@ def slice_of(key: slice, extent: Expr) -> tuple[Expr, Expr, Expr]:
     forward = low.equals(0)
     start, stop = bound(key.start, select(forward, low, high)), bound(key.stop, select(forward, high, low))
     length = trip_count(start, stop, step)
+    if start.op is ops.MINIMUM and length is extent - start and extent in start.operands:
+        # In this form `a[1:]` is seen to be as long as `a[:-1]`, whatever the length of `a`.
+        first = sum(start.operands, -extent)
+        length = extent - first if first.is_constant and builder.assumptions.adopts(3) else length
     return start, step, length if builder.assumes(length >= 0) else maximum(length, 0)
 
 
