@@ -89,3 +89,9 @@ def random(*shape, dtype=np.float64, seed=0):
         return generator.integers(-9 if dtype.kind == "i" else 0, 2 if dtype.kind == "b" else 10, shape).astype(dtype)
     values = generator.standard_normal(shape)
     return np.asarray(values + 1j * generator.standard_normal(shape) if dtype.kind == "c" else values).astype(dtype)
+
+
+def forget_in_memory(cache):
+    """Leave only what is on disk, as a new process would find it."""
+    for key in list(cache._values):
+        cache._forget(key)

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from oracle import agree, random
+from oracle import agree, forget_in_memory, random
 from programs import arguments_of, source_of
 from test_generated_programs import load
 
@@ -276,7 +276,7 @@ def test_one_program_has_a_code_for_each_set_of_assumptions(folder):
 
     for compiles in (1, 0):
         for k in (1, -9):
-            codes.kernels._values.clear()
+            forget_in_memory(codes.kernels)
             kernel = hotloop.jit(shifted)
             agree(shifted, random(20), k, kernel=kernel)
             assert kernel.stats()[:3] == (1, compiles, 1 - compiles)

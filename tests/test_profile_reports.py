@@ -11,6 +11,7 @@ import sys
 import numpy as np
 import pytest
 from devices import _missing, use
+from oracle import forget_in_memory
 from typer.testing import CliRunner
 
 import hotloop
@@ -76,7 +77,7 @@ def test_the_roofline_is_measured_once_and_not_profiled(measured, monkeypatch):
         found = measured.regions[0].roofline
     assert not outer.kernels and min(*found.operations.values(), *found.bandwidths.values()) > 0
     monkeypatch.setattr(roofline, "_measure_cpu", None)
-    roofline.rooflines._values.clear()
+    forget_in_memory(roofline.rooflines)
     assert measured.regions[0].roofline == found
     hotloop.set_threads(1)
     assert roofline.roofline_of("cpu", 2).name.endswith("2 threads") and thread_count() == 1
