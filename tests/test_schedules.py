@@ -268,6 +268,15 @@ def shrinks(a, _, steps):
     return a
 
 
+def looks_up(a, b, _):
+    table = np.cumsum(abs(b))
+    return np.interp(a * 9, table, b) + np.searchsorted(table, a * 9) + np.histogram(a, table)[0][0]
+
+
+def counts_bytes(a, b, bins):
+    return np.histogram(np.outer(a, b).astype(np.int8), bins)[0] * 2
+
+
 SAMPLES = Path(__file__).with_name("formats").glob("schedules-*.json")
 
 

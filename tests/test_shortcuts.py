@@ -32,6 +32,36 @@ def test_rising_points_in_a_long_table():
             agree(look_up, x, table, random(len(table)), kernel=kernel, ulps=16)
 
 
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8"])
+def test_tables_that_are_evenly_spaced_or_only_seem_so(dtype):
+    def look_up(x, table):
+        sides = np.searchsorted(table, x), np.searchsorted(table, x, "right")
+        return *sides, np.histogram(x, table)[0], np.digitize(x, table), np.digitize(x, table[::-1], right=True)
+
+    # Past 2**53, neighbouring integers are one float.
+    start = 2**60 if dtype == "i8" else -7.3
+    even = (start + np.arange(40) * (3 if dtype == "i8" else 0.1)).astype(dtype)
+    repeated, moved = even.copy(), even.copy()
+    repeated[20:30], moved[1:9] = even[20], even[0]
+    odd = [0, -(2**63), 2**63 - 1] if dtype == "i8" else [np.nan, np.inf, -np.inf]
+    near = (even + 1, even - 1) if dtype == "i8" else (np.nextafter(even, np.inf), np.nextafter(even, -np.inf))
+    kernel, keys = hotloop.jit(look_up), np.concatenate([even, *near, np.array(odd, dtype)])
+    for table in (even, repeated, moved, np.full(40, even[3])):
+        agree(look_up, keys, table, kernel=kernel)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "i2", "u2"])
+def test_histograms_of_more_integers_than_their_type_has(dtype):
+    def counts(image, edges):
+        return np.histogram(image, 37), np.histogram(image, 256, (0, 256)), np.histogram(image, edges, density=True)
+
+    kernel, limits = hotloop.jit(counts), np.iinfo(dtype)
+    image = np.random.default_rng(0).integers(limits.min, limits.max, (300, 300), dtype, endpoint=True)
+    image[0, :2] = limits.min, limits.max
+    for each in (image, image % 7, image * 0 + 9):
+        agree(counts, each, np.array([-200, 0, 0.5, 3, 9, 100.5, 127]), kernel=kernel)
+
+
 def test_convolution_of_strided_vectors():
     agree(
         lambda a: (np.correlate(a[::5], a[1::5], "full"), np.convolve(a[::-3], a[:40:2], "same")), random(200), ulps=64

@@ -40,8 +40,9 @@ def in_slices(function: Callable[[Any], Any], array: Any, axis: int, least: int)
 
 def along_rows(function: Callable[[Any], Any], array: Any, axis: Any, least: int) -> Any:
     """Return `function(array)`, which treats each row along `axis` by itself."""
-    is_plain = array.dtype.kind in "biufc" and type(axis) is int and -array.ndim <= axis < array.ndim
-    others = [k for k in range(array.ndim) if is_plain and k != axis % array.ndim and array.shape[k] > 3]
-    if not others or array.size < 2 * least:
+    is_long = array.size >= 2 * least and array.dtype.kind in "biufc"
+    if not (is_long and type(axis) is int and -array.ndim <= axis < array.ndim):
+        return function(array)
+    if not (others := [k for k in range(array.ndim) if k != axis % array.ndim and array.shape[k] > 3]):
         return function(array)
     return in_slices(function, array, max(others, key=lambda k: abs(array.strides[k])), least)

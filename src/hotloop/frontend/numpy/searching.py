@@ -1,6 +1,5 @@
 """Finding places in sorted vectors, and counting in bins."""
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,8 +14,8 @@ from hotloop.frontend.numpy.stages import Index, as_array, as_operand, box, conv
 from hotloop.frontend.numpy.ufuncs import apply
 from hotloop.frontend.values import Array, DType, Element, Value, as_index, as_scalar, is_number, number, static
 from hotloop.ir import ops
-from hotloop.ir.expr import TRUE, UNBOUNDED, ZERO, Expr, all_of, cast, maximum, minimum, select
-from hotloop.ir.types import INDEX, INT64
+from hotloop.ir.expr import FALSE, TRUE, UNBOUNDED, ZERO, Expr, all_of, cast, maximum, minimum, select
+from hotloop.ir.types import FLOAT64, INDEX, INT64
 
 _INTP, _FLOAT = np.dtype(np.intp), np.dtype(float)
 # Searching a table of fewer points costs no more than checking a guess.
@@ -27,21 +26,55 @@ _BLOCK = 1024
 
 
 class _Search(NamedTuple):
-    """Finds, for a key, the last of `size` positions that `passes`, or 0."""
+    """Finds, for a key, the last of `size` positions that `passes`, or 0. `place` gives an entry of the table."""
 
     size: Expr
+    place: Callable[[Expr], Expr]
     passes: Callable[[Expr, Expr], Expr]
-    # Gives a likely position for a key, and whether that is the one.
-    guess: Callable[[Expr], tuple[Expr, Expr]] | None = None
+    # Many tables are evenly spaced, and need no search.
+    seems_even: Expr = FALSE
+
+    def guessing(self, *, in_older_schedules: Expr = FALSE) -> "_Search":
+        # A table that is stretched at both ends has its middle where an even one has.
+        builder, quarter = current(), self.size >> 2
+        if builder.differentiating or not builder.assumes(self.size > _SHORT_TABLE):
+            return self
+        if not builder.assumptions.adopts(3):
+            return self._replace(seems_even=in_older_schedules)
+        return self._replace(seems_even=abs(self.share(self.place(quarter)) - cast(quarter, FLOAT64)) < 1)
+
+    def share(self, key: Expr) -> Expr:
+        """Return how many even steps lead from the first entry to `key`."""
+        low, high = (cast(self.place(position), FLOAT64) for position in (ZERO, self.size - 1))
+        return (cast(key, FLOAT64) - low) * (cast(self.size - 1, FLOAT64) / (high - low))
+
+    def guess(self, key: Expr) -> tuple[Expr, Expr]:
+        """Return the position if the table is evenly spaced, and whether that is right."""
+        share, steps = self.share(key), cast(self.size - 1, FLOAT64)
+        # The nearest point is one end of the interval, whichever way the table was rounded.
+        nearest = _within(cast(select(share > 0, minimum(share, steps) + 0.5, 0), INDEX), self.size)
+        is_below = self.passes(nearest, key)
+        other = _within(nearest + select(is_below, 1, -1), self.size)
+        return select(is_below, nearest, other), other.equals(nearest) | (self.passes(other, key) ^ is_below)
+
+    def bisect(self, key: Expr) -> Value:
+        """The number of steps does not depend on the data, so searches can run side by side."""
+
+        def step(_: Expr, state: Value) -> tuple[Value, Expr]:
+            base, length = map(as_index, state)
+            half = length >> 1
+            base = select(self.passes(base + half, key), base + half, base)
+            return (number(int, base), number(int, length - half)), length - half > 1
+
+        return loop(UNBOUNDED, (0, number(int, self.size)), step)[0]
 
     def find(self, key: Expr) -> Expr:
-        def bisect() -> Value:
-            return number(int, _last_passing(self.size, lambda position: self.passes(position, key)))
+        def by_guess() -> Value:
+            position, fits = self.guess(key)
+            return branch(fits, lambda: number(int, position), lambda: self.bisect(key))
 
-        if not self.guess:
-            return as_index(bisect())
-        position, fits = self.guess(key)
-        return as_index(branch(fits, lambda: number(int, position), bisect))
+        # A search of all lanes needs no masks, and takes two thirds of the time.
+        return as_index(branch(self.seems_even, by_guess, lambda: self.bisect(key)))
 
     def walk(self, start: Expr, key: Expr) -> Expr:
         """Counting the steps, rather than adding up the tests, keeps each load from waiting for the last."""
@@ -73,21 +106,6 @@ def _map(function: Callable[[Expr], Expr], array: Array, dtype: DType, result: D
     return stages.tabulate(result, array.shape, element) if array.ndim else number(result.type, *element(()))
 
 
-def _last_passing(count: Expr, passes: Callable[[Expr], Expr]) -> Expr:
-    """Return the last of `count` positions that passes, or 0. There is at least one, and those that pass come first.
-
-    The number of steps does not depend on the data, so searches can run side by side.
-    """
-
-    def step(_: Expr, state: Value) -> tuple[Value, Expr]:
-        base, length = map(as_index, state)
-        half = length >> 1
-        base = select(passes(base + half), base + half, base)
-        return (number(int, base), number(int, length - half)), length - half > 1
-
-    return as_index(loop(UNBOUNDED, (0, number(int, count)), step)[0])
-
-
 def sorts_before(a: Expr, b: Expr) -> Expr:
     return ~(a >= b) & ~is_nan(a) if a.type.is_float else a < b
 
@@ -114,9 +132,9 @@ def _look_up(finish: Callable[[Expr, Expr], Expr], search: _Search, keys: Array,
 
         def walk_if_quicker() -> Value:
             ends = key_at(start), key_at(start + length - 1)
-            low, high = map(search.find, ends)
+            low, high = (as_index(search.bisect(key)) for key in ends)
             walks = high - low <= _LONGEST_WALK * length
-            walks &= ~all_of(search.guess(key)[1] for key in ends) if search.guess else TRUE
+            walks &= ~(search.seems_even & all_of(search.guess(key)[1] for key in ends))
             loop(select(walks, length, 0), number(int, low), walk)
             return number(bool, walks)
 
@@ -143,7 +161,7 @@ def searchsorted(a: Value, v: Value, side: Value = "left") -> Value:
     def after(last: Expr, key: Expr) -> Expr:
         return cast(last + cast(passes(last, key), INDEX), INT64)
 
-    search = _Search(table.size, passes)
+    search = _Search(table.size, get, passes).guessing()
     if current().assumes(table.size > 0):
         return _look_up(after, search, keys, kind, _INTP)
 
@@ -170,18 +188,6 @@ def digitize(x: Value, bins: Value, right: Value = False) -> Value:
     )
 
 
-def _guess(place: Callable[[Expr], Expr], last: Expr, key: Expr) -> tuple[Expr, Expr]:
-    """Return the interval of `key` if the table is evenly spaced, and whether that is right."""
-    low, high, steps = place(ZERO), place(last), cast(last, key.type)
-    share = (key - low) * (steps / (high - low))
-    # The nearest point is one end of the interval, whichever way the table was rounded.
-    nearest = _within(cast(select(share > 0, minimum(share, steps) + 0.5, 0), INDEX), last + 1)
-    is_above = place(nearest) > key
-    other = _within(nearest + select(is_above, -1, 1), last + 1)
-    fits = other.equals(nearest) | ((place(other) > key) ^ is_above)
-    return select(is_above, other, nearest), fits & ~is_nan(key)
-
-
 def interp(x: Value, xp: Value, fp: Value, left: Value = None, right: Value = None) -> Value:
     points, values = _real(xp, "table", 1), _real(fp, "table", 1)
     require_same_shape(points.shape, values.shape, "fp and xp are not of the same length.")
@@ -203,10 +209,7 @@ def interp(x: Value, xp: Value, fp: Value, left: Value = None, right: Value = No
         result = select(key > place(last), height(last) if above is None else above, result)
         return select(is_nan(key) & (last > 0), key, result)
 
-    # Most tables are evenly spaced, and need no search.
-    guesses = not current().differentiating and current().assumes(last >= _SHORT_TABLE)
-    guess = functools.partial(_guess, place, last) if guesses else None
-    search = _Search(points.size, lambda position, key: place(position) <= key, guess)
+    search = _Search(points.size, place, lambda position, key: place(position) <= key).guessing(in_older_schedules=TRUE)
     return _look_up(value_at, search, keys, _FLOAT, _FLOAT)
 
 
@@ -277,6 +280,21 @@ def _may_weigh(weights: Array, bins: Value) -> bool:
     return weights.dtype == _FLOAT or (is_real and is_number(bins) and current().assumptions.adopts(3))
 
 
+def _has_repeats(values: Array) -> bool:
+    """Whether there are more integers than their type has values, as in an image."""
+    builder, least = current(), max(256**values.dtype.itemsize, 4 * _BLOCK)
+    is_narrow = values.dtype.kind in "iu" and values.dtype.itemsize <= 2
+    return is_narrow and builder.is_plain and builder.assumes(values.size >= least) and builder.assumptions.adopts(3)
+
+
+def _distinct(values: Array) -> tuple[Array, Array]:
+    """Return each integer from the least to the greatest, and how often it occurs."""
+    low, high = (as_index(extreme(values)) for extreme in (reductions.min, reductions.max))
+    span = maximum(high - low, 0) + 1
+    counts = _tally(span, values, None, lambda element: (_within(cast(element[0], INDEX) - low, span), TRUE))
+    return stages.tabulate(_INTP, [span], lambda index: (cast(low + index[0], INT64),)), counts
+
+
 def histogram(
     a: Value, bins: Value = 10, range: Value = None, density: Value = None, weights: Value = None
 ) -> tuple[Value, Array]:
@@ -291,20 +309,25 @@ def histogram(
     if not is_number(bins):
         message = "`bins` must increase monotonically, when an array"
         current().check(~as_scalar(reductions.any(edges[:-1] > edges[1:])).expr, ValueError, message)
+        search = _Search(count, edge, lambda position, value: edge(position) <= value).guessing()
 
     def bin_of(element: Element) -> tuple[Expr, Expr]:
         (value,), first, last = convert(element, kind), edge(ZERO), edge(count)
         inside = (value >= first) & (value <= last)
         if not is_number(bins):
-            return _last_passing(count, lambda position: edge(position) <= value), inside
+            return search.find(value), inside
         # The guess is at most one bin off.
         guess = _within(
             cast(select(inside, (value - first) / (last - first) * cast(count, value.type), 0), INDEX), count
         )
         return _within(guess - cast(value < edge(guess), INDEX) + cast(value >= edge(guess + 1), INDEX), count), inside
 
-    empty = _INTP if scales is None else _FLOAT
-    totals = branch(count > 0, lambda: _tally(count, values, scales, bin_of), lambda: creation.zeros(0, empty))
+    def tally() -> Array:
+        if scales is None and _has_repeats(values):
+            return as_array(_tally(count, *_distinct(values), bin_of), _INTP)
+        return _tally(count, values, scales, bin_of)
+
+    totals = branch(count > 0, tally, lambda: creation.zeros(0, _INTP if scales is None else _FLOAT))
     totals = totals if scales is None else as_array(totals, scales.dtype)
     if static(density, "`density`"):
         totals = totals / as_array(calculus.diff(edges), _FLOAT) / reductions.sum(totals)
