@@ -277,6 +277,21 @@ def counts_bytes(a, b, bins):
     return np.histogram(np.outer(a, b).astype(np.int8), bins)[0] * 2
 
 
+def selects_twice(a, b, _):
+    chosen = a > 0
+    return a[chosen] * b[chosen] + 1
+
+
+def selects_from_many(a, b, _):
+    table = np.outer(a, b)
+    table[table > 0] = table[table > 0] * 2
+    return table.sum(0)
+
+
+def correlates(a, b, _):
+    return np.cov(a * 2, b)[0, 1] * a
+
+
 SAMPLES = Path(__file__).with_name("formats").glob("schedules-*.json")
 
 

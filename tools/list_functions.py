@@ -29,6 +29,7 @@ FAMILIES = {
     "matrices": "Small matrices",
     "calculus": "Differences, integrals and convolutions",
     "searching": "Searching and binning",
+    "histograms": "Searching and binning",
     "sorting": "Sorting a few numbers",
     "composite": "Elementwise functions and properties",
     "ufuncs": "Elementwise functions and properties",
@@ -80,7 +81,10 @@ complex numbers, and matrices that are nearly singular or not finite |
 | `median` | More than 64 numbers, or 160 inside a loop, or a count that the arguments do not bound |
 | `gradient` | Arrays of coordinates |
 | `histogram` | Bins chosen by a rule's name, complex weights, or given edges with weights that are not float64 |
-| `linspace`, `interp`, `searchsorted`, `clip` | Complex numbers |
+| `linspace`, `interp`, `searchsorted`, `clip`, `cov`, `corrcoef` | Complex numbers |
+| `cov`, `corrcoef` | Weights, or a matrix with one row or column |
+| `choose` | More than 16 choices, or an array of them |
+| `unwrap` | Integers |
 | `argmin`, `argmax` | More than 2,048 complex numbers |
 | A ufunc's `reduceat` | Any axis but the innermost in memory, and ufuncs other than sums, products, extremes and logic |
 | `min`, `max` | Rows of more than 512 complex numbers, outside any loop |

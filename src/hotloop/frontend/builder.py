@@ -18,6 +18,7 @@ from hotloop.ir.types import BOOL, INDEX, SIGNED
 if TYPE_CHECKING:
     from hotloop.frontend.calls import Caller
     from hotloop.frontend.inputs import Inputs
+    from hotloop.frontend.numpy.masks import Chosen
     from hotloop.frontend.objects.trails import Room
     from hotloop.frontend.values import Mutable, Snapshot
 
@@ -100,6 +101,8 @@ class Builder:
         self.trails: list[Room] = []
         # The assignments whose order would matter if their two memories overlapped, which only the whole trace shows.
         self.unplaced: list[tuple[Location, Expr, Expr]] = []
+        # For each mask: the last statement of its latest count, and what that found.
+        self.selections: dict[Hashable, tuple[Statement, Chosen]] = {}
         self.merged_views: dict[Expr, dict[Expr, tuple[int, ...]]] = {}
 
     @property

@@ -1,6 +1,7 @@
 """A schedule as a loop nest in the user's own names, with the counts and the predicted times of one call."""
 
 import ast
+from collections import Counter
 from contextlib import suppress
 
 import numpy as np
@@ -50,14 +51,14 @@ class Sketch:
 
     def __init__(self, body: Block, plans: dict[Loop, LoopPlan], prediction: Prediction) -> None:
         self.plans, self.costs, self.aliases = plans, prediction.by_loop(), Aliases(body)
-        escaping = escaping_memory(body)
+        escaping, taken = escaping_memory(body), Counter[str]()
         self.names: dict[Expr, str] = {}
         for each in walk(body):
             if isinstance(each, Allocate):
                 name = name_given_at(each.at) if each.memory.name == "array" else each.memory.name
                 name = "result" if name == "temporary" and each.memory in escaping else name
-                taken = sum(other.rstrip("'") == name for other in self.names.values())
-                self.names[each.memory] = name + "'" * taken if taken < 3 else f"{name}{taken + 1}'"
+                self.names[each.memory] = name + "'" * taken[name] if taken[name] < 3 else f"{name}{taken[name] + 1}'"
+                taken[name] += 1
         self.rows: list[tuple[str, str]] = []
         self.block(body, prediction.nests, prediction.place, "", ())
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch, loop
-from hotloop.frontend.numpy import joining, reductions, shapes, stages, ufuncs
+from hotloop.frontend.numpy import joining, reductions, scans, shapes, stages, ufuncs
 from hotloop.frontend.numpy.stages import Index, allocate, as_array, as_axis, assign, convert
 from hotloop.frontend.numpy.ufuncs import apply
-from hotloop.frontend.values import Array, Element, Scalar, Value, as_scalar, static
+from hotloop.frontend.values import Array, Element, Scalar, Value, as_scalar, is_number, static
 from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, maximum, minimum
 
 _MOST_UNROLLED, _FEW_TAPS = 32, 8
@@ -157,3 +157,42 @@ def polyval(p: Value, x: Value) -> Value:
         return as_scalar(total if short else loop(count, total, step)).parts
 
     return stages.elementwise(horner, [points], [kind], kind)
+
+
+def vander(x: Value, N: Value = None, increasing: Value = False) -> Array:
+    points = as_array(x)
+    if points.ndim != 1:
+        current().fail(ValueError("x must be a one-dimensional array or sequence."))
+    count, kind = (
+        points.size if N is None else shapes.as_shape([N])[0],
+        stages.native(np.promote_types(points.dtype, int)),
+    )
+    is_short = N is not None and current().assumptions.knows(count) and current().assumes(count <= _MOST_UNROLLED)
+    count = ONE * current().fix(count, "the number of columns") if is_short else count
+    result, multiply = allocate(kind, (points.size, count)), ufuncs.formula_of(np.multiply, kind)
+    rising = result if static(increasing, "`increasing`") else result[:, ::-1]
+    assign(rising[:, :1], 1)
+    with stages.each(points.size) as row:
+        point = convert(points.read([row]), kind)
+
+        def step(column: Expr, power: Value) -> tuple[Value, Expr]:
+            rising.write([row, column + 1], as_scalar(power).parts)
+            return Scalar(kind.type, multiply(as_scalar(power).parts, point)), TRUE
+
+        loop(count - 1, Scalar(kind.type, point), step)
+    return result
+
+
+def unwrap(p: Value, discont: Value = None, axis: Value = -1, *, period: Value = 2 * np.pi) -> Array:
+    phases = shapes.with_dimensions(p, 1)
+    if phases.dtype.kind != "f" or not is_number(period) or not (discont is None or is_number(discont)):
+        refuse("`unwrap` is compiled for floats, with one period", "convert with `astype`")
+    along, half = as_axis(axis, phases.ndim), as_scalar(period) / 2
+    steps = as_array(diff(phases, axis=along))
+    least = as_array(apply(np.remainder, steps + half, period)) - half
+    # A step of just half a period keeps its sign.
+    least = ufuncs.choose(apply(np.equal, least, -half) & (steps > 0), half, least)
+    jumps = ufuncs.choose(abs(steps) < (half if discont is None else discont), 0, least - steps)
+    result = stages.copy(phases, as_array(jumps).dtype)
+    assign(_along(result, along, 1, None), _along(phases, along, 1, None) + scans.cumsum(jumps, along))
+    return result

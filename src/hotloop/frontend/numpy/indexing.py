@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hotloop.frontend.arithmetic import count_bits, trailing_zeros
 from hotloop.frontend.builder import current
-from hotloop.frontend.control import branch, loop
+from hotloop.frontend.control import branch
 from hotloop.frontend.halves import is_half
 from hotloop.frontend.layouts import LARGEST_FIXED_EXTENT
-from hotloop.frontend.numpy import reductions, scans, stages, ufuncs
+from hotloop.frontend.numpy import ufuncs
 from hotloop.frontend.numpy.joining import stack
-from hotloop.frontend.numpy.reductions import fold, is_lasting
-from hotloop.frontend.numpy.shapes import as_numbers, is_contiguous, ravel, reshape, transpose
+from hotloop.frontend.numpy.masks import Chosen, chosen_by
+from hotloop.frontend.numpy.reductions import is_lasting
+from hotloop.frontend.numpy.shapes import is_contiguous, ravel, transpose
 from hotloop.frontend.numpy.stages import (
     Index,
     allocate,
@@ -40,20 +40,17 @@ from hotloop.frontend.values import (
     Scalar,
     Value,
     as_index,
-    as_scalar,
     is_integer,
     is_number,
     memory_order,
     number,
 )
 from hotloop.ir import ops
-from hotloop.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, all_of, cast, constant, make, maximum, minimum, select
+from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, all_of, cast, constant, make, maximum, minimum, select
 from hotloop.ir.program import memory_of, surely_apart
-from hotloop.ir.types import INDEX, INT64, UNSIGNED
+from hotloop.ir.types import INDEX, INT64
 
 _INTP = np.dtype(np.intp)
-_WORD = UNSIGNED[64]
-_LONG_MASK = 2**15
 _BAD_INDEX = "only integers, slices, `...`, `None` and integer or boolean arrays are valid indices"
 COMBINING: dict[np.ufunc, ops.Op] = {
     np.add: ops.ADD, np.multiply: ops.MULTIPLY, np.minimum: ops.MINIMUM, np.maximum: ops.MAXIMUM,
@@ -243,7 +240,7 @@ def get(array: Array, key: Value) -> Value:
         return copy(view) if any(isinstance(x, Array) for x in (key if isinstance(key, tuple) else (key,))) else view
     if sole_mask(array, key):
         array, key = _as_vectors(array, key)
-        chosen = _Chosen(key)
+        chosen = chosen_by(key)
         result = allocate(array.dtype, [chosen.count])
         chosen.for_each(lambda row, index: result.write([row], array.read(index)))
         return result
@@ -260,66 +257,6 @@ def _as_vectors(array: Array, mask: Array) -> tuple[Array, Array]:
     if array.ndim > 1 and all(is_contiguous(each, range(each.ndim)) is TRUE for each in (array, mask)):
         return ravel(array), ravel(mask)
     return array, mask
-
-
-class _Chosen:
-    """The nonzero elements of an array, packed into the bits of words so that only they need to be visited."""
-
-    def __init__(self, mask: Array) -> None:
-        *outer, length = mask.shape
-        short = current().proves(length <= _WORD.bits)
-
-        def word(index: Index) -> Element:
-            first = index[-1] * _WORD.bits
-
-            def bit(place: Index) -> Element:
-                chosen = convert(mask.read([*index[:-1], first + place[0]]), np.dtype(bool))[0]
-                return (cast(chosen, _WORD) << cast(place[0], _WORD),)
-
-            count = length if short else minimum(length - first, _WORD.bits)
-            return fold(ops.OR, (constant(0, _WORD),), [0], [count], [ZERO], bit)
-
-        self.words = tabulate(_WORD.dtype, [*outer, (length + _WORD.bits - 1) // _WORD.bits], word)
-        self.counts = as_array(ufuncs.apply(np.bitwise_count, self.words))
-        self.count = maximum(minimum(as_index(reductions.sum(self.counts, dtype=np.intp)), mask.size), 0)
-        builder = current()
-        self.has_runs = builder.is_plain and builder.assumes(length >= 4 * _WORD.bits)
-        self.is_long = self.has_runs and builder.assumes(mask.size >= _LONG_MASK)
-
-    def for_each(self, visit: Callable[[Expr, Index], None], *, independent: bool = True) -> None:
-        """Call `visit(row, index)`, where `row` counts the elements before in C's order."""
-
-        def in_word(index: Index, filled: Expr) -> Expr:
-            (word,), first = self.words.read(index), index[-1] * _WORD.bits
-            found = cast(count_bits(word), INDEX)
-
-            def next_bit(k: Expr, rest: Value) -> tuple[Value, Expr]:
-                bits = as_scalar(rest).expr
-                visit(filled + k, [*index[:-1], first + cast(trailing_zeros(bits), INDEX)])
-                return Scalar(np.uint64, (bits & (bits - 1),)), TRUE
-
-            def some() -> None:
-                loop(found, Scalar(np.uint64, (word,)), next_bit)
-
-            def whole() -> None:
-                with stages.each(constant(_WORD.bits), independent=independent) as k:
-                    visit(filled + k, [*index[:-1], first + k])
-
-            branch(found.equals(_WORD.bits) if self.has_runs else FALSE, whole, some)
-            return filled + found
-
-        def scan(index: Index, filled: Value) -> Value:
-            if len(index) == self.words.ndim:
-                return number(int, in_word(index, as_index(filled)))
-            return loop(self.words.shape[len(index)], filled, lambda i, filled: (scan([*index, i], filled), TRUE))
-
-        if not (self.is_long and independent):
-            scan([], 0)
-            return
-        # Knowing where each word's elements go lets threads share the words.
-        ends = reshape(scans.cumsum(self.counts, dtype=np.intp), as_numbers(self.words.shape))
-        with box(self.words.shape) as index:
-            in_word(index, cast(ends.read(index)[0], INDEX) - cast(self.counts.read(index)[0], INDEX))
 
 
 def put(array: Array, key: Value, value: Value) -> None:
@@ -369,9 +306,10 @@ def _put_where(array: Array, mask: Array, values: Array) -> None:
     if values.ndim > 1:
         current().fail(TypeError("NumPy boolean array indexing assignment requires a 0 or 1-dimensional input"))
     array, mask = _as_vectors(array, mask)
-    chosen = _Chosen(mask)
+    is_independent = not may_overlap_itself(array)
+    chosen = chosen_by(mask) if is_independent else Chosen(mask)
     read = reader(values, [chosen.count], array.dtype)
-    chosen.for_each(lambda row, index: array.write(index, read([row])), independent=not may_overlap_itself(array))
+    chosen.for_each(lambda row, index: array.write(index, read([row])), independent=is_independent)
 
 
 def update_at(ufunc: np.ufunc, array: Array, key: Value, value: Value = None) -> None:
@@ -414,7 +352,7 @@ def nonzero(a: Value) -> tuple[Array, ...]:
     array = as_array(a)
     if not array.ndim:
         current().fail(ValueError("Calling nonzero on 0d arrays is not allowed."))
-    chosen = _Chosen(array)
+    chosen = chosen_by(array)
     # A vector of its own is quicker to return than a view.
     whole = allocate(_INTP, (chosen.count, ONE * array.ndim)[: 1 + (array.ndim > 1)])
     found = whole if array.ndim > 1 else whole[:, None]

@@ -1,4 +1,4 @@
-"""Finding places in sorted vectors, and counting in bins."""
+"""Finding places in sorted vectors."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from hotloop.frontend import arithmetic
-from hotloop.frontend.arithmetic import is_finite, is_nan, rarely
+from hotloop.frontend.arithmetic import is_nan, rarely
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch, loop
-from hotloop.frontend.numpy import calculus, creation, reductions, shapes, stages, ufuncs
-from hotloop.frontend.numpy.stages import Index, as_array, as_operand, box, convert, require_same_shape
+from hotloop.frontend.numpy import reductions, stages
+from hotloop.frontend.numpy.stages import Index, as_array, convert, require_same_shape
 from hotloop.frontend.numpy.ufuncs import apply
-from hotloop.frontend.values import Array, DType, Element, Value, as_index, as_scalar, is_number, number, static
+from hotloop.frontend.values import Array, DType, Element, Value, as_index, as_scalar, number, static
 from hotloop.ir import ops
 from hotloop.ir.expr import FALSE, TRUE, UNBOUNDED, ZERO, Expr, all_of, cast, maximum, minimum, select
 from hotloop.ir.types import FLOAT64, INDEX, INT64
@@ -25,7 +25,7 @@ _LONG_TABLE, _LONGEST_WALK = 256, 4
 _BLOCK = 1024
 
 
-class _Search(NamedTuple):
+class Search(NamedTuple):
     """Finds, for a key, the last of `size` positions that `passes`, or 0. `place` gives an entry of the table."""
 
     size: Expr
@@ -34,7 +34,7 @@ class _Search(NamedTuple):
     # Many tables are evenly spaced, and need no search.
     seems_even: Expr = FALSE
 
-    def guessing(self, *, in_older_schedules: Expr = FALSE) -> "_Search":
+    def guessing(self, *, in_older_schedules: Expr = FALSE) -> "Search":
         # A table that is stretched at both ends has its middle where an even one has.
         builder, quarter = current(), self.size >> 2
         if builder.differentiating or not builder.assumes(self.size > _SHORT_TABLE):
@@ -52,9 +52,9 @@ class _Search(NamedTuple):
         """Return the position if the table is evenly spaced, and whether that is right."""
         share, steps = self.share(key), cast(self.size - 1, FLOAT64)
         # The nearest point is one end of the interval, whichever way the table was rounded.
-        nearest = _within(cast(select(share > 0, minimum(share, steps) + 0.5, 0), INDEX), self.size)
+        nearest = clamped(cast(select(share > 0, minimum(share, steps) + 0.5, 0), INDEX), self.size)
         is_below = self.passes(nearest, key)
-        other = _within(nearest + select(is_below, 1, -1), self.size)
+        other = clamped(nearest + select(is_below, 1, -1), self.size)
         return select(is_below, nearest, other), other.equals(nearest) | (self.passes(other, key) ^ is_below)
 
     def bisect(self, key: Expr) -> Value:
@@ -86,14 +86,18 @@ class _Search(NamedTuple):
         return as_index(loop(UNBOUNDED, number(int, start), step))
 
 
-def _real(value: Value, what: str, ndim: int | None = None) -> Array:
+def clamped(position: Expr, count: Expr) -> Expr:
+    return minimum(maximum(position, 0), count - 1)
+
+
+def real_array(value: Value, what: str, ndim: int | None = None) -> Array:
     array = as_array(value)
     if array.dtype.kind == "c" or ndim not in (None, array.ndim):
         refuse(f"this kind of {what} is not compiled", "use a vector of real numbers")
     return array
 
 
-def _getter(vector: Array, dtype: DType) -> Callable[[Expr], Expr]:
+def getter(vector: Array, dtype: DType) -> Callable[[Expr], Expr]:
     return lambda position: convert(vector.read([position]), dtype)[0]
 
 
@@ -110,13 +114,13 @@ def sorts_before(a: Expr, b: Expr) -> Expr:
     return ~(a >= b) & ~is_nan(a) if a.type.is_float else a < b
 
 
-def _look_up(finish: Callable[[Expr, Expr], Expr], search: _Search, keys: Array, dtype: DType, kind: DType) -> Value:
+def _look_up(finish: Callable[[Expr, Expr], Expr], search: Search, keys: Array, dtype: DType, kind: DType) -> Value:
     """Give `finish` each key's position and the key.
 
     Many keys in a long table are taken in blocks. Where a block rises, as in resampling, each key walks on from the
     position of the one before.
     """
-    builder, key_at = current(), _getter(keys, dtype)
+    builder, key_at = current(), getter(keys, dtype)
     is_plain = builder.is_plain and not builder.loop_depth and keys.ndim == 1
     if not (is_plain and builder.assumes((search.size >= _LONG_TABLE) & (keys.size >= 4 * _BLOCK))):
         return _map(lambda key: finish(search.find(key), key), keys, dtype, kind)
@@ -150,10 +154,10 @@ def _look_up(finish: Callable[[Expr, Expr], Expr], search: _Search, keys: Array,
 
 
 def searchsorted(a: Value, v: Value, side: Value = "left") -> Value:
-    table, keys = _real(a, "sorted array", 1), _real(v, "key")
+    table, keys = real_array(a, "sorted array", 1), real_array(v, "key")
     stages.rehearse(np.searchsorted, table, keys, side)
     kind = stages.native(np.result_type(table.dtype, keys.dtype, np.uint8 if table.dtype.kind == "b" else bool))
-    get = _getter(table, kind)
+    get = getter(table, kind)
 
     def passes(position: Expr, key: Expr) -> Expr:
         return ~sorts_before(key, get(position)) if side == "right" else sorts_before(get(position), key)
@@ -161,7 +165,7 @@ def searchsorted(a: Value, v: Value, side: Value = "left") -> Value:
     def after(last: Expr, key: Expr) -> Expr:
         return cast(last + cast(passes(last, key), INDEX), INT64)
 
-    search = _Search(table.size, get, passes).guessing()
+    search = Search(table.size, get, passes).guessing()
     if current().assumes(table.size > 0):
         return _look_up(after, search, keys, kind, _INTP)
 
@@ -173,7 +177,7 @@ def searchsorted(a: Value, v: Value, side: Value = "left") -> Value:
 
 
 def digitize(x: Value, bins: Value, right: Value = False) -> Value:
-    edges, side = _real(bins, "bins", 1), "left" if static(right, "`right`") else "right"
+    edges, side = real_array(bins, "bins", 1), "left" if static(right, "`right`") else "right"
     values = as_array(edges, _FLOAT)
     has_nan = as_scalar(reductions.any(apply(np.isnan, values))).expr
     current().refuse_unless(~has_nan, "`digitize` is not supported with NaN among the bins", "leave those bins out")
@@ -189,11 +193,11 @@ def digitize(x: Value, bins: Value, right: Value = False) -> Value:
 
 
 def interp(x: Value, xp: Value, fp: Value, left: Value = None, right: Value = None) -> Value:
-    points, values = _real(xp, "table", 1), _real(fp, "table", 1)
+    points, values = real_array(xp, "table", 1), real_array(fp, "table", 1)
     require_same_shape(points.shape, values.shape, "fp and xp are not of the same length.")
-    keys, last = _real(x, "point"), points.size - 1
+    keys, last = real_array(x, "point"), points.size - 1
     current().check(current().settle(last >= 0), ValueError, "array of sample points is empty")
-    place, height = _getter(points, _FLOAT), _getter(values, _FLOAT)
+    place, height = getter(points, _FLOAT), getter(values, _FLOAT)
     below, above = (
         None if each is None else convert(as_scalar(stages.as_number(each)).parts, _FLOAT)[0] for each in (left, right)
     )
@@ -209,126 +213,5 @@ def interp(x: Value, xp: Value, fp: Value, left: Value = None, right: Value = No
         result = select(key > place(last), height(last) if above is None else above, result)
         return select(is_nan(key) & (last > 0), key, result)
 
-    search = _Search(points.size, place, lambda position, key: place(position) <= key).guessing(in_older_schedules=TRUE)
+    search = Search(points.size, place, lambda position, key: place(position) <= key).guessing(in_older_schedules=TRUE)
     return _look_up(value_at, search, keys, _FLOAT, _FLOAT)
-
-
-def _tally(count: Expr, values: Array, weights: Array | None, bin_of: Callable[[Element], tuple[Expr, Expr]]) -> Array:
-    """Add each element's weight to its bin. `bin_of` gives a valid bin, and whether the element counts."""
-    totals: Array = creation.zeros(number(int, count), _INTP if weights is None else _FLOAT)
-    reductions.require_free_order(totals.dtype)
-    with box(values.shape, values.order) as index:
-        place, counts = bin_of(values.read(index))
-        weight = cast(counts, INT64) if weights is None else select(counts, convert(weights.read(index), _FLOAT)[0], 0)
-        totals.write([place], (weight,), ops.ADD)
-    return totals
-
-
-def bincount(x: Value, /, weights: Value = None, minlength: Value = 0) -> Array:
-    labels, scales = as_array(x), None if weights is None else _real(weights, "weights", 1)
-    if labels.ndim != 1 or labels.dtype.kind not in "iub":
-        refuse("`bincount` is compiled for a vector of integers", "convert it with `astype`")
-    least = as_index(minlength)
-    current().check(least >= 0, ValueError, "'minlength' must not be negative")
-    # As unsigned numbers, the negative ones are the largest.
-    highest = cast(as_scalar(reductions.max(as_array(labels, np.dtype(np.uintp)), initial=0)).expr, INDEX)
-    current().check(highest >= 0, ValueError, "'list' argument must have no negative elements")
-    if scales is not None:
-        require_same_shape(labels.shape, scales.shape, "The weights and list don't have the same length.")
-        if current().known(labels.size) == 0 and current().unify(labels.size, ZERO):
-            scales = None
-    count = maximum(select(labels.size > 0, minimum(highest, 2**62) + 1, 0), least)
-    return _tally(count, labels, scales, lambda label: (_within(cast(label[0], INDEX), count), TRUE))
-
-
-def _within(position: Expr, count: Expr) -> Expr:
-    return minimum(maximum(position, 0), count - 1)
-
-
-def _equal_bins(values: Array, bins: Value, limits: Value) -> Array:
-    builder, count = current(), as_index(bins)
-    builder.check(count > 0, ValueError, "`bins` must be positive, when an integer")
-    if limits is not None:
-        if len(ends := shapes.items_of(limits)) != 2:
-            builder.fail(ValueError("`range` must have two items"))
-        low, high = map(stages.as_number, ends)
-    elif builder.assumes(values.size > 0):
-        low, high = reductions.min(values), reductions.max(values)
-    else:
-        refuse("a histogram of values that may be none is compiled only with a `range`", "give the `range`")
-    kind = ufuncs.promoted(*map(as_operand, (low, high, values)))
-    kind = stages.native(kind if kind.kind == "f" else _FLOAT)
-    # The edges are computed in the type of the ends.
-    precise = np.result_type(ufuncs.promoted(as_scalar(low), as_scalar(high)), 1.0)
-    first, last = (convert(as_scalar(each).parts, precise)[0] for each in (low, high))
-    builder.check(
-        is_finite(first) & is_finite(last) & (first <= last), ValueError, "the range must be finite and rising"
-    )
-    low, high = (
-        number(precise.type, select(first.equals(last), first - 0.5, first)),
-        number(precise.type, select(first.equals(last), last + 0.5, last)),
-    )
-    edges = creation.linspace(low, high, number(int, count + 1), dtype=kind)
-    message = "Too many bins for data range. Cannot create finite-sized bins."
-    builder.check(~as_scalar(reductions.any(edges[:-1] >= edges[1:])).expr, ValueError, message)
-    return as_array(edges)
-
-
-def _may_weigh(weights: Array, bins: Value) -> bool:
-    """In equal bins NumPy sums any weights in float64. Between given edges it takes their own dtype."""
-    is_real = weights.dtype.isnative and weights.dtype.char in "bBhHiIlLqQf"
-    return weights.dtype == _FLOAT or (is_real and is_number(bins) and current().assumptions.adopts(3))
-
-
-def _has_repeats(values: Array) -> bool:
-    """Whether there are more integers than their type has values, as in an image."""
-    builder, least = current(), max(256**values.dtype.itemsize, 4 * _BLOCK)
-    is_narrow = values.dtype.kind in "iu" and values.dtype.itemsize <= 2
-    return is_narrow and builder.is_plain and builder.assumes(values.size >= least) and builder.assumptions.adopts(3)
-
-
-def _distinct(values: Array) -> tuple[Array, Array]:
-    """Return each integer from the least to the greatest, and how often it occurs."""
-    low, high = (as_index(extreme(values)) for extreme in (reductions.min, reductions.max))
-    span = maximum(high - low, 0) + 1
-    counts = _tally(span, values, None, lambda element: (_within(cast(element[0], INDEX) - low, span), TRUE))
-    return stages.tabulate(_INTP, [span], lambda index: (cast(low + index[0], INT64),)), counts
-
-
-def histogram(
-    a: Value, bins: Value = 10, range: Value = None, density: Value = None, weights: Value = None
-) -> tuple[Value, Array]:
-    values, scales = _real(a, "data"), None if weights is None else as_array(weights)
-    if isinstance(bins, str) or values.dtype.kind == "b" or (scales is not None and not _may_weigh(scales, bins)):
-        refuse("`histogram` is compiled for numbers, given bins and float64 weights", "convert with `astype`")
-    if scales is not None:
-        require_same_shape(values.shape, scales.shape, "weights should have the same shape as a.")
-    edges = _equal_bins(values, bins, range) if is_number(bins) else _real(bins, "bins", 1)
-    kind, count = stages.native(np.result_type(values.dtype, edges.dtype)), maximum(edges.size - 1, 0)
-    edge = _getter(edges, kind)
-    if not is_number(bins):
-        message = "`bins` must increase monotonically, when an array"
-        current().check(~as_scalar(reductions.any(edges[:-1] > edges[1:])).expr, ValueError, message)
-        search = _Search(count, edge, lambda position, value: edge(position) <= value).guessing()
-
-    def bin_of(element: Element) -> tuple[Expr, Expr]:
-        (value,), first, last = convert(element, kind), edge(ZERO), edge(count)
-        inside = (value >= first) & (value <= last)
-        if not is_number(bins):
-            return search.find(value), inside
-        # The guess is at most one bin off.
-        guess = _within(
-            cast(select(inside, (value - first) / (last - first) * cast(count, value.type), 0), INDEX), count
-        )
-        return _within(guess - cast(value < edge(guess), INDEX) + cast(value >= edge(guess + 1), INDEX), count), inside
-
-    def tally() -> Array:
-        if scales is None and _has_repeats(values):
-            return as_array(_tally(count, *_distinct(values), bin_of), _INTP)
-        return _tally(count, values, scales, bin_of)
-
-    totals = branch(count > 0, tally, lambda: creation.zeros(0, _INTP if scales is None else _FLOAT))
-    totals = totals if scales is None else as_array(totals, scales.dtype)
-    if static(density, "`density`"):
-        totals = totals / as_array(calculus.diff(edges), _FLOAT) / reductions.sum(totals)
-    return totals, edges

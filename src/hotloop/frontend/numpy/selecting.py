@@ -11,7 +11,6 @@ from hotloop.frontend.complexes import pick
 from hotloop.frontend.control import branch
 from hotloop.frontend.numpy import creation, indexing, shapes, stages, ufuncs
 from hotloop.frontend.numpy.stages import Index, as_array, as_axis, as_operand, rehearse, tabulate
-from hotloop.frontend.numpy.ufuncs import choose
 from hotloop.frontend.values import (
     Array,
     Element,
@@ -24,16 +23,18 @@ from hotloop.frontend.values import (
     number,
     static,
 )
-from hotloop.ir.expr import TRUE, Expr, cast, maximum, minimum, product
+from hotloop.ir.expr import TRUE, ZERO, Expr, cast, maximum, minimum, product
 from hotloop.ir.types import INDEX, INT64
 
 _INTP = np.dtype(np.intp)
+# Every choice is read, and one kept.
+_MOST_CHOICES = 16
 
 
 def where(condition: Value, *sides: Value) -> Value:
     if len(sides) not in (0, 2):
         current().fail(ValueError("either both or neither of x and y should be given"))
-    return as_array(choose(condition, *sides)) if sides else indexing.nonzero(condition)
+    return as_array(ufuncs.choose(condition, *sides)) if sides else indexing.nonzero(condition)
 
 
 def select(condlist: Value, choicelist: Value, default: Value = 0) -> Array:
@@ -51,6 +52,43 @@ def select(condlist: Value, choicelist: Value, default: Value = 0) -> Array:
         )
 
     return tabulate(kind, shape, element)
+
+
+def choose(a: Value, choices: Value) -> Value:
+    picks = as_array(a)
+    if not np.can_cast(picks.dtype, _INTP) or not isinstance(choices, list | tuple) or len(choices) > _MOST_CHOICES:
+        refuse(f"`choose` is compiled for integers, and a list of up to {_MOST_CHOICES} choices", "index an array")
+    operands = [as_operand(each) for each in choices]
+    kind = stages.native(rehearse(np.choose, 0, operands).dtype)
+    shape = stages.broadcast_shapes(*map(stages.shape_of, (picks, *operands)))
+    readers = [stages.reader(as_operand(ufuncs.converted(each, kind)), shape, kind) for each in operands]
+    read_pick = stages.reader(picks, shape, _INTP)
+
+    def element(index: Index) -> Element:
+        (chosen,), (result, *others) = read_pick(index), (read(index) for read in readers)
+        current().check((chosen >= 0) & (chosen < len(readers)), ValueError, "invalid entry in choice array")
+        for k, other in enumerate(others, 1):
+            result = pick(chosen.equals(k), other, result)
+        return result
+
+    return tabulate(kind, shape, element) if shape else number(kind.type, *element(()))
+
+
+def ravel_multi_index(multi_index: Value, dims: Value) -> Value:
+    indices, extents = [as_operand(each) for each in shapes.items_of(multi_index)], shapes.as_shape(dims)
+    if not 0 < len(indices) == len(extents) or any(each.dtype.kind not in "iub" for each in indices):
+        refuse("`ravel_multi_index` is compiled for integers, with one for each extent", "convert the indices")
+    stages.require_countable(extents)
+
+    def position(*elements: Element) -> Element:
+        total = ZERO
+        for (given,), extent in zip(elements, extents, strict=True):
+            index = cast(given, INDEX)
+            current().check((index >= 0) & (index < extent), ValueError, "invalid entry in coordinates array")
+            total = total * extent + index
+        return (cast(total, INT64),)
+
+    return stages.elementwise(position, indices, [_INTP] * len(indices), _INTP)
 
 
 def unravelled(position: Expr, shape: Index) -> list[Expr]:
@@ -213,7 +251,7 @@ def copyto(dst: Value, src: Value, casting: Value = "same_kind", where: Value = 
     source = ufuncs.converted(source, target.dtype)
     if where is not True:
         masks, values = (stages.broadcast_to(as_array(each), target.shape) for each in (mask, source))
-        source = choose(masks, values, target, target.dtype)
+        source = ufuncs.choose(masks, values, target, target.dtype)
     stages.assign(target, source)
 
 
@@ -254,7 +292,7 @@ def _triangle(*, lower: bool) -> Callable[..., Value]:
             current().fail(TypeError("a triangle needs an array with dimensions"))
         rows, columns = shapes.as_numbers((array.shape * 2)[-2:])
         mask, zero = creation.tri(rows, columns, number(int, as_index(k) - (not lower)), bool), array.dtype.type(0)
-        return choose(mask, array, zero) if lower else choose(mask, zero, array)
+        return ufuncs.choose(mask, array, zero) if lower else ufuncs.choose(mask, zero, array)
 
     return function
 

@@ -6,13 +6,13 @@ from collections.abc import Callable
 import numpy as np
 
 from hotloop.frontend.builder import current, refuse
-from hotloop.frontend.numpy import extremes, reductions, scans, shapes, stages, ufuncs
+from hotloop.frontend.numpy import contractions, extremes, joining, reductions, scans, shapes, stages, ufuncs
 from hotloop.frontend.numpy.reductions import deliver, reduced_axes
 from hotloop.frontend.numpy.stages import as_array, as_dtype, as_operand, elementwise
 from hotloop.frontend.numpy.ufuncs import apply, choose
-from hotloop.frontend.values import Array, Value, as_scalar, number, static
-from hotloop.ir.expr import cast, product
-from hotloop.ir.types import INT64
+from hotloop.frontend.values import Array, Value, as_index, as_scalar, is_integer, number, static
+from hotloop.ir.expr import cast, maximum, minimum, product
+from hotloop.ir.types import FLOAT64, INT64
 
 Definition = Callable[..., Value]
 
@@ -147,6 +147,29 @@ def norm(x: Value, ord: Value = None, axis: Value = None, keepdims: Value = Fals
     powers = ufuncs.converted(apply(np.not_equal, array, 0), sizes.dtype) if ord == 0 else sizes ** float(ord)
     total = reductions.sum(powers, axis, keepdims=keepdims)
     return total if ord == 0 else apply(np.power, total, np.reciprocal(ord, dtype=sizes.dtype))
+
+
+def cov(m: Value, y: Value = None, rowvar: Value = True, bias: Value = False, ddof: Value = None) -> Array:
+    given, by_rows = [as_array(each) for each in (m, y) if each is not None], static(rowvar, "`rowvar`")
+    # NumPy treats one row as one variable, or in some versions as one observation.
+    has_rows = all(x.ndim == 1 or (x.ndim == 2 and current().assumes(minimum(*x.shape) > 1)) for x in given)
+    if not has_rows or any(each.dtype.kind == "c" for each in given) or not (ddof is None or is_integer(ddof)):
+        refuse("`cov` is compiled for real vectors and matrices, and a whole `ddof`", "write the product out")
+    parts = [x[None] if x.ndim == 1 else x if by_rows else shapes.transpose(x) for x in given]
+    rows = as_array(parts[0] if y is None else joining.concatenate(parts), np.dtype(float))
+    centred = rows - mean(rows, 1, keepdims=True)
+    freedom = rows.shape[1] - (int(not static(bias, "`bias`")) if ddof is None else as_index(ddof))
+    scale = number(float, 1 / cast(maximum(freedom, 0), FLOAT64))
+    result = as_array(contractions.matmul(centred, shapes.transpose(centred)) * scale)
+    return shapes.reshape(result, ()) if y is None and given[0].ndim == 1 else result
+
+
+def corrcoef(x: Value, y: Value = None, rowvar: Value = True) -> Value:
+    covariance = cov(x, y, rowvar)
+    if not covariance.ndim:
+        return covariance / covariance
+    spread = as_array(apply(np.sqrt, shapes.diagonal(covariance)))
+    return ufuncs.clip(covariance / spread[:, None] / spread, -1, 1)
 
 
 def _replace_nan(a: Value, value: float) -> Array:

@@ -1,5 +1,6 @@
 """Which NumPy function, method and attribute is served by which definition."""
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hotloop.frontend import arithmetic
-from hotloop.frontend.builder import current
+from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.numpy import (
     calculus,
     composite,
@@ -15,6 +16,7 @@ from hotloop.frontend.numpy import (
     creation,
     extremes,
     grids,
+    histograms,
     indexing,
     joining,
     matrices,
@@ -48,17 +50,18 @@ NAMES = {
     "unstack vsplit vstack",
     padding: "pad",
     indexing: "argwhere flatnonzero nonzero",
-    selecting: "compress copyto diag diag_indices extract fill_diagonal put put_along_axis putmask select take "
-    "take_along_axis tril tril_indices triu triu_indices unravel_index where",
+    selecting: "choose compress copyto diag diag_indices extract fill_diagonal put put_along_axis putmask "
+    "ravel_multi_index select take take_along_axis tril tril_indices triu triu_indices unravel_index where",
     reductions: "all amax amin any count_nonzero max min prod sum",
     scans: "cumprod cumsum",
     extremes: "argmax argmin",
-    statistics: "average mean nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmin nanprod nanstd nansum "
-    "nanvar ptp std var linalg.norm",
+    statistics: "average corrcoef cov mean nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmin nanprod "
+    "nanstd nansum nanvar ptp std var linalg.norm",
     contractions: "cross dot einsum inner kron matmul matvec outer tensordot vdot vecdot vecmat",
     matrices: "linalg.det linalg.inv linalg.solve",
-    calculus: "convolve correlate diff gradient polyval trapezoid",
-    searching: "bincount digitize histogram interp searchsorted",
+    calculus: "convolve correlate diff gradient polyval trapezoid unwrap vander",
+    searching: "digitize interp searchsorted",
+    histograms: "bincount histogram histogram2d histogramdd",
     sorting: "median sort",
     composite: "allclose angle around array_equal fix imag isclose iscomplexobj isneginf isposinf isrealobj nan_to_num "
     "ndim real result_type round shape sinc size trace",
@@ -71,6 +74,20 @@ FUNCTIONS: dict[Any, Definition] = {
     for name in names.split()
     if hasattr(np, name.partition(".")[0])
 }
+
+
+def _since_version(version: int, definition: Definition) -> Definition:
+    @functools.wraps(definition)
+    def unless_older(*arguments: Value, **keywords: Value) -> Value:
+        if not current().assumptions.adopts(version):
+            refuse("the saved schedule is of a program in which NumPy computes this", "print the schedule again")
+        return definition(*arguments, **keywords)
+
+    return unless_older
+
+
+_SINCE_VERSION_3 = "choose corrcoef cov histogram2d histogramdd ravel_multi_index unwrap vander"
+FUNCTIONS |= {x: _since_version(3, FUNCTIONS[x]) for x in operator.attrgetter(*_SINCE_VERSION_3.split())(np)}
 # By their names in `scipy.special`, which is not imported.
 SPECIAL: dict[str, Definition] = {name: getattr(special, name) for name in ("log_softmax", "logsumexp", "softmax")}
 UFUNC_METHODS: dict[str, Definition] = {
