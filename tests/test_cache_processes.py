@@ -217,7 +217,8 @@ def test_disk_that_fills_up(project, room):
     assert not [*project.cache.glob("kernels/*.entry"), *project.cache.glob("*/*.partial")]
 
 
-def test_other_cpu_features_or_other_source_get_other_code(project):
+def test_other_cpu_features_or_other_source_get_other_code(project, monkeypatch):
+    monkeypatch.delenv("HOTLOOP_VECTORS", raising=False)
     lesser = """
         import llvmlite.binding as llvm
 

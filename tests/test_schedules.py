@@ -305,7 +305,9 @@ def test_schedules_of_each_version_keep_the_loops_that_they_name(name, saved):
         agree(function, *arguments, kernel=pinned, ulps=64)
         kept = pinned.explain(*arguments).schedule
         assert kept.get("version") == schedule.get("version")
-        assert all(kept.get(name, x if name.endswith(".vectors") else None) == x for name, x in schedule.items())
+        # Narrower vectors than the samples' offer fewer choices.
+        optional = ".vectors", ".narrow"
+        assert all(kept.get(name, x if name.endswith(optional) else None) == x for name, x in schedule.items())
     assert kernel.explain(*arguments).schedule.get("version") == saved[-1].get("version")
 
 

@@ -10,11 +10,11 @@ import programs
 import pytest
 from oracle import assert_same, random
 from pipelines import source_of
+from targets import MACHINES
 from test_generated_programs import load
 from test_schedules import relax, smooth
 
 import hotloop
-from hotloop.backends.llvm.target import host_machine
 from hotloop.ir.schedule import loops_of
 from hotloop.options import DEFAULTS
 from hotloop.runtime import background, compiler, contest, races, rehearsal, searcher, watcher
@@ -102,8 +102,9 @@ def test_any_generated_program_gets_a_finite_prediction(seed):
 
 
 def searched(function, arguments, effort, **options):
-    with compiler.frozen_program(trace_call(function, arguments, {}, DEFAULTS), host_machine()) as program:
-        search = Search(program, host_machine(), 2, **options)
+    """Nothing runs, so the predictions may be for one machine wherever the test is."""
+    with compiler.frozen_program(trace_call(function, arguments, {}, DEFAULTS), MACHINES["avx512"]) as program:
+        search = Search(program, MACHINES["avx512"], 2, **options)
         search.run(effort)
     return search
 
