@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.special
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.polynomial import chebyshev, hermite, hermite_e, laguerre, legendre, polynomial
 from oracle import agree, random
 from samples import arguments_for, by_line, matches
 
@@ -171,6 +172,9 @@ SIGNALS = [
     lambda a, x, y: (np.corrcoef(a), np.corrcoef(x, y), np.corrcoef(x), np.corrcoef(a, rowvar=False)),
     lambda a, x, k, s: (np.choose(a > 0, [x, 2]), np.choose(k % 3, (k, s, k * 2)), np.choose(1, [s, 2])),
     lambda k, n: (np.ravel_multi_index((k % 3, 1, k % n), (3, 2, n)), np.ravel_multi_index([1, 2], (n, 3))),
+    lambda a, k: (np.isin(k, [1, -2]), np.isin(a.round(), a[0].round(), invert=True), np.isin(k, k[:0])),
+    lambda a, x, s: (chebyshev.chebval(a, x[:6]), legendre.legval(s, x), polynomial.polyval(a, x[:3])),
+    lambda a, x: (hermite.hermval(a, [1, 2]), hermite_e.hermeval(a, x[:5]), laguerre.lagval(a, x[:5])),
     lambda a, t: (np.sort(a[:, :5]), np.sort(t[:3], 0), np.sort(a[:2, :3], None), np.median(a[:3, :3])),
     lambda t: (np.median(t[:4], 0), np.median(t[..., :3], -1, keepdims=True), np.median(t[:2, :, :3], (0, 2))),
     lambda a: np.median(sliding_window_view(a, (3, 3)), axis=(2, 3)),

@@ -292,6 +292,10 @@ def correlates(a, b, _):
     return np.cov(a * 2, b)[0, 1] * a
 
 
+def maps(a, b, _):
+    return np.vectorize(abs)(a * 2) + np.polynomial.chebyshev.chebval(a, b[:4])
+
+
 SAMPLES = Path(__file__).with_name("formats").glob("schedules-*.json")
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from hotloop.frontend import builtins, mathematics
-from hotloop.frontend.numpy import contractions, formulas, grids, matrices, sorting, special_formulas, table
+from hotloop.frontend.numpy import contractions, formulas, grids, matrices, series, sorting, special_formulas, table
 from hotloop.frontend.objects import containers
 
 OUTPUT = Path(__file__).parent.parent / "docs/functions.md"
@@ -47,6 +47,9 @@ through Python: the kernel calls the library on real arrays, which costs microse
 
 {numpy}
 
+`np.vectorize` and `np.apply_along_axis` become loops around your function. NumPy runs them itself for a function that
+does not compile, and for a `signature`, `excluded`, `cache` or several results.
+
 ## Universal functions
 
 They take `out`, `where`, `dtype` and `casting`, and have the methods {ufunc_methods}.
@@ -59,7 +62,7 @@ Subscripts take integers, slices, `...`, `None`, integer arrays and masks in any
 
 {arrays}
 
-## SciPy and Python
+## Other modules
 
 {others}
 
@@ -85,6 +88,7 @@ complex numbers, and matrices that are nearly singular or not finite |
 | `cov`, `corrcoef` | Weights, or a matrix with one row or column |
 | `choose` | More than 16 choices, or an array of them |
 | `unwrap` | Integers |
+| `isin` | More than 32 values to look for |
 | `argmin`, `argmax` | More than 2,048 complex numbers |
 | A ufunc's `reduceat` | Any axis but the innermost in memory, and ufuncs other than sums, products, extremes and logic |
 | `min`, `max` | Rows of more than 512 complex numbers, outside any loop |
@@ -150,6 +154,7 @@ def page():
             {
                 "`scipy.special`, for real numbers": [*special_formulas.REAL, *table.SPECIAL],
                 "`scipy.special`, for complex numbers": special_formulas.COMPLEX,
+                "`numpy.polynomial`, for float64": [f"{home}.{name}" for home, name in series.FUNCTIONS],
                 "`math`": mathematics.REAL_FUNCTIONS,
                 "`cmath`": [
                     name for name, value in vars(cmath).items() if callable(value) and value in mathematics.FUNCTIONS

@@ -60,7 +60,7 @@ _TEXT = {
         np.take(a, i, 0) ; np.take(a, j, 1) ; np.take(a, k % a.size) ; np.take(x, k, mode="clip")
         np.take_along_axis(a, K, axis) ; np.put_along_axis(a, K, 1, axis) ; np.select([a < 0, M], [a, b], b)
         np.tril(a) ; np.triu(a) ; np.tril_indices(len(c)) ; np.triu_indices(len(c)) ; np.unravel_index(5, a.shape)
-        np.choose(K % 3, [a, b, 0]) ; np.ravel_multi_index((K, K[::-1]), a.shape)
+        np.choose(K % 3, [a, b, 0]) ; np.ravel_multi_index((K, K[::-1]), a.shape) ; np.isin(g, g[:10])
     """,
     "reductions": """
         np.sum(a, any_axis) ; t.sum(deep_axis) ; t.sum((0, 2)) ; x.sum() ; np.sum(a, any_axis, where=M)
@@ -78,6 +78,7 @@ _TEXT = {
         np.nanargmax(a, any_axis) ; np.nanargmin(x) ; np.nancumprod(e, axis) ; np.nancumsum(x) ; np.nanmax(a, any_axis)
         np.nanmin(x) ; np.nanmean(a, any_axis) ; np.nanprod(e) ; np.nanstd(x) ; np.nansum(a, any_axis) ; np.nanvar(x)
         a - a.mean(axis, keepdims=True) ; np.trace(c) ; np.cov(v.T) ; np.cov(c) ; np.corrcoef(x, y)
+        np.apply_along_axis(np.ptp, axis, a) ; np.vectorize(lambda z: z * z)(a)
     """,
     "products": """
         x @ y ; np.dot(x, y) ; np.vdot(x, y) ; np.inner(x, y) ; a @ u ; w @ a ; np.dot(a, u) ; np.matvec(a, u)
@@ -92,6 +93,7 @@ _TEXT = {
         np.convolve(x, y[:5], "same") ; np.convolve(x, y[:64]) ; np.correlate(c[0], d[0], "full")
         np.diff(a, axis=axis) ; np.diff(x, 2) ; np.gradient(a) ; np.gradient(x, 0.5) ; np.polyval(y[:8], p)
         np.trapezoid(a, axis=axis) ; np.trapezoid(x, y) ; np.unwrap(a, axis=axis) ; np.vander(w, 6)
+        np.polynomial.chebyshev.chebval(p, y[:8]) ; np.polynomial.legendre.legval(x, y[:3])
     """,
     "searching": """
         np.bincount(g) ; np.bincount(k) ; np.bincount(g, x) ; np.digitize(x, s) ; np.histogram(x, 50)
@@ -109,7 +111,7 @@ _TEXT = {
     """,
     "library": """
         np.sort(x) ; np.sort(a, axis) ; np.argsort(x) ; x[np.argsort(y)] ; np.partition(x, 5) ; np.median(x)
-        np.percentile(x, 90) ; np.unique(g) ; np.isin(g, g[:10]) ; np.fft.fft(x) ; np.fft.rfft(x) ; np.fft.fft2(c)
+        np.percentile(x, 90) ; np.unique(g) ; np.isin(k, k[:999]) ; np.fft.fft(x) ; np.fft.rfft(x) ; np.fft.fft2(c)
         abs(np.fft.rfft(x)) ** 2 ; np.linalg.solve(c, d) ; np.linalg.det(c)
         np.delete(x, 2) ; np.packbits(m) ; x.tolist()[0]
     """,

@@ -14,6 +14,7 @@ from hotloop.frontend.methods import Bound, Method
 from hotloop.frontend.numpy import shapes, stages, table
 from hotloop.frontend.objects import hosts, instances, library, pointers, protocols
 from hotloop.frontend.objects.forms import INT, NOTHING, Live, live_form
+from hotloop.frontend.objects.mapping import Vectorized
 from hotloop.frontend.objects.queues import Ring
 from hotloop.frontend.objects.records import Records
 from hotloop.frontend.operators import run_static
@@ -80,7 +81,7 @@ def _of_library(owner: Value, name: str) -> Value:
         return usable(current().inputs.read_attribute(owner.example, owner.source, name))
     if not isinstance(owner, Staged | Container | np.generic):
         return run_static(getattr, owner, name)
-    if member is None and not isinstance(owner, Live):
+    if member is None and not isinstance(owner, Live | Vectorized):
         current().fail(AttributeError(f"'{type_name(owner)}' object has no attribute '{name}'"))
     if name == "maxlen" and python_type(owner) is deque:
         return owner.maxlen if isinstance(owner, Ring) else hosts.call(name, getattr, [owner, name], INT + NOTHING)

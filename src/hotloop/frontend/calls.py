@@ -28,6 +28,7 @@ from hotloop.frontend.objects import (
     hosts,
     instances,
     library,
+    mapping,
     protocols,
     records,
 )
@@ -122,6 +123,8 @@ class Caller:
             return function.function(*arguments, **keywords)
         if native := foreign.definition_of(function):
             return _apply(native, function, arguments, keywords)
+        if (mapped := mapping.call(function, arguments, keywords)) is not None:
+            return mapped
         if isinstance(function, Method):
             return distribute(lambda x: self._call_method(x, function.name, arguments, keywords), function.owner)
         if isinstance(function, Function | Outside) and python_type(function) is FunctionType:
@@ -151,7 +154,7 @@ class Caller:
     def _definition(self, function: Any) -> Definition | None:
         if definition := table.FUNCTIONS.get(function) or mathematics.FUNCTIONS.get(function):
             return definition
-        if definition := entry_for(function, {ops.SCIPY: table.SPECIAL}):
+        if definition := entry_for(function, table.BY_HOME):
             return definition
         if isinstance(function, np.ufunc):
             known = lives_in(ops.NUMPY, function) or lives_in(ops.SCIPY, function)

@@ -58,6 +58,15 @@ def branch(condition: Expr, then: Callable[[], Value], otherwise: Callable[[], V
     return rest.value
 
 
+def tentatively(run: Callable[[], Value]) -> Value:
+    """Trace `run`. If it is refused, the objects that it has changed are as they were."""
+    side = _side(TRUE, run)
+    current().adopt(side.statements, side.region)
+    if side.value is ABSENT:
+        raise Raises
+    return side.value
+
+
 def attempt(
     kinds: tuple[type[BaseException], ...],
     remember: Callable[[Value], None] | None,

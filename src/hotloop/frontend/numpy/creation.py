@@ -7,7 +7,7 @@ import numpy as np
 from hotloop.frontend import numbers
 from hotloop.frontend.arithmetic import rarely, sign_is_set
 from hotloop.frontend.builder import current, refuse
-from hotloop.frontend.control import branch
+from hotloop.frontend.control import branch, tentatively
 from hotloop.frontend.numpy import stages, ufuncs
 from hotloop.frontend.numpy.indexing import trip_count
 from hotloop.frontend.numpy.shapes import as_shape, at_least, is_contiguous, items_of, order_of
@@ -208,4 +208,4 @@ def dense_grid(lines: Sequence[Array], dtype: DType) -> Array:
 
 
 def fromfunction(function: Value, shape: Value, *, dtype: Value = float, **keywords: Value) -> Value:
-    return current().caller.call(function, items_of(indices(shape, dtype)), keywords)
+    return tentatively(lambda: current().caller.call(function, items_of(indices(shape, dtype)), keywords))

@@ -52,7 +52,7 @@ class Chosen:
     @functools.cached_property
     def _ends(self) -> Array:
         """Knowing where each word's elements go lets threads share the words."""
-        return reshape(scans.cumsum(self.counts, dtype=np.intp), as_numbers(self.words.shape))
+        return as_array(reshape(scans.cumsum(self.counts, dtype=np.intp), as_numbers(self.words.shape)))
 
     def for_each(self, visit: Callable[[Expr, Index], None], *, independent: bool = True) -> None:
         """Call `visit(row, index)`, where `row` counts the elements before in C's order."""

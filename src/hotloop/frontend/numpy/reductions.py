@@ -419,5 +419,5 @@ any, all = _logical(np.logical_or), _logical(np.logical_and)
 def count_nonzero(a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
     count = sum(as_array(as_array(a), np.dtype(bool)), axis, np.intp, keepdims=keepdims)
     # Older versions of NumPy give a Python int for a whole array.
-    is_plain = axis is None and not static(keepdims, "`keepdims`") and type(np.count_nonzero(0)) is int
+    is_plain = axis is None and not static(keepdims, "`keepdims`") and not isinstance(np.count_nonzero(0), np.intp)
     return number(int, as_index(count)) if is_plain else count

@@ -9,7 +9,7 @@ import numpy as np
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.complexes import pick
 from hotloop.frontend.control import branch
-from hotloop.frontend.numpy import creation, indexing, shapes, stages, ufuncs
+from hotloop.frontend.numpy import creation, indexing, reductions, shapes, stages, ufuncs
 from hotloop.frontend.numpy.stages import Index, as_array, as_axis, as_operand, rehearse, tabulate
 from hotloop.frontend.values import (
     Array,
@@ -29,6 +29,8 @@ from hotloop.ir.types import INDEX, INT64
 _INTP = np.dtype(np.intp)
 # Every choice is read, and one kept.
 _MOST_CHOICES = 16
+# NumPy's table or sort is the quicker for more.
+_MOST_COMPARED = 32
 
 
 def where(condition: Value, *sides: Value) -> Value:
@@ -72,6 +74,18 @@ def choose(a: Value, choices: Value) -> Value:
         return result
 
     return tabulate(kind, shape, element) if shape else number(kind.type, *element(()))
+
+
+def isin(element: Value, test_elements: Value, assume_unique: Value = False, invert: Value = False) -> Value:
+    keys, options = as_array(element), shapes.ravel(test_elements)
+    kind = np.result_type(keys.dtype, options.dtype)
+    # Past 53 bits, NumPy's methods do not all compare alike.
+    is_exact = kind.kind != "f" or "f" in (keys.dtype.kind, options.dtype.kind)
+    if not (keys.ndim and is_exact and current().assumes(options.size <= _MOST_COMPARED)):
+        refuse(f"`isin` is compiled for an array and up to {_MOST_COMPARED} values", "use `searchsorted`")
+    found = as_array(reductions.any(ufuncs.apply(np.equal, keys[..., None], options), -1))
+    found = stages.copy(found, order=range(keys.ndim))
+    return ~found if static(invert, "`invert`") else found
 
 
 def ravel_multi_index(multi_index: Value, dims: Value) -> Value:

@@ -26,6 +26,7 @@ from hotloop.frontend.numpy import (
     searching,
     segments,
     selecting,
+    series,
     shapes,
     sorting,
     special,
@@ -50,7 +51,7 @@ NAMES = {
     "unstack vsplit vstack",
     padding: "pad",
     indexing: "argwhere flatnonzero nonzero",
-    selecting: "choose compress copyto diag diag_indices extract fill_diagonal put put_along_axis putmask "
+    selecting: "choose compress copyto diag diag_indices extract fill_diagonal isin put put_along_axis putmask "
     "ravel_multi_index select take take_along_axis tril tril_indices triu triu_indices unravel_index where",
     reductions: "all amax amin any count_nonzero max min prod sum",
     scans: "cumprod cumsum",
@@ -86,10 +87,14 @@ def _since_version(version: int, definition: Definition) -> Definition:
     return unless_older
 
 
-_SINCE_VERSION_3 = "choose corrcoef cov histogram2d histogramdd ravel_multi_index unwrap vander"
+_SINCE_VERSION_3 = "choose corrcoef cov histogram2d histogramdd isin ravel_multi_index unwrap vander"
 FUNCTIONS |= {x: _since_version(3, FUNCTIONS[x]) for x in operator.attrgetter(*_SINCE_VERSION_3.split())(np)}
 # By their names in `scipy.special`, which is not imported.
 SPECIAL: dict[str, Definition] = {name: getattr(special, name) for name in ("log_softmax", "logsumexp", "softmax")}
+BY_HOME: dict[str, dict[str, Definition]] = {
+    ops.SCIPY: SPECIAL,
+    **{f"numpy.polynomial.{home}": {name: _since_version(3, x)} for (home, name), x in series.FUNCTIONS.items()},
+}
 UFUNC_METHODS: dict[str, Definition] = {
     "reduce": reductions.reduce,
     "accumulate": scans.accumulate,
