@@ -3,14 +3,19 @@
 import copy
 import functools
 import gc
+import io
+import pickle
 import sys
+import weakref
 from collections.abc import Callable, Iterator
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from hotloop.frontend.objects.forms import LIBRARIES, is_from_library
+
+_SHARED = type, FunctionType, BuiltinFunctionType, ModuleType, CodeType, np.ufunc, weakref.ref, property
 
 
 def _package_of(function: FunctionType) -> str:
@@ -52,8 +57,10 @@ def for_trial(thing: Any, stand_in: Callable[[Any], Any]) -> Any:
     """Return a deep copy, in which `stand_in` has replaced each callable of the user's."""
     held = list(_held_by(thing))[1:]
     memo = {id(each): stand_in(each) for each in held if _runs_users_code(each)}
+    if not memo:
+        return copy.deepcopy(thing)
     # A library wraps what it is given in closures and ufuncs, which a deep copy would share.
-    wrappers = [each for each in held if id(each) not in memo] if memo else []
+    wrappers = [each for each in held if id(each) not in memo]
     closures = [x for x in wrappers if isinstance(x, FunctionType) and x.__closure__ and _package_of(x) in LIBRARIES]
     cells = {id(cell): (cell, CellType()) for each in closures for cell in each.__closure__ or ()}
     for each in closures:
@@ -63,7 +70,28 @@ def for_trial(thing: Any, stand_in: Callable[[Any], Any]) -> Any:
     for ufunc in (x for x in wrappers if isinstance(x, np.ufunc)):
         for wrapped in (x for x in gc.get_referents(ufunc) if id(x) in memo):
             memo[id(ufunc)] = np.frompyfunc(memo[id(wrapped)], ufunc.nin, ufunc.nout)
-    for old, new in cells.values():
-        for contents in gc.get_referents(old):
-            new.cell_contents = contents if isinstance(contents, ModuleType) else copy.deepcopy(contents, memo)
-    return copy.deepcopy(thing, memo)
+    thing, contents = _copy_replacing((thing, [gc.get_referents(old) for old, _ in cells.values()]), memo)
+    for (_, new), found in zip(cells.values(), contents, strict=True):
+        for each in found:
+            new.cell_contents = each
+    return thing
+
+
+def _copy_replacing(thing: Any, replacements: dict[int, Any]) -> Any:
+    """`replacements` go by id. From Python 3.14 on, `deepcopy` does not look for functions in its memo."""
+    file, kept = io.BytesIO(), list[Any]()
+
+    class Writer(pickle.Pickler):
+        def persistent_id(self, each: Any) -> int | None:
+            if id(each) not in replacements and not isinstance(each, _SHARED):
+                return None
+            kept.append(replacements.get(id(each), each))
+            return len(kept) - 1
+
+    class Reader(pickle.Unpickler):
+        def persistent_load(self, place: int) -> Any:
+            return kept[place]
+
+    Writer(file, 4).dump(thing)
+    file.seek(0)
+    return Reader(file).load()

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import pickle
 from collections import deque
 from collections.abc import Iterator
 from types import FunctionType, SimpleNamespace
@@ -179,7 +180,7 @@ class Sampler:
         self.extents.update(dict.fromkeys(shape if isinstance(shape, tuple) else ()))
         try:
             return copies.for_trial(thing, self._stand_in) if is_from_library(type(thing)) else copy.deepcopy(thing)
-        except (TypeError, copy.Error):
+        except (TypeError, copy.Error, pickle.PicklingError):
             refuse(
                 f"a {type_name(thing)} cannot be given to a library here", "make the call through `hotloop.callback`"
             )
