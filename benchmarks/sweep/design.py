@@ -14,8 +14,8 @@ _SIZE_CHOICES = ((10, 100), (10**3, 10**4, 10**5), (*[10**6] * 11, 10**7))
 # The chance that a form is also run through an interface other than `jit`. Some are slow to compile, or suit few.
 _CHANCES = {"opencl": 0.06, "export": 0.12, "vectorize": 0.5}
 _USUAL_CHANCE, _GROWN_SHARE = 0.25, 0.07
-# As float64, both are past the caches.
-GROWTH_SIZES = (5_000_000, 50_000_000)
+# A sum of float64 on Zen 5 slows down until the first of these. The second needs some 20 GB.
+GROWTH_SIZES = (25_000_000, 250_000_000)
 _NOT_LINEAR = r"sort|unique|fft|isin|interp|digitize|histogram\(x, s|\b[cd]\b"
 
 
