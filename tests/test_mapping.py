@@ -85,6 +85,17 @@ def test_the_calls_come_as_often_and_in_the_order_of_numpy_s(result):
     agree(notes, random(3, 4).round().T)
 
 
+def test_the_elements_are_read_before_the_calls():
+    def overwrites(x):
+        def spoil(value):
+            x[:] += 1
+            return value
+
+        return np.vectorize(spoil)(x)
+
+    agree(overwrites, random(9))
+
+
 def test_a_changed_vectorize_is_seen():
     def changes_its_own(x):
         own = np.vectorize(lambda value, table: value * np.size(table))

@@ -113,7 +113,9 @@ def _on_elements(owner: Outside | Vectorized, arguments: list[Value]) -> Value:
 
     def mapped(dtype: DType) -> Array:
         shape = stages.broadcast_shapes(*(each.shape for each in arrays))
-        order, spread = memory_order(arrays, len(shape)), [stages.broadcast_to(each, shape) for each in arrays]
+        # NumPy reads all before the calls, which may write to the arrays. Fusion drops a needless copy.
+        copies = [stages.copy(each) for each in arrays]
+        order, spread = memory_order(copies, len(shape)), [stages.broadcast_to(each, shape) for each in copies]
         result = stages.allocate(dtype, shape, order)
 
         def visit(index: Index) -> None:
