@@ -26,6 +26,7 @@ NATIVE = [
     lambda a: np.vectorize(lambda v: 0 if v < 0 else v, "f")(a),
     lambda k: np.vectorize(lambda n: type(n) is int)(k),
     lambda a: np.vectorize(lambda v, w: type(w) is np.float32, [bool])(a, np.float32(2)),
+    lambda a: np.vectorize(lambda v, w: (v > 0) + w + w)(a, np.int8(100)),
     lambda a: np.vectorize(abs, [float])(a[:0]),
     lambda a, t: (np.apply_along_axis(spread, 0, a), np.apply_along_axis(spread, -2, t, 2, less=1)),
     lambda a, t: (np.apply_along_axis(np.cumsum, 0, a), np.apply_along_axis(lambda r: np.outer(r, r[:2]), 1, t)),
@@ -38,6 +39,7 @@ BY_NUMPY = [
     lambda a: np.vectorize(lambda row: row.sum(), signature="(n)->()")(a),
     lambda a, s: (bent(s), bent(a, slope=3), bent(np.array(s))),
     lambda x: np.apply_along_axis(np.sum, 0, x),
+    lambda a: np.vectorize(lambda v: v if v > 0 else None, otypes=[float])(a),
 ]
 MISTAKES = [
     lambda a: bent(a[:0]),

@@ -300,3 +300,12 @@ def test_a_bit_that_is_set_past_the_last_overflows():
     assert kernel(np.ones(6), 62) == 2**62 + 5
     with pytest.raises(OverflowError):
         kernel(np.ones(6), 63)
+
+
+def test_integer_weights_are_summed_in_numpy_s_blocks():
+    agree(lambda x, w: np.histogram(x, 2, weights=w), np.zeros(70_000), np.full(70_000, 2**40 + 1))
+
+
+def test_quirks_that_differ_among_numpy_s_versions():
+    agree(lambda k, x: np.choose(k, [x, 300]), np.array([0, 1]), np.array([1, 2], "u1"))
+    agree(lambda x: np.histogram2d(x, x, [0.0, 1.0, 2.0]), random(9))

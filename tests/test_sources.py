@@ -6,6 +6,7 @@ import linecache
 
 import numpy as np
 import pytest
+from test_generated_programs import load
 
 import hotloop
 
@@ -55,6 +56,12 @@ def test_notebook_cell_is_compiled_statement_by_statement():
     for statement in ast.parse(SOURCE).body:
         exec(compile(ast.Module([statement], []), name, "exec"), namespace)
     assert hotloop.jit(namespace["décalage"])(np.array([1, -2])).tolist() == [4, 5]
+
+
+def test_lambdas_in_several_statements_of_one_line():
+    text = "import math; a = lambda x: x * 3; b = lambda x: math.floor(x) if x > 0 else 1; program = a, b, lambda: 5\n"
+    first, second, third = map(hotloop.jit, load(text, "<semicolons>"))
+    assert (first(2.5), second(2.5), second(-1.0), third()) == (7.5, 2, 1, 5)
 
 
 def test_lambdas_on_one_line():

@@ -83,7 +83,7 @@ complex numbers, and matrices that are nearly singular or not finite |
 | `sort` | More than {longest_sort} numbers, or a count that is not fixed as in `a[i - 1 : i + 2]` |
 | `median` | More than 64 numbers, or 160 inside a loop, or a count that the arguments do not bound |
 | `gradient` | Arrays of coordinates |
-| `histogram` | Bins chosen by a rule's name, complex weights, or given edges with weights that are not float64 |
+| `histogram` | Bins chosen by a rule's name, weights that are not floats, or given edges with float32 weights |
 | `linspace`, `interp`, `searchsorted`, `clip`, `cov`, `corrcoef` | Complex numbers |
 | `cov`, `corrcoef` | Weights, or a matrix with one row or column |
 | `choose` | More than 16 choices, or an array of them |

@@ -100,14 +100,15 @@ def _candidates(code: CodeType, namespace: dict[str, Any]) -> Iterator[str]:
 
 def _search(code: CodeType, text: str, namespace: dict[str, Any]) -> Definition | None:
     flags = code.co_flags & _FUTURE_FLAGS
-    for statement in statements_of(text):
-        if first_line(statement) <= code.co_firstlineno <= (statement.end_lineno or 0):
-            # A notebook compiles each statement by itself. In a file, the module's imports also shape the code.
-            imports = [each for each in statements_of(text) if not isinstance(each, ast.FunctionDef | ast.ClassDef)]
-            for body in ([*(each for each in imports if each is not statement), statement], [statement]):
-                body.sort(key=first_line)
-                if code in _compiled(body, flags) or code in _compiled(_as_pytest_loads(body, text, namespace), flags):
-                    return _node_of(code, statement)
+    # With semicolons, a line has several.
+    on_line = [x for x in statements_of(text) if first_line(x) <= code.co_firstlineno <= (x.end_lineno or 0)]
+    for statement in on_line:
+        # A notebook compiles each statement by itself. In a file, the module's imports also shape the code.
+        imports = [each for each in statements_of(text) if not isinstance(each, ast.FunctionDef | ast.ClassDef)]
+        for body in ([*(each for each in imports if each is not statement), statement], [statement]):
+            body.sort(key=first_line)
+            if code in _compiled(body, flags) or code in _compiled(_as_pytest_loads(body, text, namespace), flags):
+                return _node_of(code, on_line)
     return None
 
 
@@ -149,9 +150,10 @@ def first_line(node: ast.stmt | ast.Lambda) -> int:
     return min(each.lineno for each in [node, *getattr(node, "decorator_list", [])])
 
 
-def _node_of(code: CodeType, statement: ast.stmt) -> Definition | None:
+def _node_of(code: CodeType, statements: list[ast.stmt]) -> Definition | None:
     candidates = [
         node
+        for statement in statements
         for node in ast.walk(statement)
         if isinstance(node, Definition)
         and first_line(node) == code.co_firstlineno

@@ -111,9 +111,9 @@ def _finder(edges: Array, dtype: DType, *, is_even: bool = False) -> Callable[[E
 
 
 def _may_weigh(weights: Array, bins: Value) -> bool:
-    """In equal bins NumPy sums any weights in float64. Between given edges it takes their own dtype."""
-    is_real = weights.dtype.isnative and weights.dtype.char in "bBhHiIlLqQf"
-    return weights.dtype == _FLOAT or (is_real and is_number(bins) and current().assumptions.adopts(3))
+    """In equal bins NumPy sums each block in float64, and rounds that. Between given edges it takes their own dtype."""
+    is_single = weights.dtype == np.float32
+    return weights.dtype == _FLOAT or (is_single and is_number(bins) and current().assumptions.adopts(3))
 
 
 def _has_repeats(values: Array) -> bool:
@@ -208,5 +208,9 @@ def histogram2d(
     # More than two items are the edges for both.
     is_shared = isinstance(bins, Array) and bins.ndim == 1 and current().assumes(bins.size > 2)
     is_shared |= isinstance(bins, list | tuple) and len(bins) > 2
-    totals, edges = histogramdd([x, y], [as_array(bins)] * 2 if is_shared else bins, range, density, weights)
+    if is_shared:
+        # Only some versions of NumPy make one array of a list for both.
+        is_one = operator.is_(*np.histogram2d([0], [0], [0, 1, 2])[1:])
+        bins = [as_array(bins) if is_one else bins] * 2
+    totals, edges = histogramdd([x, y], bins, range, density, weights)
     return totals, *edges

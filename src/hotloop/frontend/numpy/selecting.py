@@ -14,6 +14,7 @@ from hotloop.frontend.numpy.stages import Index, as_array, as_axis, as_operand, 
 from hotloop.frontend.values import (
     Array,
     Element,
+    Scalar,
     Staged,
     Value,
     as_index,
@@ -62,6 +63,9 @@ def choose(a: Value, choices: Value) -> Value:
         refuse(f"`choose` is compiled for integers, and a list of up to {_MOST_CHOICES} choices", "index an array")
     operands = [as_operand(each) for each in choices]
     kind = stages.native(rehearse(np.choose, 0, operands).dtype)
+    if kind.kind in "iu" and kind != _INTP and any(isinstance(x, Scalar) and x.is_python for x in operands):
+        # One that does not fit wraps or raises, as NumPy's version has it.
+        refuse("`choose` is not compiled for a Python int among narrow integers", "give it their dtype")
     shape = stages.broadcast_shapes(*map(stages.shape_of, (picks, *operands)))
     readers = [stages.reader(as_operand(ufuncs.converted(each, kind)), shape, kind) for each in operands]
     read_pick = stages.reader(picks, shape, _INTP)

@@ -65,11 +65,13 @@ def call(function: Value, arguments: list[Value], keywords: dict[str, Value]) ->
     return library.unless_refused(lambda: tentatively(native), function, arguments, keywords)
 
 
-def _vectorize(pyfunc: Value, otypes: Value = None) -> Vectorized | None:
-    site = "vectorize", current().at
-    if current().lessons.level(site) is Level.LIVE or not (otypes is None or _sole_dtype(otypes)):
+def _vectorize(pyfunc: Value, otypes: Value = None) -> Value:
+    site, types = ("vectorize", current().at), None if otypes is None else _sole_dtype(otypes)
+    if types == ():
         return None
-    return Vectorized(pyfunc, otypes and _sole_dtype(otypes), site)
+    # As a tuple, the types keep their number in a trial.
+    is_real = current().lessons.level(site) is Level.LIVE
+    return library.call(np.vectorize, [pyfunc, types]) if is_real else Vectorized(pyfunc, types, site)
 
 
 def _sole_dtype(otypes: Value) -> tuple[DType, ...]:
@@ -123,10 +125,10 @@ def _on_elements(owner: Outside | Vectorized, arguments: list[Value]) -> Value:
                 _require(is_number(value))
                 result.write(index, stages.adopt(as_scalar(value), dtype))
 
-            # NumPy hands over Python's numbers, but for its own scalars when it has not made arrays of them.
+            # NumPy hands over Python's numbers, but for the scalars that it was given.
             place = shapes.as_numbers(index)
             items = [
-                given if otypes is not None and is_number(given) else table.METHODS["item"](array[place])
+                given if is_number(given) else table.METHODS["item"](array[place])
                 for given, array in zip(arguments, spread, strict=True)
             ]
             distribute(store, builder.caller.call(function, items, {}))
