@@ -69,6 +69,14 @@ def test_both_layouts_take_any_shape(tmp_path):
     np.testing.assert_array_equal(a, random(3, 3))
 
 
+def test_functions_that_need_a_least_size_take_any_above_it(tmp_path):
+    def summary(a, terms):
+        return np.cov(a) + np.polyval(terms, 0.5) + np.polynomial.chebyshev.chebval(0.5, terms)
+
+    loaded = Loaded(tmp_path, summary, random(5, 20), random(40))
+    loaded.agrees(summary, random(100, 300), random(50))
+
+
 def test_a_product_that_the_jit_gives_to_blas_is_compiled(tmp_path):
     def project(a, b):
         return np.trace(a.reshape(-1, 64) @ b.reshape(64, -1))

@@ -217,6 +217,10 @@ class Builder:
         """Whether `condition` holds, if need be by guarding the inputs."""
         return Prover(self.facts, self.assumptions).holds(self.canonical(condition))
 
+    def relies_on(self, condition: Expr) -> bool:
+        """Like `assumes`, for what cannot be compiled otherwise. So general code guards it too."""
+        return self.assumes(condition) or (self.assumptions.gives(condition) and self.assumptions.decide(condition))
+
     def canonical(self, expr: Expr) -> Expr:
         return expr if expr.variables.isdisjoint(self.equalities) else substitute(expr, self.equalities)
 

@@ -141,7 +141,7 @@ def correlate(a: Value, v: Value, mode: Value = "valid") -> Value:
 def polyval(p: Value, x: Value) -> Value:
     coefficients, points = as_array(p), as_array(x)
     kind, count = stages.native(np.result_type(coefficients.dtype, points.dtype)), coefficients.size
-    if coefficients.ndim != 1 or not current().assumes(count > 0):
+    if coefficients.ndim != 1 or not current().relies_on(count > 0):
         refuse("`polyval` is compiled for a vector of coefficients that is not empty", "write Horner's rule out")
     add, multiply = (ufuncs.formula_of(ufunc, kind) for ufunc in (np.add, np.multiply))
     short = (current().known(count) or _MOST_UNROLLED) < _MOST_UNROLLED

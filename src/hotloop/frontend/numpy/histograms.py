@@ -15,7 +15,7 @@ from hotloop.frontend.numpy.stages import Index, as_array, box, convert, require
 from hotloop.frontend.values import Array, DType, Element, Scalar, Value, as_index, as_scalar, is_number, number, static
 from hotloop.ir import ops
 from hotloop.ir.expr import TRUE, ZERO, Expr, all_of, cast, maximum, minimum, select
-from hotloop.ir.types import INDEX, INT64
+from hotloop.ir.types import INDEX, INT64, UNSIGNED
 
 _INTP, _FLOAT = np.dtype(np.intp), np.dtype(float)
 _LEAST_WITH_REPEATS, _MOST_COORDINATES = 4096, 8
@@ -33,7 +33,12 @@ def _tally(shape: Index, values: Array, weights: Array | None, bin_of: Callable[
 
 
 def _count_labels(labels: Array, low: Expr, count: Expr, weights: Array | None = None) -> Array:
-    return _tally([count], labels, weights, lambda k: ([clamped(cast(labels.read(k)[0], INDEX) - low, count)], TRUE))
+    def bin_of(index: Index) -> tuple[Index, Expr]:
+        # Another thread may have changed the label. Without a sign, one bound keeps it in range.
+        offset, last = (cast(each, UNSIGNED[64]) for each in (cast(labels.read(index)[0], INDEX) - low, count - 1))
+        return [cast(minimum(offset, last), INDEX)], TRUE
+
+    return _tally([count], labels, weights, bin_of)
 
 
 def bincount(x: Value, /, weights: Value = None, minlength: Value = 0) -> Array:
@@ -58,7 +63,7 @@ def _ends(values: Array, limits: Value) -> list[Scalar]:
         if len(ends := shapes.items_of(limits)) != 2:
             current().fail(ValueError("`range` must have two items"))
         return [as_scalar(stages.as_number(each)) for each in ends]
-    if not current().assumes(values.size > 0):
+    if not current().relies_on(values.size > 0):
         refuse("a histogram of values that may be none is compiled only with a `range`", "give the `range`")
     return [as_scalar(extreme(values)) for extreme in (reductions.min, reductions.max)]
 
@@ -176,7 +181,7 @@ def _of_columns(
         _even_edges(_ends(column, ends), given) if is_number(given) else _given_edges(given)
         for column, given, ends in zip(columns, bins, limits, strict=True)
     ]
-    if not all(is_number(given) or current().assumes(each.size > 1) for given, each in zip(bins, edges, strict=True)):
+    if not all(is_number(given) or current().relies_on(each.size > 1) for given, each in zip(bins, edges, strict=True)):
         refuse("this is compiled for two edges or more", "give at least one bin")
     finders = [_finder(each, kind) for each in edges]
 
@@ -206,7 +211,7 @@ def histogram2d(
     x: Value, y: Value, bins: Value = 10, range: Value = None, density: Value = None, weights: Value = None
 ) -> tuple[Value, ...]:
     # More than two items are the edges for both.
-    is_shared = isinstance(bins, Array) and bins.ndim == 1 and current().assumes(bins.size > 2)
+    is_shared = isinstance(bins, Array) and bins.ndim == 1 and current().relies_on(bins.size > 2)
     is_shared |= isinstance(bins, list | tuple) and len(bins) > 2
     if is_shared:
         # Only some versions of NumPy make one array of a list for both.

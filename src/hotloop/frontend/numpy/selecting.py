@@ -85,7 +85,7 @@ def isin(element: Value, test_elements: Value, assume_unique: Value = False, inv
     kind = np.result_type(keys.dtype, options.dtype)
     # Past 53 bits, NumPy's methods do not all compare alike.
     is_exact = kind.kind != "f" or "f" in (keys.dtype.kind, options.dtype.kind)
-    if not (keys.ndim and is_exact and current().assumes(options.size <= _MOST_COMPARED)):
+    if not (keys.ndim and is_exact and current().relies_on(options.size <= _MOST_COMPARED)):
         refuse(f"`isin` is compiled for an array and up to {_MOST_COMPARED} values", "use `searchsorted`")
     found = as_array(reductions.any(ufuncs.apply(np.equal, keys[..., None], options), -1))
     found = stages.copy(found, order=range(keys.ndim))

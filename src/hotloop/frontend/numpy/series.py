@@ -22,7 +22,7 @@ def _coefficients(x: Value, c: Value, least: int) -> Array:
     reductions.require_free_order(_FLOAT)
     given = as_array(c)
     is_double = as_operand(x).dtype == _FLOAT and (given.dtype == _FLOAT or given.dtype.kind in "iu")
-    if not (is_double and given.ndim == 1 and current().assumes(given.size >= least)):
+    if not (is_double and given.ndim == 1 and current().relies_on(given.size >= least)):
         refuse("a series is compiled for float64, and a vector of coefficients", "convert with `astype`")
     return as_array(given, _FLOAT)
 

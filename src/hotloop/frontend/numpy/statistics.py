@@ -152,7 +152,7 @@ def norm(x: Value, ord: Value = None, axis: Value = None, keepdims: Value = Fals
 def cov(m: Value, y: Value = None, rowvar: Value = True, bias: Value = False, ddof: Value = None) -> Array:
     given, by_rows = [as_array(each) for each in (m, y) if each is not None], static(rowvar, "`rowvar`")
     # NumPy treats one row as one variable, or in some versions as one observation.
-    has_rows = all(x.ndim == 1 or (x.ndim == 2 and current().assumes(minimum(*x.shape) > 1)) for x in given)
+    has_rows = all(x.ndim == 1 or (x.ndim == 2 and current().relies_on(minimum(*x.shape) > 1)) for x in given)
     if not has_rows or any(each.dtype.kind == "c" for each in given) or not (ddof is None or is_integer(ddof)):
         refuse("`cov` is compiled for real vectors and matrices, and a whole `ddof`", "write the product out")
     parts = [x[None] if x.ndim == 1 else x if by_rows else shapes.transpose(x) for x in given]
