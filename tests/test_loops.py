@@ -185,7 +185,7 @@ def test_any_split_into_lanes_and_vectors_gives_the_same_bits(function):
         )
 
     # The lanes of a sum decide when threads share it, which is why no schedule may change them.
-    hotloop.set_threads(1 if function is coupled else 3)
+    hotloop.set_threads(1 if function in (coupled, statistics) else 3)
     outcomes = []
     for kernel in (hotloop.jit(function), kernel_for(function, reschedule=halved)):
         x, v = random(5003, dtype="f4"), random(5003, dtype="f4", seed=1)

@@ -36,7 +36,9 @@ def test_rising_points_in_a_long_table():
 def test_tables_that_are_evenly_spaced_or_only_seem_so(dtype):
     def look_up(x, table):
         sides = np.searchsorted(table, x), np.searchsorted(table, x, "right")
-        return *sides, np.histogram(x, table)[0], np.digitize(x, table), np.digitize(x, table[::-1], right=True)
+        # As floats, which is how NumPy tells their direction, the integers neither rise nor fall.
+        turned = table if dtype == "i8" else table[::-1]
+        return *sides, np.histogram(x, table)[0], np.digitize(x, table), np.digitize(x, turned, right=True)
 
     # Past 2**53, neighbouring integers are one float.
     start = 2**60 if dtype == "i8" else -7.3

@@ -193,6 +193,8 @@ def unwrap(p: Value, discont: Value = None, axis: Value = -1, *, period: Value =
     # A step of just half a period keeps its sign.
     least = ufuncs.choose(apply(np.equal, least, -half) & (steps > 0), half, least)
     jumps = ufuncs.choose(abs(steps) < (half if discont is None else discont), 0, least - steps)
-    result = stages.copy(phases, as_array(jumps).dtype)
+    # Newer versions of NumPy lay the axis out innermost.
+    is_turned = np.unwrap(np.zeros((2, 2)), axis=0).flags.f_contiguous
+    result = stages.copy(phases, as_array(jumps).dtype, sorted(phases.order, key=lambda k: is_turned and k == along))
     assign(_along(result, along, 1, None), _along(phases, along, 1, None) + scans.cumsum(jumps, along))
     return result
