@@ -52,15 +52,15 @@ def branch(condition: Expr, then: Callable[[], Value], otherwise: Callable[[], V
     # One side always raises, so the other needs no branch around it.
     raising, rest = (a, b) if a.value is ABSENT else (b, a)
     builder.emit(Branch(at, condition if raising is a else ~condition, Block(tuple(raising.statements)), Block()))
-    builder.adopt(rest.statements, rest.region)
-    if rest.value is ABSENT:
-        raise Raises
-    return rest.value
+    return _adopted(rest)
 
 
 def tentatively(run: Callable[[], Value]) -> Value:
     """Trace `run`. If it is refused, the objects that it has changed are as they were."""
-    side = _side(TRUE, run)
+    return _adopted(_side(TRUE, run))
+
+
+def _adopted(side: _Side) -> Value:
     current().adopt(side.statements, side.region)
     if side.value is ABSENT:
         raise Raises
@@ -82,10 +82,7 @@ def attempt(
     finally:
         builder.catching.pop()
     if not catch.caught:
-        builder.adopt(tried.statements, tried.region)
-        if tried.value is ABSENT:
-            raise Raises
-        return tried.value
+        return _adopted(tried)
     for changed, caught in catch.changed:
         # The handler would not see a change that was made before the exception.
         if changed.region.home.is_open and caught < catch.caught:
