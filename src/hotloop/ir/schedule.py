@@ -2,18 +2,25 @@
 
 from typing import NamedTuple
 
-from hotloop.ir.expr import ONE, Var, constant
+from hotloop.ir.expr import ONE, Expr, Var, constant, maximum, minimum, select
 from hotloop.ir.program import Block, Loop, Program, walk
 from hotloop.ir.types import INDEX, INT32, Type
 
 THREADS = Var("threads", INDEX, ONE, constant(4096))
 # In scalar instructions. Less than this takes about as long as handing it to another thread.
 LEAST_WORK = 24_000
+MOST_TASKS = 256
 
 
-def least_shared(lanes: int) -> int:
-    """Return the work from which a loop on so many lanes is split. Lanes get through the least work in no time."""
-    return LEAST_WORK * max(3 * lanes // 4, 2)
+def task_count(work: Expr, units: Expr, lanes: int, widest: int) -> Expr:
+    """Return the tasks for a loop with `lanes` of its own, and the `widest` of any loop at work in it."""
+    # Lanes get through the least work in no time.
+    busy = minimum(work // (LEAST_WORK * max(3 * lanes // 4, 2) // 2), THREADS)
+    # Each task starts with an empty pipeline. But the last leaves the other threads idle, so a long job is cut finer.
+    each = (
+        minimum(work // (LEAST_WORK * (2 * widest - 1)), maximum(work // (LEAST_WORK * 256), THREADS * 16)) // THREADS
+    )
+    return maximum(minimum(minimum(busy * maximum(each, 1), units), select(THREADS > 1, constant(MOST_TASKS), 1)), 1)
 
 
 class Machine(NamedTuple):
@@ -93,6 +100,11 @@ Schedule = tuple[LoopPlan, ...]
 
 def loops_of(block: Block) -> list[Loop]:
     return [statement for statement in walk(block) if isinstance(statement, Loop)]
+
+
+def loops_at_work(loop: Loop) -> list[Loop]:
+    """Return the loops whose lanes set the size of a loop's tasks. Those of a sum show in its bits, and stay fixed."""
+    return [loop] if loop.carries or loop.work is not None else loops_of(Block((loop,)))
 
 
 def sizes_of(program: Program) -> list[Var]:

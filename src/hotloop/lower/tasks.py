@@ -29,13 +29,12 @@ from hotloop.ir.program import (
     strides_of,
 )
 from hotloop.ir.rewriter import Rewriter, nest, twin
-from hotloop.ir.schedule import LEAST_WORK, THREADS, least_shared, loops_of
+from hotloop.ir.schedule import MOST_TASKS, THREADS, loops_at_work, loops_of, task_count
 from hotloop.ir.summary import summarize, work_of
 from hotloop.ir.symbolic import interval
 from hotloop.ir.types import FLOAT64
 from hotloop.optimize.dependence import collides_with_itself
 
-MOST_TASKS = 256
 # The additions in one chain of a pairwise sum.
 _BLOCK_DEPTH = 32
 _CACHE_LINES = 128
@@ -103,15 +102,13 @@ def in_tasks(loop: Loop, original: Loop, vectorize: Callable[[Block], Block]) ->
     per_iteration = work_of(original, summary.inner) if loop.work is None else loop.work
     work = minimum(maximum(loop.count, 0), 2**36) * per_iteration
     # The tasks of a scatter show in its result, and so may not depend on the lanes.
-    least = least_shared(1 if targets else loop.lanes)
-    if interval(work)[1] < least and not loop.carries and not targets:
-        return [loop]
-    # The last task leaves the other threads idle, so a long job is cut finer.
-    most = minimum(maximum(THREADS * 16, work // (LEAST_WORK * 256)), MOST_TASKS)
+    tasks = task_count(work, units, *((1, 1) if targets else (loop.lanes, max(x.lanes for x in loops_at_work(loop)))))
     if targets:
         # Each task but the first clears a copy of every target, which then has to be added in.
         most = minimum(THREADS, work // (sum(product(shape_of(each)) for each in targets) * 8 + 1))
-    tasks = maximum(minimum(minimum(work // LEAST_WORK, units), select((THREADS > 1) & (work >= least), most, 1)), 1)
+        tasks = maximum(minimum(tasks, most), 1)
+    elif interval(tasks)[1] == 1 and not loop.carries:
+        return [loop]
     task = counter("task", tasks)
     start, stop = (units // tasks * k + minimum(k, units % tasks) for k in (task, task + 1))
 

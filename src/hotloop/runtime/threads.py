@@ -88,7 +88,9 @@ def _work(module: Module) -> None:
     code = Routine(module, "work", 2)
     (context, number), team = code.parameters, _team(code)
     own = _seat(team, number)
-    with code.each(0, own[Seat.SIZE]) as distance:
+    # A worker with one task ends last, and a look at the other seats would only delay its answer.
+    helps = number.equals(0) | (own[Seat.COUNT] > 1)
+    with code.each(0, (own[Seat.SIZE] - 1) * helps + 1) as distance:
         seat, is_other = _seat(team, (number + distance) % own[Seat.SIZE]), distance.differs(0)
         with code.forever() as done:
             taken = seat.atomic(Seat.TAKEN, "add", is_other * (_HALF - 1) + 1)
@@ -101,6 +103,7 @@ def _work(module: Module) -> None:
                 stop = own[Seat.CALLER].pointer(8 * Context.STOP)
                 code.do(f"cmpxchg ptr {stop}, i64 0, i64 {status} seq_cst seq_cst")
                 code.give(0)
+            code.branch(left.equals(1).truth, done)
     code.end()
 
 

@@ -4,6 +4,7 @@ They are counts over the whole nest, so work that a schedule repeats counts agai
 share a loop, the counts are those of the busiest.
 """
 
+import functools
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -15,8 +16,9 @@ from hotloop.ir.aliases import role
 from hotloop.ir.expr import Expr, Var
 from hotloop.ir.lanes import varying_variables
 from hotloop.ir.program import Block, Branch, Loop, Statement
-from hotloop.ir.schedule import LEAST_WORK, THREADS, LoopPlan, Machine, least_shared
+from hotloop.ir.schedule import LEAST_WORK, THREADS, LoopPlan, Machine, loops_at_work, task_count
 from hotloop.ir.summary import level, summarize, work_of
+from hotloop.ir.types import INDEX
 from hotloop.schedule import footprints
 from hotloop.schedule.footprints import AT_ONCE, BYTES, MOVED, STRETCHES, Footprints
 from hotloop.schedule.instructions import Instructions, LaneAxis, instructions_of
@@ -49,6 +51,8 @@ FEATURES = (*IN_CORE, *IN_MEMORY)
 _ADDRESS_REGISTERS, _DECODED, _LATENCY = 11, 1000, 4
 # The samples of a loop whose iterations are unlike, while the grid has up to so many.
 _SAMPLES, _FEW_SAMPLES, _LARGEST_GRID = 8, 3, 600
+_WORK, _UNITS = Var("work", INDEX), Var("units", INDEX)
+_tasks_on = functools.cache(functools.partial(task_count, _WORK, _UNITS))
 
 
 class Nest(NamedTuple):
@@ -215,10 +219,9 @@ class Extractor:
     def _split(self, loop: Loop, count: Any, plan: LoopPlan, place: Place) -> tuple[float, float, float]:
         """Return the busiest thread's share of a loop, how often threads are woken for it, and their tasks."""
         each = place.value(work_of(loop, summarize(loop).inner) if loop.work is None else loop.work)
-        work = count * (1.0 * LEAST_WORK if each is None else 1.0 * each)
-        most = np.where((self.threads > 1) & (work >= least_shared(plan.lanes)), 16 * self.threads, 1)
-        step = plan.lanes * plan.vectors
-        tasks = np.maximum(np.minimum(np.minimum(work // LEAST_WORK, -(-count // step)), most), 1)
+        work = np.minimum(count, 2**36) * (LEAST_WORK if each is None else each)
+        sizes = Place({_WORK: work, _UNITS: -(-count // (plan.lanes * plan.vectors)), THREADS: self.threads})
+        tasks = sizes.value(_tasks_on(plan.lanes, max(self.plans[x].lanes for x in loops_at_work(loop))))
         busiest = place.total(count * -(-tasks // self.threads) / tasks)
         share = busiest / place.total(count) if busiest else 1.0
         return share, place.total(tasks > 1), place.total(tasks)
