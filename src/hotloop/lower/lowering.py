@@ -10,6 +10,7 @@ from hotloop.ir.schedule import Machine, Schedule, loops_of
 from hotloop.ir.summary import summarize
 from hotloop.ir.symbolic import LARGEST_EXTENT, interval
 from hotloop.lower.invariants import drop_proven_checks
+from hotloop.lower.lookahead import fetch_ahead
 from hotloop.lower.tasks import in_blocks, in_tasks
 from hotloop.lower.unroll import in_pairs
 from hotloop.optimize.promote import escaping_memory
@@ -17,7 +18,8 @@ from hotloop.schedule.greedy import greedy_schedule
 
 
 def lower(program: Program, schedule: Schedule, machine: Machine) -> Program:
-    body = transform(transform(_apply(program.body, schedule, machine), in_pairs), _hoist_scratch)
+    body = fetch_ahead(_apply(program.body, schedule, machine), machine)
+    body = transform(transform(body, in_pairs), _hoist_scratch)
     return program._replace(body=_Inliner(machine).block(drop_proven_checks(body)))
 
 

@@ -271,6 +271,9 @@ class _Emitter(Loops):
                 self.load(group)  # type: ignore[arg-type]
             case Store():
                 self.store(group)  # type: ignore[arg-type]
+            case Prefetch():
+                address = address_of(statement.buffer, statement.index)
+                self.prefetch_lines(self.pointer(memory_of(statement.buffer), address), 1)
             case Allocate():
                 self.allocate(statement)
             case Check():
