@@ -291,3 +291,21 @@ def test_a_loop_that_never_runs_keeps_the_value_from_before_the_one_like_it():
     seen = np.full(38, -1, "i4")
     hotloop.jit(last_written)(np.arange(5, 43, dtype="i4"), seen, np.full(9, 7, "i4"), 3)
     assert seen.tolist() == [0, *((k + 5) % 17 for k in range(37))]
+
+
+@pytest.mark.parametrize("count", [0, 1, 1023, 1024, 1025, 2048, 300_000])
+def test_a_loop_that_polls_after_many_iterations_runs_each_once(count):
+    def mixed(count, stop):
+        state = 1
+        for i in range(count):
+            state = (state * 31 + i) % 1009
+        for _ in range(3):
+            for i in range(count):
+                state = (state * 7 + i) % 1013
+                if i == stop:
+                    break
+        return state
+
+    kernel = hotloop.jit(mixed)
+    for stop in (-1, 0, 1022, 1023, 1024):
+        assert kernel(count, stop) == mixed(count, stop)

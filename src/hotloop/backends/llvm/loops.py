@@ -17,6 +17,7 @@ from hotloop.backends.llvm.walks import walks_of
 from hotloop.ir import ops
 from hotloop.ir.expr import (
     FALSE,
+    TRUE,
     ZERO,
     Expr,
     Var,
@@ -51,6 +52,8 @@ from hotloop.ir.windows import row_of, windows_of
 
 # A loop with a constant count up to this needs no poll of its own.
 _SHORT = 256
+# The iterations that an innermost loop runs between two looks at its fuel.
+_STRETCH = 1024
 # A row of fewer vectors than this gains less from whole stores than its ragged start costs.
 _LEAST_ALIGNED = 24
 # The bytes by which a run is fetched ahead.
@@ -101,7 +104,7 @@ class Loops(Access):
             targets = [each.target for each in level(loop.body) if isinstance(each, Call)]
             self.spend(size + 2000 * any(isinstance(x, HostFunction) or getattr(x, "is_users", False) for x in targets))
             return
-        if len(self.loop_depths) > 1 and not self.varies(loop.count) and _is_brief(loop, size):
+        if self.is_prepaid(loop):
             # It is paid for in advance, and the loop around it polls.
             with self.hoisted(self.loop_depths[-1] - 1):
                 count = maximum(loop.count, 0) if loop.lanes > 1 else loop.count
@@ -110,7 +113,10 @@ class Loops(Access):
             return
         self.spend(size)
 
-    def spend(self, size: int) -> None:
+    def is_prepaid(self, loop: Loop) -> bool:
+        return len(self.loop_depths) > 1 and not self.varies(loop.count) and _is_brief(loop, len(self.code.lines))
+
+    def spend(self, size: int | str) -> None:
         code = self.code
         left = code.value(f"sub i64 {code.load('i64', self.fuel)}, {size}")
         code.store("i64", left, self.fuel)
@@ -147,7 +153,8 @@ class Loops(Access):
             running.put(self.active(loop.enters))
         going = code.slot("i1")
         # The reasons to stop that all lanes share stay out of the masks.
-        reasons = conjuncts(loop.goes_on)
+        in_stretches = not diverges and _suits_stretches(loop)
+        reasons = conjuncts(loop.proceed if in_stretches else loop.goes_on)
         own = all_of(each for each in reasons if self.varies(each))
         shared = all_of(each for each in reasons if not self.varies(each))
 
@@ -161,6 +168,10 @@ class Loops(Access):
             code.store("i1", self.scalar(shared), going)
 
         with self.mask_set_aside(diverges), self.scope_if(self.holds_anywhere(loop.enters)), self.scope(loop=True):
+            if in_stretches:
+                code.start(again := code.new_label())
+                end = code.value(f"add nuw i64 {code.load('i64', counter)}, {_STRETCH}")
+                end = self.scalars.apply(ops.MINIMUM, INT64, end, self.scalar(loop.count))
             code.start(top)
             self.bind(loop.counter, code.load("i64", counter))
             for carry, slot in zip(loop.carries, carried, strict=True):
@@ -173,9 +184,12 @@ class Loops(Access):
                 self.block(loop.body, carried, [carry.variable for carry in loop.carries], finish_iteration)
             self.around.pop()
             code.store("i64", code.value(f"add nuw nsw i64 {self.scalar(loop.counter)}, 1"), counter)
-            with code.when(code.load("i1", going), LIKELY):
-                self.burn_fuel(loop)
-                code.branch(self.any_lane(running.get()) if diverges else "true", top, LOOPING)
+            if in_stretches:
+                self._end_stretch(loop, code.load("i1", going), end, top, again)
+            else:
+                with code.when(code.load("i1", going), LIKELY):
+                    self.burn_fuel(loop)
+                    code.branch(self.any_lane(running.get()) if diverges else "true", top, LOOPING)
         self.passes = counter
         for position, carry in enumerate(loop.carries):
             self.bind(carry.result, kept.get(position, carried[position]).get())
@@ -183,6 +197,21 @@ class Loops(Access):
             pairs = zip(running.get(), self.spread(loop.enters), strict=True)
             left = (self.vectors.choose(BOOL, still, "zeroinitializer", entered) for still, entered in pairs)
             self.bind(loop.carries[position].result, tuple(left))
+
+    def _end_stretch(self, loop: Loop, proceeds: str, end: str, top: str, again: str) -> None:
+        """A second test in each iteration would slow a small body by a third, so fuel is burnt after many."""
+        code, size, is_prepaid = self.code, len(self.code.lines), self.is_prepaid(loop)
+
+        def before(stop: str) -> str:
+            is_below = code.value(f"icmp slt i64 {self.scalar(loop.counter + 1)}, {stop}")
+            return is_below if loop.proceed is TRUE else self.scalars.apply(ops.AND, BOOL, proceeds, is_below)
+
+        if is_prepaid:
+            self.burn_fuel(loop)
+        else:
+            code.branch(before(end), top, LOOPING)
+            self.spend(self.scalar((loop.counter % _STRETCH + 1) * size))
+        code.branch(before(self.scalar(loop.count)), *((top, LOOPING) if is_prepaid else (again, UNLIKELY)))
 
     def _prefetch_runs(self, loop: Loop) -> None:
         """Short runs of uneven length usually follow each other, but their mispredicted ends stall the hardware."""
@@ -426,6 +455,10 @@ def _distance_ahead(loop: Loop, scattered: int) -> int:
         return 0
     # Many scattered lines would push those that are fetched early out of the first cache.
     return _NEAR if scattered > 1 else _FAR
+
+
+def _suits_stretches(loop: Loop) -> bool:
+    return not loop.is_unbounded and not any(isinstance(each, Loop | Call) for each in walk(loop.body))
 
 
 def _is_brief(loop: Loop, size: int) -> bool:
