@@ -536,3 +536,22 @@ def test_a_loop_inside_finally_has_its_own_break_and_continue():
     kernel = hotloop.jit(tidies)
     for size, limit in [(8, 99), (8, -1), (8, 4), (8, 2.5), (5, 99)]:
         agree(tidies, np.arange(size, dtype=float), float(limit), kernel=kernel, ulps=0)
+
+
+@pytest.mark.parametrize("count", [3, 40, 300])
+@pytest.mark.parametrize("ddof", [5, np.uint8(5), np.int8(-100), np.uint64(5), np.int32(2)])
+def test_the_freedom_of_a_covariance_has_the_type_of_ddof(count, ddof):
+    agree(lambda a, ddof: np.cov(a, ddof=ddof), np.sin(np.arange(2.0 * count)).reshape(2, -1), ddof, ulps=64)
+
+
+@pytest.mark.parametrize("function", [lambda x, e: np.histogram(x, e), lambda x, e: np.histogram2d(x, x, e)])
+def test_a_histogram_refuses_an_edge_that_is_nan(function):
+    with pytest.raises(ValueError, match="must increase"):
+        hotloop.jit(function)(np.linspace(-3, 3, 50), np.array([-1, 0, np.nan, 1, 2]))
+
+
+@pytest.mark.parametrize("rows", [2**31 - 1, 2**31, 2**62])
+@pytest.mark.parametrize("index", [0, 5, 2**30, np.arange(3)])
+def test_flat_positions_fit_63_bits(rows, index):
+    agree(lambda k, m, n: np.ravel_multi_index((k, k), (m, n)), index, rows, 2**32)
+    agree(lambda k: np.ravel_multi_index((k, k), (rows, 2**32)), index)

@@ -92,7 +92,8 @@ def _equal_bins(values: Array, bins: Value, limits: Value) -> Array:
 
 def _given_edges(bins: Value) -> Array:
     edges, message = real_array(bins, "bins", 1), "`bins` must increase monotonically, when an array"
-    current().check(~as_scalar(reductions.any(edges[:-1] > edges[1:])).expr, ValueError, message)
+    # NumPy lets a NaN pass, and may then give negative counts.
+    current().check(~as_scalar(reductions.any(~(edges[:-1] <= edges[1:]))).expr, ValueError, message)
     return edges
 
 

@@ -10,7 +10,7 @@ from hotloop.frontend.numpy import contractions, extremes, joining, reductions, 
 from hotloop.frontend.numpy.reductions import deliver, reduced_axes
 from hotloop.frontend.numpy.stages import as_array, as_dtype, as_operand, elementwise
 from hotloop.frontend.numpy.ufuncs import apply, choose
-from hotloop.frontend.values import Array, Value, as_index, as_scalar, is_integer, number, static
+from hotloop.frontend.values import Array, Value, as_scalar, is_integer, number, static
 from hotloop.ir.expr import cast, maximum, minimum, product
 from hotloop.ir.types import FLOAT64, INT64
 
@@ -158,7 +158,9 @@ def cov(m: Value, y: Value = None, rowvar: Value = True, bias: Value = False, dd
     parts = [x[None] if x.ndim == 1 else x if by_rows else shapes.transpose(x) for x in given]
     rows = as_array(parts[0] if y is None else joining.concatenate(parts), np.dtype(float))
     centred = rows - mean(rows, 1, keepdims=True)
-    freedom = rows.shape[1] - (int(not static(bias, "`bias`")) if ddof is None else as_index(ddof))
+    lost = int(not static(bias, "`bias`")) if ddof is None else ddof
+    # A NumPy integer gives the difference its own type, in which it may wrap.
+    freedom = as_scalar(number(int, rows.shape[1]) - lost).expr
     scale = number(float, 1 / cast(maximum(freedom, 0), FLOAT64))
     result = as_array(contractions.matmul(centred, shapes.transpose(centred)) * scale)
     return shapes.reshape(result, ()) if y is None and given[0].ndim == 1 else result
