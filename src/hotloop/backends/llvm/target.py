@@ -123,12 +123,15 @@ def _prepared(text: str, machine: Machine, target: Any, context: Any) -> Any:
 
 
 @contextmanager
-def _options_for(text: str) -> Iterator[None]:
+def _options_for(text: str, machine: Machine) -> Iterator[None]:
     """LLVM's instruction schedulers undo the interleaving of our vectors, and then spill.
 
     The options are the process's, so they are set back for other users of LLVM, such as Numba.
     """
     options = {"enable-misched": False, "disable-post-ra": True}
+    if machine.family != "neon":
+        # It turns selects into branches, which data mispredicts.
+        options["x86-cmov-converter"] = False
     if max(each.find("\n}") for each in text.split("\ndefine ")) > _LONGEST_FUNCTION:
         # These take quadratic time, and find next to nothing in expressions that are shared and placed already.
         options.update({f"disable-{name}": True for name in ("machine-cse", "machine-sink", "peephole")})
@@ -163,7 +166,7 @@ def _generate(emit: Callable[[Any, Any], Any], text: str, machine: Machine, leve
     # The global context would keep each constant and type of every module for ever.
     target, context = _target_machine(machine, level), llvm.create_context()
     try:
-        with _options_for(text):
+        with _options_for(text, machine):
             return emit(target, _prepared(text, machine, target, context))
     except BaseException as error:
         # A context destroys its modules, so one that a traceback held might be destroyed twice.
