@@ -349,6 +349,8 @@ class Access(Values):
 
         A mask must be that of the first so many lanes, whose count is bound to it. The others read the first's element.
         """
+        # LLVM would otherwise step a pointer for each lane through the loop, and keep them all in memory.
+        start = self.code.value(f"freeze ptr {start}")
         for lane, pointer in enumerate(itertools.accumulate(itertools.repeat(stride), self.code.at, initial=start)):
             if self.mask and lane:
                 runs = self.code.value(f"icmp sgt i64 {self.known[self.mask][0]}, {lane}")

@@ -11,7 +11,7 @@ from hotloop.backends.llvm.leading import Lead, lead_of
 from hotloop.backends.llvm.operations import Speller
 from hotloop.backends.llvm.pipes import for_multipliers
 from hotloop.backends.llvm.shifting import Shifter
-from hotloop.backends.llvm.text import LIKELY, LOOPING, UNLIKELY, Code, type_text, vector_literal
+from hotloop.backends.llvm.text import LIKELY, LOOPING, SEARCHES, UNLIKELY, Code, type_text, vector_literal
 from hotloop.backends.llvm.values import Lanes, Slot, Vectors
 from hotloop.backends.llvm.walks import walks_of
 from hotloop.ir import ops
@@ -151,6 +151,8 @@ class Loops(Access):
         code.store("i64", 0, counter)
         if diverges:
             running.put(self.active(loop.enters))
+        if not self.lanes and not loop.proceed.is_constant:
+            code.do(SEARCHES)
         going = code.slot("i1")
         # The reasons to stop that all lanes share stay out of the masks.
         in_stretches = not diverges and _suits_stretches(loop)

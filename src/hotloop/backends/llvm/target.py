@@ -11,7 +11,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from hotloop.backends.llvm.text import INLINED
+from hotloop.backends.llvm.text import INLINED, SEARCHES
 from hotloop.ir.schedule import Machine
 
 _NEEDS = {"avx512": {"avx512f", "avx512dq", "avx512vl", "avx512bw"}, "avx2": {"avx2", "fma"}}
@@ -112,7 +112,10 @@ def _prepared(text: str, machine: Machine, target: Any, context: Any) -> Any:
     passes = _Passes()
     if INLINED in text:
         passes.add_always_inliner_pass()
+    if INLINED in text or SEARCHES in text:
+        # These turn flags that are set and then tested into jumps.
         passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
         passes.add_instruction_combine_pass()
         passes.add_jump_threading_pass()
     passes.add_sroa_pass()

@@ -11,6 +11,8 @@ from hotloop.ir.types import MEMORY, Type
 UNLIKELY, LIKELY, LOOPING = ", !prof !0", ", !prof !1", ", !prof !2"
 # The attribute of a function that is to become part of its callers.
 INLINED = "alwaysinline"
+# A comment in a function whose scalar loops end by tests of their data.
+SEARCHES = "; searches"
 _FOOTER = """
 attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }
 !0 = !{!"branch_weights", i32 1, i32 100000}
