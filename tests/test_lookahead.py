@@ -6,6 +6,7 @@ from guards import between_guard_pages
 from oracle import agree, assert_same, random
 
 import hotloop
+from hotloop.ir.schedule import Machine
 from hotloop.lower import lookahead
 
 
@@ -14,7 +15,7 @@ def versions(monkeypatch):
     """Hint at any size and distance, and collect the statements that replace loops."""
     made, make = [], lookahead._versions
     monkeypatch.setattr(lookahead, "_versions", lambda *given: made.append(make(*given)) or made[-1])
-    monkeypatch.setattr(lookahead, "_LARGE", 0)
+    monkeypatch.setattr(Machine, "last_cache_bytes", 0)
     monkeypatch.setattr(lookahead, "_FAR", -1)
     return made
 
@@ -88,6 +89,6 @@ def test_a_loop_over_a_small_array_has_one_version(versions, monkeypatch):
             counts[each] = counts[each] / 2 + 1
         return counts
 
-    monkeypatch.setattr(lookahead, "_LARGE", 1)
+    monkeypatch.setattr(Machine, "last_cache_bytes", 2048)
     agree(tally, np.arange(5000) % 256)
     assert versions and not any(versions)

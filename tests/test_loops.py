@@ -309,3 +309,17 @@ def test_a_loop_that_polls_after_many_iterations_runs_each_once(count):
     kernel = hotloop.jit(mixed)
     for stop in (-1, 0, 1022, 1023, 1024):
         assert kernel(count, stop) == mixed(count, stop)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.float32, np.float64, np.complex128])
+@pytest.mark.parametrize("length", [3, 4, 7, 8])
+def test_a_short_fill_writes_its_own_elements_alone(dtype, length):
+    def runs(x, steps, out):
+        place = 0
+        for i in range(len(x)):
+            for k in range(length):
+                out[place + k] = x[i]
+            place += steps[i]
+
+    steps = np.abs(random(50, dtype=int))
+    agree(runs, random(50, dtype=dtype), steps, random(steps.sum() + 20, dtype=dtype, seed=1))

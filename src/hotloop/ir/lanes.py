@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from hotloop.ir.expr import Expr, Var, constant, from_terms, product, terms_of
-from hotloop.ir.program import Block, Branch, Load, Loop, Store, address_of, shape_of
+from hotloop.ir.expr import Expr, Var, constant, from_terms, terms_of
+from hotloop.ir.program import Block, Branch, Load, Loop, Store, address_of, bytes_of
 from hotloop.ir.summary import summarize
 from hotloop.ir.symbolic import slope
 
@@ -14,7 +14,7 @@ _STREAMED_BYTES = 32 << 20
 
 def is_streamed(buffer: Expr) -> Expr:
     """Return whether a buffer is so large that writing it through the caches would gain nothing."""
-    return product(shape_of(buffer)) * buffer.type.size >= _STREAMED_BYTES
+    return bytes_of(buffer) >= _STREAMED_BYTES
 
 
 def varying_variables(loop: Loop) -> set[Var]:

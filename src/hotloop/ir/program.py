@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from hotloop.errors import CompileError, Location
 from hotloop.ir import ops
-from hotloop.ir.expr import TRUE, UNBOUNDED, ZERO, Expr, Var, constant, make, select
+from hotloop.ir.expr import TRUE, UNBOUNDED, ZERO, Expr, Var, constant, make, product, select
 from hotloop.ir.interface import Result
 from hotloop.ir.symbolic import Assumptions
 from hotloop.ir.types import INDEX, MEMORY, Type
@@ -41,6 +41,11 @@ def memory_of(buffer: Expr) -> Expr:
 
 def shape_of(buffer: Expr) -> tuple[Expr, ...]:
     return buffer.operands[2 : len(buffer.operands) // 2 + 1]
+
+
+def bytes_of(buffer: Expr) -> Expr:
+    """Return the size of its elements together, without any gaps."""
+    return product(shape_of(buffer)) * buffer.type.size
 
 
 def strides_of(buffer: Expr) -> tuple[Expr, ...]:

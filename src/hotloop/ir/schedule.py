@@ -55,6 +55,11 @@ class Machine(NamedTuple):
         return {"avx512": 1 << 20, "neon": 512 << 10}.get(self.family, 512 << 10 if self.has_adders else 256 << 10)
 
     @property
+    def last_cache_bytes(self) -> int:
+        """The part of the last cache that an array can count on."""
+        return 12 * self.cache_bytes
+
+    @property
     def has_masks(self) -> bool:
         return self.family == "avx512"
 

@@ -11,7 +11,7 @@ loop has two versions, and the size of the array and a sample of the indices cho
 import itertools
 from dataclasses import replace
 
-from hotloop.ir.expr import FALSE, TRUE, Expr, Var, all_of, any_of, constant, maximum, minimum, product
+from hotloop.ir.expr import FALSE, TRUE, Expr, Var, all_of, any_of, constant, maximum, minimum
 from hotloop.ir.lanes import split_address
 from hotloop.ir.program import (
     Block,
@@ -24,6 +24,7 @@ from hotloop.ir.program import (
     address_of,
     memory_of,
     shape_of,
+    strides_of,
 )
 from hotloop.ir.rewriter import Rewriter, transform, with_blocks
 from hotloop.ir.schedule import Machine, loops_of
@@ -31,8 +32,8 @@ from hotloop.ir.summary import iteration_cost, level, summarize
 from hotloop.ir.types import BOOL
 
 _AHEAD, _SAMPLES = 128, 3
-# In second-level caches: an array that the last one may not hold. In bytes: two elements that are no neighbours.
-_LARGE, _FAR = 12, 1 << 18
+# The bytes between two elements that are no neighbours.
+_FAR = 1 << 18
 # In instructions. A longer body hides the wait, or needs its lanes.
 _LONGEST_BODY = 60
 _MOST_HINTS = 6
@@ -61,8 +62,9 @@ def _versions(nest: Loop, machine: Machine) -> list[Statement]:
         return []
     inner = summarize(nest).inner
     sources, targets = _indirect_accesses(loop, inner)
-    sizes = (product(shape_of(each.buffer)) * each.buffer.type.size for each in targets)
-    is_large = any_of(size > _LARGE * machine.cache_bytes for size in sizes)
+    # A view with gaps fills more of the cache than its elements would.
+    axes = (zip(shape_of(each.buffer), strides_of(each.buffer), strict=True) for each in targets)
+    is_large = any_of(n * abs(stride) > machine.last_cache_bytes for each in axes for n, stride in each)
     if is_large is FALSE or len(targets) > _MOST_HINTS:
         return []
 

@@ -11,9 +11,9 @@ from hotloop.backends.llvm.text import LIKELY, suffix, type_text
 from hotloop.backends.llvm.values import Slot, Value, Values, Vectors
 from hotloop.ir import ops
 from hotloop.ir.aliases import role
-from hotloop.ir.expr import TRUE, ZERO, Expr, from_terms, postorder, product, select, substitute, terms_of
+from hotloop.ir.expr import TRUE, ZERO, Expr, from_terms, postorder, select, substitute, terms_of
 from hotloop.ir.lanes import DENSE_STRIDE, is_streamed, split_address
-from hotloop.ir.program import Load, Loop, Prefetch, Store, address_of, memory_of, shape_of
+from hotloop.ir.program import Load, Loop, Prefetch, Store, address_of, bytes_of, memory_of
 from hotloop.ir.summary import summarize
 from hotloop.ir.symbolic import slope
 from hotloop.ir.types import BOOL, INT64, UNSIGNED, Type
@@ -125,7 +125,9 @@ class Access(Values):
         start, span = self._starts(memory, address, stride.value)[0], self.width * lanes.vectors * stride.value
         down = None if lanes.rows is None else slope(row, lanes.rows.counter, {lanes.rows.counter})
         if (ahead := self._next_strip(row)) is not None and role(memory) != "fresh":
-            self.prefetch_lines(self.code.at(start, self.scalar(ahead)), span)
+            # From the last cache the rows arrive in time, and the hints would slow them by a third.
+            with self.scope(), self.code.when(self.scalar(bytes_of(load.buffer) > self.machine.last_cache_bytes)):
+                self.prefetch_lines(self.code.at(start, self.scalar(ahead)), span)
         elif lanes.rows is None or down is None or self.varies(down):
             if role(memory) != "fresh" and lanes.distance:
                 self.prefetch_lines(self.code.at(start, lanes.distance * (1 if span > 0 else -1)), span, near=True)
@@ -165,8 +167,7 @@ class Access(Values):
     def follow(self, hints: Sequence[Prefetch]) -> None:
         """Fetch into the second cache the runs that the lanes point at, unless it holds their array anyway."""
         assert self.lanes
-        size = product(shape_of(hints[0].buffer)) * hints[0].buffer.type.size
-        with self.scope(), self.code.when(self.scalar(size > self.machine.cache_bytes)):
+        with self.scope(), self.code.when(self.scalar(bytes_of(hints[0].buffer) > self.machine.cache_bytes)):
             for hint in hints:
                 stride = self._stride(address := address_of(hint.buffer, hint.index))
                 if (
@@ -392,8 +393,12 @@ class Access(Values):
         first, type = stores[0], _stored(stores[0].buffer.type)
         memory, address = memory_of(first.buffer), address_of(first.buffer, first.index)
         if not self.lanes:
-            value = self.scalars.convert(self.scalar(first.value), first.value.type, type)
-            self._store_one(self.scalars, type, first.combine, value, self.pointer(memory, address))
+            value, *others = (self.scalars.convert(self.scalar(x.value), x.value.type, type) for x in stores[:2])
+            speller = Speller(self.code, self.machine, len(stores))
+            if others:
+                even, odd = (self.code.splat(type_text(type), each, speller.width) for each in (value, *others))
+                value = self.code.shuffle(speller.text(type), even, odd, [0, speller.width] * (speller.width // 2))
+            self._store_one(speller, type, first.combine, value, self.pointer(memory, address))
             return
         values = [
             tuple(self.vectors.convert(x, each.value.type, type) for x in self.spread(each.value)) for each in stores

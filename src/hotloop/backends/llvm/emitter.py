@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from typing import NamedTuple
 
 from hotloop.backends.llvm.abi import FUEL, MOST_FAILURE_VALUES, Context, Memory, Service, Status
-from hotloop.backends.llvm.grouping import group_accesses
+from hotloop.backends.llvm.grouping import group_accesses, group_fills
 from hotloop.backends.llvm.loops import Loops
 from hotloop.backends.llvm.redundancy import chosen_again, needed_twice
 from hotloop.backends.llvm.text import UNLIKELY, Code, Module, type_text
@@ -206,7 +206,11 @@ class _Emitter(Loops):
         dying: dict[int, list[Expr]] = {}
         for memory, position in last_use.items():
             dying.setdefault(max(position, 0) if block.statements else 0, []).append(memory)
-        groups = group_accesses(block.statements, self.lanes) if self.lanes else {}
+        groups = (
+            group_accesses(block.statements, self.lanes)
+            if self.lanes
+            else group_fills(block.statements, self.machine.vector_bytes)
+        )
         grouped = {member for group in groups.values() for member in group}
         followers = self.followers(block) if self.lanes else {}
         early = needed_twice(block) if self.loop_depths else {}

@@ -1,5 +1,6 @@
-"""Which of a block's loads and stores are emitted together when it runs on lanes."""
+"""Which of a block's loads and stores are emitted together."""
 
+import itertools
 from collections.abc import Sequence
 
 from hotloop.backends.llvm.values import Lanes
@@ -9,6 +10,7 @@ from hotloop.ir.program import Check, Load, Statement, Store, memory_of, surely_
 from hotloop.ir.summary import summarize
 
 LONGEST_ROW = 512
+_SHORTEST_FILL = 4
 Group = list[Load] | list[Store]
 
 
@@ -36,6 +38,31 @@ def group_accesses(statements: Sequence[Statement], lanes: Lanes) -> dict[Statem
                 open_groups[key] = groups[-1]
             open_groups[key].append(statement)
     return {group[0 if isinstance(group[0], Load) else -1]: group for group in groups}  # type: ignore[misc]
+
+
+def group_fills(statements: Sequence[Statement], vector_bytes: int) -> dict[Statement, Group]:
+    """Off lanes, a group is a run of stores to neighbours, as an unrolled fill leaves them. It may be of pairs."""
+    runs: list[list[Store]] = []
+    for before, store in itertools.pairwise(statements):
+        if isinstance(before, Store) and isinstance(store, Store) and _continues(before, store):
+            if not runs or runs[-1][-1] is not before:
+                runs.append([before])
+            runs[-1].append(store)
+    groups: dict[Statement, Group] = {}
+    for run in runs:
+        while len(run) >= _SHORTEST_FILL:
+            length = min(1 << len(run).bit_length() - 1, vector_bytes // run[0].buffer.type.size)
+            group, run = run[:length], run[length:]
+            if all(a.value is b.value for a, b in zip(group, group[2:], strict=False)):
+                groups[group[-1]] = group
+    return groups
+
+
+def _continues(before: Store, store: Store) -> bool:
+    if before.buffer is not store.buffer or before.combine or store.combine:
+        return False
+    start, offset = split_address(before)
+    return split_address(store) == (start, offset + store.buffer.type.size)
 
 
 def _key(access: Load | Store, lanes: Lanes) -> tuple[Expr, object, bool] | None:

@@ -25,7 +25,6 @@ from hotloop.ir.expr import (
     conjuncts,
     constant,
     maximum,
-    product,
     select,
     substitute,
 )
@@ -38,8 +37,8 @@ from hotloop.ir.program import (
     Loop,
     Prefetch,
     Store,
+    bytes_of,
     memory_of,
-    shape_of,
     start_of,
     surely_apart,
     walk,
@@ -227,7 +226,7 @@ class Loops(Access):
         }
         if not rows:
             return
-        size = sum((product(shape_of(buffer)) * buffer.type.size for buffer, _ in rows), ZERO)
+        size = sum((bytes_of(buffer) for buffer, _ in rows), ZERO)
         with self.scope_if(self.scalar(size > self.machine.cache_bytes)):
             for buffer, address in rows:
                 start = self.pointer(memory_of(buffer), substitute(address, {loop.counter: ZERO}))

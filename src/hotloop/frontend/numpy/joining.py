@@ -203,17 +203,16 @@ def _runs(vector: Array, counts: Array, total: Expr) -> Array:
     result = allocate(vector.dtype, [total])
 
     def step(position: Expr, filled: Value) -> tuple[Value, Expr]:
-        start, value = as_index(filled), vector.read([position])
-        # A sum that wrapped must not lead past the end.
-        count = minimum(cast(counts.read([position])[0], INDEX), total - start)
+        start, value, count = as_index(filled), vector.read([position]), cast(counts.read([position])[0], INDEX)
 
-        def write(length: Expr) -> None:
+        def write(length: Expr, kept: Expr) -> Value:
             with stages.each(length) as k:
                 result.write([start + k], value)
+            return number(int, start + kept)
 
-        fits = (count <= _SHORT_RUN) & (start + _SHORT_RUN <= total)
-        branch(fits, lambda: write(ONE * _SHORT_RUN), lambda: write(count))
-        return number(int, start + count), TRUE
+        # A sum that wrapped must not lead past the end.
+        fits, clipped = (count <= _SHORT_RUN) & (start + _SHORT_RUN <= total), minimum(count, total - start)
+        return branch(fits, lambda: write(ONE * _SHORT_RUN, count), lambda: write(clipped, clipped)), TRUE
 
     loop(vector.size, 0, step)
     return result
