@@ -323,3 +323,24 @@ def test_a_short_fill_writes_its_own_elements_alone(dtype, length):
 
     steps = np.abs(random(50, dtype=int))
     agree(runs, random(50, dtype=dtype), steps, random(steps.sum() + 20, dtype=dtype, seed=1))
+
+
+def test_a_record_through_an_index_is_guessed_and_a_bisection_is_not():
+    def least(x):
+        best = 0
+        for j in range(len(x)):
+            if x[j] < x[best]:
+                best = j
+        return best
+
+    def bisected(x):
+        low, high = 0, len(x)
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if x[middle] < 0.5 else (low, middle)
+        return low
+
+    for function, x in (least, random(500)), (bisected, np.sort(random(500))):
+        agree(function, x, kernel=(kernel := hotloop.jit(function)))
+        guesses = [line for line in kernel.explain(x).source.splitlines() if "= select" in line and "!prof" in line]
+        assert bool(guesses) == (function is least)

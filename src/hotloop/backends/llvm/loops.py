@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from hotloop.backends.llvm.abi import Context, Service
 from hotloop.backends.llvm.access import Access
+from hotloop.backends.llvm.guesses import usual_sides
 from hotloop.backends.llvm.leading import Lead, lead_of
 from hotloop.backends.llvm.operations import Speller
 from hotloop.backends.llvm.pipes import for_multipliers
@@ -150,6 +151,7 @@ class Loops(Access):
         code.store("i64", 0, counter)
         if diverges:
             running.put(self.active(loop.enters))
+        self.guessed |= usual_sides(loop)
         if not self.lanes and not loop.proceed.is_constant:
             code.do(SEARCHES)
         going = code.slot("i1")

@@ -48,9 +48,9 @@ class Speller:
         text = self.text(type)
         return self.code.call(text, f"llvm.{name}.{suffix(type, self.width)}", *(f"{text} {each}" for each in operands))
 
-    def choose(self, type: Type, condition: str, a: str, b: str) -> str:
+    def choose(self, type: Type, condition: str, a: str, b: str, weights: str = "") -> str:
         text = self.text(type)
-        return self.code.value(f"select {self.text(BOOL)} {condition}, {text} {a}, {text} {b}")
+        return self.code.value(f"select {self.text(BOOL)} {condition}, {text} {a}, {text} {b}{weights}")
 
     def apply(self, op: ops.Op, type: Type, *operands: str) -> str:
         """Spell an op that needs to know only the type of its operands."""

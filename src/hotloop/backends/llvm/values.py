@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from hotloop.backends.llvm import transposes
 from hotloop.backends.llvm.abi import Memory
 from hotloop.backends.llvm.operations import Speller
-from hotloop.backends.llvm.text import UNLIKELY, Code, literal, type_text
+from hotloop.backends.llvm.text import LIKELY, UNLIKELY, Code, literal, type_text
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr, Var, postorder
 from hotloop.ir.lanes import thrifty_order
@@ -67,6 +67,8 @@ class Values:
         self.mask: Vectors | None = None
         # The additions that are spelled as FMAs.
         self.multiplied: set[Expr] = set()
+        # The selects whose condition is nearly always the same.
+        self.guessed: dict[Expr, bool] = {}
         self.scalars = self.vectors = Speller(code, machine, 1)
 
     @property
@@ -224,6 +226,9 @@ class Values:
         if node.op is ops.LOOKUP:
             return self._look_up(node)
         operands = [self.known[operand][0] for operand in node.operands]
+        if node in self.guessed and not self.lanes:
+            condition, a, b = operands
+            return self.scalars.choose(node.type, condition, a, b, LIKELY if self.guessed[node] else UNLIKELY)
         if all(type(operand) is str for operand in operands):
             return self.scalars.node(node, operands)
         if node in self.multiplied:
