@@ -12,10 +12,14 @@ LEAST_WORK = 24_000
 MOST_TASKS = 256
 
 
+def least_share(lanes: int) -> int:
+    """Return the work that keeps a thread busy. Lanes get through the least work in no time."""
+    return LEAST_WORK * max(3 * lanes // 4, 2) // 2
+
+
 def task_count(work: Expr, units: Expr, lanes: int, widest: int) -> Expr:
     """Return the tasks for a loop with `lanes` of its own, and the `widest` of any loop at work in it."""
-    # Lanes get through the least work in no time.
-    busy = minimum(work // (LEAST_WORK * max(3 * lanes // 4, 2) // 2), THREADS)
+    busy = minimum(work // least_share(lanes), THREADS)
     # Each task starts with an empty pipeline. But the last leaves the other threads idle, so a long job is cut finer.
     each = (
         minimum(work // (LEAST_WORK * (2 * widest - 1)), maximum(work // (LEAST_WORK * 256), THREADS * 16)) // THREADS

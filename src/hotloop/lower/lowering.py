@@ -1,5 +1,6 @@
 """Applying a schedule."""
 
+import functools
 from dataclasses import replace
 
 from hotloop.ir.expr import Expr
@@ -8,7 +9,7 @@ from hotloop.ir.program import Allocate, Block, Branch, Loop, Program, Statement
 from hotloop.ir.rewriter import Rewriter, transform, with_blocks
 from hotloop.ir.schedule import Machine, Schedule, loops_of
 from hotloop.ir.summary import summarize
-from hotloop.ir.symbolic import LARGEST_EXTENT, interval
+from hotloop.ir.symbolic import LARGEST_EXTENT, Assumptions, interval
 from hotloop.lower.invariants import drop_proven_checks
 from hotloop.lower.lookahead import fetch_ahead
 from hotloop.lower.tasks import in_blocks, in_tasks
@@ -18,33 +19,33 @@ from hotloop.schedule.greedy import greedy_schedule
 
 
 def lower(program: Program, schedule: Schedule, machine: Machine) -> Program:
-    body = fetch_ahead(_apply(program.body, schedule, machine), machine)
+    body = fetch_ahead(_apply(program.body, schedule, machine, program.assumptions), machine)
     body = transform(transform(body, in_pairs), _hoist_scratch)
     return program._replace(body=_Inliner(machine).block(drop_proven_checks(body)))
 
 
-def _apply(body: Block, schedule: Schedule, machine: Machine) -> Block:
+def _apply(body: Block, schedule: Schedule, machine: Machine, assumptions: Assumptions) -> Block:
     plans = dict(zip(loops_of(body), schedule, strict=True))
 
     def vectorize(block: Block) -> Block:
-        return _apply(block, greedy_schedule(block, machine, threads=False), machine)
+        return _apply(block, greedy_schedule(block, machine, threads=False), machine, assumptions)
 
-    def scheduled(block: Block) -> Block:
+    def scheduled(block: Block, *, repeats: bool) -> Block:
         statements: list[Statement] = []
         for statement in block.statements:
-            new = with_blocks(statement, scheduled)
+            new = with_blocks(statement, functools.partial(scheduled, repeats=repeats or isinstance(statement, Loop)))
             if isinstance(statement, Loop) and isinstance(new, Loop):
                 plan = plans[statement]
                 assert statement.partials in (0, plan.lanes * plan.vectors), "a schedule may not reorder a float sum"
                 new = replace(new, lanes=plan.lanes, vectors=plan.vectors, masked=plan.masked)
-                statements += _sparing_masks(
-                    new, in_tasks(new, statement, vectorize) if plan.threads else in_blocks(new)
-                )
+                known = assumptions if repeats else None
+                lowered = in_tasks(new, statement, vectorize, known) if plan.threads else in_blocks(new)
+                statements += _sparing_masks(new, lowered)
             else:
                 statements.append(new)
         return Block(tuple(statements), block.yields)
 
-    return scheduled(body)
+    return scheduled(body, repeats=False)
 
 
 def _sparing_masks(loop: Loop, lowered: list[Statement]) -> list[Statement]:

@@ -4,10 +4,11 @@ Where the split shows in a result, it depends only on the program, the count and
 threads, never on which thread takes which task.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 
-from hotloop.ir.expr import ZERO, Expr, Var, cast, constant, make, maximum, minimum, product, select
+from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, Var, cast, constant, make, maximum, minimum, product, select
 from hotloop.ir.program import (
     Allocate,
     Block,
@@ -29,9 +30,9 @@ from hotloop.ir.program import (
     strides_of,
 )
 from hotloop.ir.rewriter import Rewriter, nest, twin
-from hotloop.ir.schedule import MOST_TASKS, THREADS, loops_at_work, loops_of, task_count
-from hotloop.ir.summary import summarize, work_of
-from hotloop.ir.symbolic import interval
+from hotloop.ir.schedule import MOST_TASKS, THREADS, least_share, loops_at_work, loops_of, task_count
+from hotloop.ir.summary import level, summarize, work_of
+from hotloop.ir.symbolic import Assumptions, interval, largest
 from hotloop.ir.types import FLOAT64
 from hotloop.optimize.dependence import collides_with_itself
 
@@ -40,6 +41,8 @@ _BLOCK_DEPTH = 32
 _CACHE_LINES = 128
 # A multiple of every width, so that the tasks of a scatter do not depend on the lanes.
 _SCATTER_UNIT = 128
+# In elements. Beside more, the call of a task costs little.
+_FEW = 2048
 
 
 def _part(loop: Loop, start: Expr, count: Expr, replacements: dict[Expr, Expr] | None = None) -> Loop:
@@ -80,10 +83,27 @@ def in_blocks(loop: Loop) -> list[Statement]:
     return _total(loop, block, count, [part], list(part.defines), "blocks")
 
 
-def in_tasks(loop: Loop, original: Loop, vectorize: Callable[[Block], Block]) -> list[Statement]:
+def _elements(loop: Loop) -> Expr:
+    inner = (_elements(each) for each in level(loop.body) if isinstance(each, Loop) and each.proceed is TRUE)
+    return minimum(maximum(loop.count, 0), _FEW + 1) * minimum(functools.reduce(maximum, inner, ONE), _FEW + 1)
+
+
+def _stays_small(loop: Loop, work: Expr, lanes: int, assumptions: Assumptions) -> bool:
+    """Whether a guard holds the loop to one task. The first limit is common to all, so that they change together."""
+    for amount, most in (_elements(loop), _FEW), (work, 2 * least_share(lanes) - 1):
+        bound = largest(amount, lambda variable: variable in assumptions.inputs)
+        if bound is None or not assumptions.knows(bound) or not assumptions.decide_sign(most - bound):
+            return False
+    return True
+
+
+def in_tasks(
+    loop: Loop, original: Loop, vectorize: Callable[[Block], Block], assumptions: Assumptions | None
+) -> list[Statement]:
     """`original` is the loop before its inner ones were lowered.
 
-    `vectorize` gives lanes to the loops that clear and add up private targets.
+    `vectorize` gives lanes to the loops that clear and add up private targets. `assumptions` come with a loop that is
+    run again and again, for which the call of a task may cost more than its work.
     """
     summary, at = summarize(original), loop.at
     targets: dict[Expr, Store] = {}
@@ -102,13 +122,16 @@ def in_tasks(loop: Loop, original: Loop, vectorize: Callable[[Block], Block]) ->
     per_iteration = work_of(original, summary.inner) if loop.work is None else loop.work
     work = minimum(maximum(loop.count, 0), 2**36) * per_iteration
     # The tasks of a scatter show in its result, and so may not depend on the lanes.
-    tasks = task_count(work, units, *((1, 1) if targets else (loop.lanes, max(x.lanes for x in loops_at_work(loop)))))
+    lanes, widest = (1, 1) if targets else (loop.lanes, max(x.lanes for x in loops_at_work(loop)))
+    tasks = task_count(work, units, lanes, widest)
+    if interval(tasks)[1] == 1 or (assumptions and _stays_small(original, work, lanes, assumptions)):
+        # The sums are put together as a task's would be, and so have the same bits.
+        part = _part(loop, ZERO, loop.count)
+        return _total(loop, counter("task", ONE), ONE, in_blocks(part), list(part.defines)) if loop.carries else [loop]
     if targets:
         # Each task but the first clears a copy of every target, which then has to be added in.
         most = minimum(THREADS, work // (sum(product(shape_of(each)) for each in targets) * 8 + 1))
         tasks = maximum(minimum(tasks, most), 1)
-    elif interval(tasks)[1] == 1 and not loop.carries:
-        return [loop]
     task = counter("task", tasks)
     start, stop = (units // tasks * k + minimum(k, units % tasks) for k in (task, task + 1))
 
