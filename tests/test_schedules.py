@@ -28,6 +28,13 @@ SHAPES = [(301, 269), (45, 1111), (37, 41)]
 SMALL_SHAPES = [(9, 10), (5, 6), (0, 8), (7, 1)]
 
 
+@pytest.fixture(autouse=True)
+def tile_small_grids(monkeypatch):
+    """Their ragged ends and narrow wedges are the hard cases."""
+    monkeypatch.setattr(skew, "is_small", lambda *_: False)
+    monkeypatch.setattr(skew, "_LEAST_GROUP", 0)
+
+
 def at_random(seed):
     generator = randomness.Random(seed)
     # Stages that do not join, or a time loop that is not tiled, would leave little to test.

@@ -133,6 +133,12 @@ def work_of(loop: Loop, unknown: set[Var]) -> Expr:
     return minimum(total, 2**24)
 
 
+def whole_work(loop: Loop) -> Expr:
+    """Estimate the instructions of all iterations."""
+    each = work_of(loop, summarize(loop).inner) if loop.work is None else loop.work
+    return minimum(maximum(loop.count, 0), 2**36) * each
+
+
 def is_cheap(roots: Iterable[Expr], since: int) -> bool:
     """Whether computing the parts of `roots` that are newer than the serial `since` costs less than a branch."""
     budget, pending, seen = 12, list(roots), set()

@@ -4,11 +4,10 @@ Where the split shows in a result, it depends only on the program, the count and
 threads, never on which thread takes which task.
 """
 
-import functools
 from collections.abc import Callable
 from dataclasses import replace
 
-from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, Var, cast, constant, make, maximum, minimum, product, select
+from hotloop.ir.expr import FALSE, ONE, ZERO, Expr, Var, cast, constant, make, maximum, minimum, product, select
 from hotloop.ir.program import (
     Allocate,
     Block,
@@ -30,10 +29,11 @@ from hotloop.ir.program import (
     strides_of,
 )
 from hotloop.ir.rewriter import Rewriter, nest, twin
-from hotloop.ir.schedule import MOST_TASKS, THREADS, least_share, loops_at_work, loops_of, task_count
-from hotloop.ir.summary import level, summarize, work_of
-from hotloop.ir.symbolic import Assumptions, interval, largest
+from hotloop.ir.schedule import MOST_TASKS, THREADS, loops_at_work, loops_of, task_count
+from hotloop.ir.summary import summarize, whole_work
+from hotloop.ir.symbolic import interval
 from hotloop.ir.types import FLOAT64
+from hotloop.lower.repeating import Repeated
 from hotloop.optimize.dependence import collides_with_itself
 
 # The additions in one chain of a pairwise sum.
@@ -41,8 +41,6 @@ _BLOCK_DEPTH = 32
 _CACHE_LINES = 128
 # A multiple of every width, so that the tasks of a scatter do not depend on the lanes.
 _SCATTER_UNIT = 128
-# In elements. Beside more, the call of a task costs little.
-_FEW = 2048
 
 
 def _part(loop: Loop, start: Expr, count: Expr, replacements: dict[Expr, Expr] | None = None) -> Loop:
@@ -83,27 +81,12 @@ def in_blocks(loop: Loop) -> list[Statement]:
     return _total(loop, block, count, [part], list(part.defines), "blocks")
 
 
-def _elements(loop: Loop) -> Expr:
-    inner = (_elements(each) for each in level(loop.body) if isinstance(each, Loop) and each.proceed is TRUE)
-    return minimum(maximum(loop.count, 0), _FEW + 1) * minimum(functools.reduce(maximum, inner, ONE), _FEW + 1)
-
-
-def _stays_small(loop: Loop, work: Expr, lanes: int, assumptions: Assumptions) -> bool:
-    """Whether a guard holds the loop to one task. The first limit is common to all, so that they change together."""
-    for amount, most in (_elements(loop), _FEW), (work, 2 * least_share(lanes) - 1):
-        bound = largest(amount, lambda variable: variable in assumptions.inputs)
-        if bound is None or not assumptions.knows(bound) or not assumptions.decide_sign(most - bound):
-            return False
-    return True
-
-
 def in_tasks(
-    loop: Loop, original: Loop, vectorize: Callable[[Block], Block], assumptions: Assumptions | None
+    loop: Loop, original: Loop, vectorize: Callable[[Block], Block], repeated: Repeated | None
 ) -> list[Statement]:
-    """`original` is the loop before its inner ones were lowered.
+    """`original` is the loop before its inner ones were lowered. `repeated` is of the loop around it.
 
-    `vectorize` gives lanes to the loops that clear and add up private targets. `assumptions` come with a loop that is
-    run again and again, for which the call of a task may cost more than its work.
+    `vectorize` gives lanes to the loops that clear and add up private targets.
     """
     summary, at = summarize(original), loop.at
     targets: dict[Expr, Store] = {}
@@ -119,12 +102,11 @@ def in_tasks(
         _SCATTER_UNIT if targets and len(loops_of(original.body)) == 0 else 1 if targets else loop.lanes * loop.vectors
     )
     units = (loop.count - 1) // unit + 1
-    per_iteration = work_of(original, summary.inner) if loop.work is None else loop.work
-    work = minimum(maximum(loop.count, 0), 2**36) * per_iteration
+    work = whole_work(original)
     # The tasks of a scatter show in its result, and so may not depend on the lanes.
     lanes, widest = (1, 1) if targets else (loop.lanes, max(x.lanes for x in loops_at_work(loop)))
     tasks = task_count(work, units, lanes, widest)
-    if interval(tasks)[1] == 1 or (assumptions and _stays_small(original, work, lanes, assumptions)):
+    if interval(tasks)[1] == 1 or (repeated and repeated.has_one_task(original, lanes)):
         # The sums are put together as a task's would be, and so have the same bits.
         part = _part(loop, ZERO, loop.count)
         return _total(loop, counter("task", ONE), ONE, in_blocks(part), list(part.defines)) if loop.carries else [loop]
@@ -151,7 +133,18 @@ def in_tasks(
             inside.append(Store(at, partials, (task,), result))
             loads.append(Load(at, term, partials, (other,)))
         after += _total(loop, other, tasks, loads, list(terms))
-    return [*before, Loop(at, task, tasks, Block(tuple(inside)), parallel=True), *after]
+    shared = Loop(at, task, tasks, Block(tuple(inside)), parallel=True)
+    return [*before, _in_turn_if(repeated.stays(original) if repeated else FALSE, shared), *after]
+
+
+def _in_turn_if(condition: Expr, tasks: Loop) -> Loop:
+    """Where `condition` holds, one task runs all of these. Their number may show in a sum, and so stays."""
+    if condition is FALSE:
+        return tasks
+    teams, each = select(condition, 1, tasks.count), select(condition, tasks.count, 1)
+    team, turn = counter("task", teams), counter("turn", each)
+    turns = Loop(tasks.at, turn, each, Rewriter({tasks.counter: team + turn}).block(tasks.body), role="turns")
+    return replace(tasks, counter=team, count=teams, body=Block((turns,)))
 
 
 def _private(

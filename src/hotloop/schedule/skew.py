@@ -33,6 +33,7 @@ from hotloop.ir.program import (
     shape_of,
 )
 from hotloop.ir.rewriter import Rewriter, twin
+from hotloop.ir.sizes import is_small
 from hotloop.ir.stages import Unsuitable, is_free, nest_of, only_reads, slice_for
 from hotloop.ir.summary import Access, summarize, work_of
 from hotloop.ir.types import MEMORY
@@ -42,12 +43,13 @@ from hotloop.schedule.context import Context, parts_for, share_of
 from hotloop.schedule.pipelines import Mover
 from hotloop.schedule.swapping import as_swapping, in_step
 
-_STEPS = (1, 2, 4, 8, 16, 32, 64)
+# With 0 the loop only swaps its buffers, and with 1 it stays as it is.
+_STEPS = (0, 1, 2, 4, 8, 16, 32, 64)
 _MOST_STAGES, _LONGEST_LAG = 24, 16
 # A band is this many times as high as the steps of a group trail, so that the wedges are a small part.
 _STEEPNESS = 8
-# In instructions for one step.
-_LARGE_WORK = 1 << 23
+# In instructions for one step, and for one group of steps.
+_LARGE_WORK, _LEAST_GROUP = 1 << 23, 300_000
 
 
 class _Place(NamedTuple):
@@ -259,14 +261,21 @@ class _Skewer:
 
     def statements(self) -> list[Statement]:
         loop, rows, pick, at = self.loop, self.rows, self.context.choices.pick, self.at
-        most = pick(loop, "steps", _STEPS, (16, 64, 32)[min(self.depth, 3) - 1])
+        loops = [each for each in self.stages if isinstance(each, Loop)]
+        # A schedule that leaves this decision out may have some about the tiles.
+        is_whole = not self.context.choices.pinned and all(is_small(x, self.context.assumptions) for x in loops)
+        most = pick(loop, "steps", _STEPS, 0 if is_whole else (16, 64, 32)[min(self.depth, 3) - 1])
+        if most == 0:
+            return [loop]
         if most == 1:
             raise Unsuitable
-        loops = [each for each in self.stages if isinstance(each, Loop)]
         work = sum((minimum(maximum(x.count, 0), 2**30) * work_of(x, summarize(x).inner) for x in loops), ZERO)
         height, steep, spread = rows.stop - rows.start, _STEEPNESS * rows.lag, 2 * max(rows.offsets)
         bands = parts_for(minimum(work, 2**50) * most, height // (steep * most), ONE)
         bands = maximum(minimum(bands, height // rows.least_height), 1)
+        # Low bands allow few steps in a group, and each group makes the threads meet twice.
+        between = minimum(work, 2**50) * minimum(height // (2 * steep) + 1, most)
+        bands = select(between < _LEAST_GROUP, 1, bands)
         # A large grid is worth more steps in a group. Its outer edges then slope too, so every thread has a wedge.
         is_large = (work >= _LARGE_WORK) & (bands > 1)
         # Wedges must not meet. With one band there are none.
