@@ -1,13 +1,18 @@
 """Loops that are run again and again on too little data for threads or tiles."""
 
+import ctypes
+
 import numpy as np
 import pytest
 from oracle import agree, assert_same, random
 from targets import kernel_for
 
 import hotloop
+from hotloop.backends.llvm.abi import Probation
+from hotloop.backends.llvm.target import Library, compile_object, host_machine
+from hotloop.backends.llvm.text import Module
 from hotloop.ir import sizes
-from hotloop.lower import repeating
+from hotloop.runtime import probation
 
 
 def damped(x, steps):
@@ -58,25 +63,43 @@ def test_long_arrays_cost_one_more_compile():
     assert kernel.stats().compiles == 2
 
 
-def test_a_sum_that_stays_with_a_light_stage_keeps_its_bits(monkeypatch):
-    def settle(x, steps):
-        x, total = x.copy(), 0.0
-        for _ in range(steps):
-            total += np.sum(np.exp(x) * np.tanh(x))
-            x *= 1 - 1 / (2 + total * total)
-        return x, total
+def test_a_sum_has_the_same_bits_through_the_trials_of_its_threads():
+    def sums(x, steps):
+        x, totals = x.copy(), np.empty(steps)
+        for step in range(steps):
+            totals[step] = np.sum(np.exp(x) * np.tanh(x))
+            x[0] *= totals[step] != 0
+        return totals
 
-    conditions, stays = [], repeating.Repeated.stays
+    kernel, x = hotloop.jit(sums), random(9001)
+    assert "@probation" in kernel.explain(x, 1).source
+    totals = kernel(x, 2000)
+    assert len(set(totals)) == 1
+    assert_same(totals[:1], sums(x, 1), 256)
 
-    def noted(self, stage):
-        conditions.append(self.assumptions.example(condition := stays(self, stage)))
-        return condition
 
-    x = random(10_001)
-    monkeypatch.setattr(repeating.Repeated, "stays", noted)
-    together = kernel_for(settle)(x, 4)
-    assert conditions == [True, True]
-    monkeypatch.setattr(repeating, "_MOVE", 0)
-    assert_same(kernel_for(settle)(x, 4), together, 0)
-    assert conditions[2:] == [False, False]
-    assert_same(together, settle(x, 4), 256)
+def test_brief_loops_go_the_faster_way_and_follow_a_change():
+    module, state, now = Module("linux"), np.zeros(len(Probation), np.int64), [0]
+    probation.define(module)
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_int64), ctypes.c_int64)
+    def clock(time, _):
+        time[0], time[1] = divmod(now[0], 10**9)
+        return 1
+
+    symbols = {"timespec_get": ctypes.cast(clock, ctypes.c_void_p).value}
+    library = Library(compile_object(module.text(), host_machine()), ["goes_alone"], symbols)
+    goes_alone = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(library["goes_alone"])
+
+    def share_alone(shared, alone):
+        """Each loop takes one of these times. The longest rest is over before the count starts."""
+        answers = []
+        for _ in range(60_000):
+            answers.append(goes_alone(state.ctypes.data))
+            now[0] += alone if answers[-1] else shared
+        return np.mean(answers[20_000:])
+
+    assert 0 < share_alone(2000, 3000) < 0.01
+    assert 0.98 < share_alone(5000, 3000) < 1
+    assert share_alone(2950, 3000) > 0.98
+    assert share_alone(2000, 3000) < 0.01

@@ -32,7 +32,6 @@ SMALL_SHAPES = [(9, 10), (5, 6), (0, 8), (7, 1)]
 def tile_small_grids(monkeypatch):
     """Their ragged ends and narrow wedges are the hard cases."""
     monkeypatch.setattr(skew, "is_small", lambda *_: False)
-    monkeypatch.setattr(skew, "_LEAST_GROUP", 0)
 
 
 def at_random(seed):

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from hotloop.errors import CompileError, Location
 from hotloop.ir import ops
-from hotloop.ir.expr import TRUE, UNBOUNDED, ZERO, Expr, Var, constant, make, product, select
+from hotloop.ir.expr import FALSE, TRUE, UNBOUNDED, ZERO, Expr, Var, constant, make, product, select
 from hotloop.ir.interface import Result
 from hotloop.ir.symbolic import Assumptions
 from hotloop.ir.types import INDEX, MEMORY, Type
@@ -343,6 +343,8 @@ class Loop(Statement):
     vectors: int = 1
     masked: bool = False
     parallel: bool = False
+    # Where this holds of a parallel loop, threads may cost it more than they save.
+    is_brief: Expr = FALSE
 
     @property
     def is_unbounded(self) -> bool:
@@ -365,8 +367,12 @@ class Loop(Statement):
         return test(self.count)
 
     @property
+    def initials(self) -> tuple[Expr, ...]:
+        return tuple(carry.initial for carry in self.carries)
+
+    @property
     def operands(self) -> tuple[Expr, ...]:
-        return (self.count, *(carry.initial for carry in self.carries))
+        return (self.count, *self.initials, *[self.is_brief] * self.parallel)
 
     @property
     def defines(self) -> tuple[Var, ...]:

@@ -144,7 +144,7 @@ class Rewriter:
         self.output.append(self.copy_loop(loop, self.expr(loop.count)))
 
     def copy_loop(self, loop: Loop, count: Expr) -> Loop:
-        initials = self.exprs([carry.initial for carry in loop.carries])
+        initials = self.exprs(loop.initials)
         with self.scope():
             self.memo[loop.counter] = position = counter(loop.counter.name, count)
             variables = [self.define(carry.variable) for carry in loop.carries]
@@ -154,6 +154,7 @@ class Rewriter:
             for carry, variable, initial in zip(loop.carries, variables, initials, strict=True)
         )
         body = Block(statements, tuple(yields))
+        loop = replace(loop, is_brief=self.expr(loop.is_brief)) if loop.parallel else loop
         return replace(loop, counter=position, count=count, body=body, carries=carries, proceed=proceed)
 
 

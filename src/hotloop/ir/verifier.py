@@ -57,7 +57,7 @@ class _Verifier:
                 case Loop(carries=carries):
                     variables = [carry.variable for carry in carries]
                     assert statement.count.type is INDEX and statement.proceed.type is BOOL, "bad loop control"
-                    for values in (statement.body.yields, statement.defines, statement.operands[1:]):
+                    for values in (statement.body.yields, statement.defines, statement.initials):
                         assert _same_types(values, variables), "a carry changes type"
                     assert not statement.independent or all(carry.combine for carry in carries), "an ordered carry"
                     self.block(statement.body, {*defined, statement.counter, *variables}, [statement.proceed])

@@ -165,7 +165,7 @@ class _Trial(Rewriter):
             super().loop(loop)
             self.on_lanes, self.facts = saved
             return
-        count, initials, entry = self.expr(loop.count), self.exprs(loop.operands[1:]), self.given(loop.enters)
+        count, initials, entry = self.expr(loop.count), self.exprs(loop.initials), self.given(loop.enters)
         olds, entered = [carry.variable for carry in loop.carries], self.facts + entry
         with self.scope():
             self.memo[loop.counter] = position = counter(loop.counter.name, count)

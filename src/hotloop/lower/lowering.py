@@ -12,7 +12,6 @@ from hotloop.ir.summary import summarize
 from hotloop.ir.symbolic import LARGEST_EXTENT, Assumptions, interval
 from hotloop.lower.invariants import drop_proven_checks
 from hotloop.lower.lookahead import fetch_ahead
-from hotloop.lower.repeating import Repeated
 from hotloop.lower.tasks import in_blocks, in_tasks
 from hotloop.lower.unroll import in_pairs
 from hotloop.optimize.promote import escaping_memory
@@ -31,18 +30,17 @@ def _apply(body: Block, schedule: Schedule, machine: Machine, assumptions: Assum
     def vectorize(block: Block) -> Block:
         return _apply(block, greedy_schedule(block, machine, threads=False), machine, assumptions)
 
-    def scheduled(block: Block, repeated: Repeated | None = None) -> Block:
+    def scheduled(block: Block, *, repeats: bool = False) -> Block:
         statements: list[Statement] = []
         for statement in block.statements:
-            inside = Repeated(statement, plans, assumptions) if isinstance(statement, Loop) else repeated
-            new = with_blocks(statement, functools.partial(scheduled, repeated=inside))
+            new = with_blocks(statement, functools.partial(scheduled, repeats=repeats or isinstance(statement, Loop)))
             if isinstance(statement, Loop) and isinstance(new, Loop):
                 plan = plans[statement]
                 assert statement.partials in (0, plan.lanes * plan.vectors), "a schedule may not reorder a float sum"
                 new = replace(new, lanes=plan.lanes, vectors=plan.vectors, masked=plan.masked)
-                statements += _sparing_masks(
-                    new, in_tasks(new, statement, vectorize, repeated) if plan.threads else in_blocks(new)
-                )
+                known = assumptions if repeats else None
+                lowered = in_tasks(new, statement, vectorize, known) if plan.threads else in_blocks(new)
+                statements += _sparing_masks(new, lowered)
             else:
                 statements.append(new)
         return Block(tuple(statements), block.yields)

@@ -7,7 +7,7 @@ threads, never on which thread takes which task.
 from collections.abc import Callable
 from dataclasses import replace
 
-from hotloop.ir.expr import FALSE, ONE, ZERO, Expr, Var, cast, constant, make, maximum, minimum, product, select
+from hotloop.ir.expr import ONE, ZERO, Expr, Var, cast, constant, make, maximum, minimum, product, select
 from hotloop.ir.program import (
     Allocate,
     Block,
@@ -29,11 +29,11 @@ from hotloop.ir.program import (
     strides_of,
 )
 from hotloop.ir.rewriter import Rewriter, nest, twin
-from hotloop.ir.schedule import MOST_TASKS, THREADS, loops_at_work, loops_of, task_count
+from hotloop.ir.schedule import MOST_TASKS, THREADS, least_share, loops_at_work, loops_of, task_count
+from hotloop.ir.sizes import is_at_most, is_small
 from hotloop.ir.summary import summarize, whole_work
-from hotloop.ir.symbolic import interval
+from hotloop.ir.symbolic import Assumptions, interval
 from hotloop.ir.types import FLOAT64
-from hotloop.lower.repeating import Repeated
 from hotloop.optimize.dependence import collides_with_itself
 
 # The additions in one chain of a pairwise sum.
@@ -41,6 +41,8 @@ _BLOCK_DEPTH = 32
 _CACHE_LINES = 128
 # A multiple of every width, so that the tasks of a scatter do not depend on the lanes.
 _SCATTER_UNIT = 128
+# In instructions for each lane. That is some 15 microseconds, beside which a trip to another core is short.
+_BRIEF = 200_000
 
 
 def _part(loop: Loop, start: Expr, count: Expr, replacements: dict[Expr, Expr] | None = None) -> Loop:
@@ -82,11 +84,12 @@ def in_blocks(loop: Loop) -> list[Statement]:
 
 
 def in_tasks(
-    loop: Loop, original: Loop, vectorize: Callable[[Block], Block], repeated: Repeated | None
+    loop: Loop, original: Loop, vectorize: Callable[[Block], Block], assumptions: Assumptions | None
 ) -> list[Statement]:
-    """`original` is the loop before its inner ones were lowered. `repeated` is of the loop around it.
+    """`original` is the loop before its inner ones were lowered.
 
-    `vectorize` gives lanes to the loops that clear and add up private targets.
+    `vectorize` gives lanes to the loops that clear and add up private targets. `assumptions` come with a loop that is
+    run again and again, for which the call of a task may cost more than its work.
     """
     summary, at = summarize(original), loop.at
     targets: dict[Expr, Store] = {}
@@ -106,7 +109,7 @@ def in_tasks(
     # The tasks of a scatter show in its result, and so may not depend on the lanes.
     lanes, widest = (1, 1) if targets else (loop.lanes, max(x.lanes for x in loops_at_work(loop)))
     tasks = task_count(work, units, lanes, widest)
-    if interval(tasks)[1] == 1 or (repeated and repeated.has_one_task(original, lanes)):
+    if interval(tasks)[1] == 1 or (assumptions and _has_one_task(original, lanes, assumptions)):
         # The sums are put together as a task's would be, and so have the same bits.
         part = _part(loop, ZERO, loop.count)
         return _total(loop, counter("task", ONE), ONE, in_blocks(part), list(part.defines)) if loop.carries else [loop]
@@ -133,18 +136,13 @@ def in_tasks(
             inside.append(Store(at, partials, (task,), result))
             loads.append(Load(at, term, partials, (other,)))
         after += _total(loop, other, tasks, loads, list(terms))
-    shared = Loop(at, task, tasks, Block(tuple(inside)), parallel=True)
-    return [*before, _in_turn_if(repeated.stays(original) if repeated else FALSE, shared), *after]
+    is_brief = work < _BRIEF * max(each.lanes for each in loops_of(Block((loop,))))
+    return [*before, Loop(at, task, tasks, Block(tuple(inside)), parallel=True, is_brief=is_brief), *after]
 
 
-def _in_turn_if(condition: Expr, tasks: Loop) -> Loop:
-    """Where `condition` holds, one task runs all of these. Their number may show in a sum, and so stays."""
-    if condition is FALSE:
-        return tasks
-    teams, each = select(condition, 1, tasks.count), select(condition, tasks.count, 1)
-    team, turn = counter("task", teams), counter("turn", each)
-    turns = Loop(tasks.at, turn, each, Rewriter({tasks.counter: team + turn}).block(tasks.body), role="turns")
-    return replace(tasks, counter=team, count=teams, body=Block((turns,)))
+def _has_one_task(loop: Loop, lanes: int, assumptions: Assumptions) -> bool:
+    """Whether guards make sure of that."""
+    return is_small(loop, assumptions) and is_at_most(whole_work(loop), 2 * least_share(lanes) - 1, assumptions)
 
 
 def _private(

@@ -113,6 +113,6 @@ def _in_lanes(loop: Loop, records: list[Record], least: int) -> list[Statement]:
         *(twin(each.result) for each in loop.carries),
         Var("done", INDEX, ZERO, maximum(loop.count, 0)),
     )
-    first = Branch(at, loop.count >= least, fast, Block((), (*loop.operands[1:], ZERO)), results)
+    first = Branch(at, loop.count >= least, fast, Block((), (*loop.initials, ZERO)), results)
     rest = tuple(Carry(each.variable, value, each.result) for each, value in zip(loop.carries, found, strict=True))
     return [first, part_of(replace(loop, carries=rest), done, loop.count - done, usual=_LANES)]

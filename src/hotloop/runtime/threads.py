@@ -9,9 +9,9 @@ from enum import IntEnum
 
 from hotloop.backends.llvm.abi import CONTEXT_WORDS, FUEL, Context, Service
 from hotloop.backends.llvm.text import Module
-from hotloop.runtime import placement
+from hotloop.runtime import placement, probation
 from hotloop.runtime.placement import PLACE_WORDS, Place
-from hotloop.runtime.words import Routine, Word, state
+from hotloop.runtime.words import Routine, Variable, Word, state
 
 MOST_THREADS = 256
 _GREEDY_NANOSECONDS, _SPIN_NANOSECONDS = 20_000, 300_000
@@ -59,6 +59,7 @@ def define(module: Module, x86: bool) -> None:
     It also has semaphores: `new_bell()` gives one or 0, `ring(bell)` raises it, and `wait_for(bell)` lowers it.
     """
     placement.define(module)
+    probation.define(module)
     _check_in(module)
     _work(module)
     _worker(module, x86)
@@ -149,12 +150,16 @@ def _worker(module: Module, x86: bool) -> None:
 
 
 def _parallel(module: Module, x86: bool) -> None:
-    code = Routine(module, "parallel", 4)
-    (context, function, frame, count), team = code.parameters, _team(code)
+    code = Routine(module, "parallel", 5)
+    (context, function, frame, count, trials), team = code.parameters, _team(code)
     # Each other caller keeps a core busy, as the threads of a Dask worker do.
     free = context[Context.SERVICES][Service.THREADS] - team.atomic(Team.CALLERS, "add", 1)
-    with code.given(team.atomic(Team.BUSY, "xchg", 1)):
-        # Another call has the pool. The tasks are the same, so the result is too.
+    is_alone = Variable(code, team.atomic(Team.BUSY, "xchg", 1))
+    with code.given(is_alone.get().equals(0) & trials.differs(0)), code.given(code.run("@goes_alone", trials)):
+        team.publish(Team.BUSY, 0)
+        is_alone.set(1)
+    with code.given(is_alone.get()):
+        # Another call has the pool, or it does not pay. The tasks are the same, so the result is too.
         with code.each(0, count) as task:
             status = code.run(function, context, frame, task)
             with code.given(status):

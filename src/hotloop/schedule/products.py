@@ -96,7 +96,7 @@ def _collapsed(outer: Statement) -> list[Statement]:
     if not isinstance(outer, Loop) or len(outer.body.statements) != 1:
         return [outer]
     [inner], variables = outer.body.statements, tuple(carry.variable for carry in outer.carries)
-    if not isinstance(inner, Loop) or (inner.operands[1:], inner.defines) != (variables, outer.body.yields):
+    if not isinstance(inner, Loop) or (inner.initials, inner.defines) != (variables, outer.body.yields):
         return [outer]
     counters, count = {outer.counter, inner.counter}, maximum(outer.count, 0) * maximum(inner.count, 0)
     position, loads = counter(inner.counter.name, count), list[Statement]()

@@ -48,8 +48,8 @@ _STEPS = (0, 1, 2, 4, 8, 16, 32, 64)
 _MOST_STAGES, _LONGEST_LAG = 24, 16
 # A band is this many times as high as the steps of a group trail, so that the wedges are a small part.
 _STEEPNESS = 8
-# In instructions for one step, and for one group of steps.
-_LARGE_WORK, _LEAST_GROUP = 1 << 23, 300_000
+# In instructions for one step.
+_LARGE_WORK = 1 << 23
 
 
 class _Place(NamedTuple):
@@ -273,9 +273,6 @@ class _Skewer:
         height, steep, spread = rows.stop - rows.start, _STEEPNESS * rows.lag, 2 * max(rows.offsets)
         bands = parts_for(minimum(work, 2**50) * most, height // (steep * most), ONE)
         bands = maximum(minimum(bands, height // rows.least_height), 1)
-        # Low bands allow few steps in a group, and each group makes the threads meet twice.
-        between = minimum(work, 2**50) * minimum(height // (2 * steep) + 1, most)
-        bands = select(between < _LEAST_GROUP, 1, bands)
         # A large grid is worth more steps in a group. Its outer edges then slope too, so every thread has a wedge.
         is_large = (work >= _LARGE_WORK) & (bands > 1)
         # Wedges must not meet. With one band there are none.

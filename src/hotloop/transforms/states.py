@@ -81,7 +81,7 @@ def merges_of(statement: Statement) -> list[Merge]:
     if not isinstance(statement, Loop):
         return [Merge(statement.defines, side.yields) for side in statement.blocks]
     variables = [carry.variable for carry in statement.carries]
-    sides = statement.operands[1:], statement.body.yields
+    sides = statement.initials, statement.body.yields
     return [*(Merge(variables, side) for side in sides), Merge(statement.defines, variables)]
 
 

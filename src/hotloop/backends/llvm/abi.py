@@ -43,13 +43,26 @@ class Service(IntEnum):
     RETAIN = 2
     RELEASE = 3
     RELEASE_ALL = 4
-    # status parallel(context*, task*, frame*, count)
+    # status parallel(context*, task*, frame*, count, probation* or null)
     PARALLEL = 5
     # These two save every register themselves: an ordinary call, however rare, makes LLVM keep a
     # loop's vectors on the stack. poll(context*) leaves a status in VALUES.
     POLL = 6
     # each_lane(function*, bytes, double* a, double* b) sets a[k] = function(a[k], b[k]).
     EACH_LANE = 7
+
+
+class Probation(IntEnum):
+    """A program has one for all of its brief loops. It starts as zeros, and the pool keeps it."""
+
+    ALONE = 0
+    PHASE = 1
+    # The loops so far in this phase, and those to let pass before the next trial.
+    DONE = 2
+    REST = 3
+    # In nanoseconds: when the phase began, and how long the way to beat took.
+    START = 4
+    TIME = 5
 
 
 class Memory(IntEnum):

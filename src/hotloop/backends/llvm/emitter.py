@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
-from hotloop.backends.llvm.abi import FUEL, MOST_FAILURE_VALUES, Context, Memory, Service, Status
+from hotloop.backends.llvm.abi import FUEL, MOST_FAILURE_VALUES, Context, Memory, Probation, Service, Status
 from hotloop.backends.llvm.grouping import group_accesses, group_fills
 from hotloop.backends.llvm.loops import Loops
 from hotloop.backends.llvm.redundancy import chosen_again, needed_twice
@@ -515,6 +515,10 @@ class _Emitter(Loops):
         function = self.shared.tasks.setdefault(parts[name].replace(f"@{name}(", "@(", 1), f"@{name}")
         parts[name] = parts[name] if function == f"@{name}" else ""
 
+        probation = code.module.once(
+            "probation", lambda: f"@probation = internal global [{len(Probation)} x i64] zeroinitializer, align 64"
+        )
+
         def call(*arguments: str) -> None:
             code.store("i64", code.call("i64", *arguments), status)
 
@@ -527,6 +531,7 @@ class _Emitter(Loops):
                 f"ptr {function}",
                 f"ptr {frame}",
                 f"i64 {count}",
+                f"ptr {self.scalars.choose(MEMORY, self.scalar(loop.is_brief), probation, 'null')}",
             ),
         )
         self.take_fuel()
