@@ -555,3 +555,12 @@ def test_a_histogram_refuses_an_edge_that_is_nan(function):
 def test_flat_positions_fit_63_bits(rows, index):
     agree(lambda k, m, n: np.ravel_multi_index((k, k), (m, n)), index, rows, 2**32)
     agree(lambda k: np.ravel_multi_index((k, k), (rows, 2**32)), index)
+
+
+def test_the_dtype_of_no_weighted_labels_does_not_depend_on_earlier_calls():
+    def weighed(labels, weights):
+        return np.bincount(labels, weights, minlength=2)
+
+    kernel = hotloop.jit(weighed)
+    for count in (9, 0, 3):
+        agree(weighed, np.arange(count), np.ones(count), kernel=kernel)

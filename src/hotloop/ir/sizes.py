@@ -26,5 +26,5 @@ def is_at_most(amount: Expr, most: int, assumptions: Assumptions) -> bool:
 
 
 def is_small(loop: Loop, assumptions: Assumptions) -> bool:
-    """The limit is the same for every loop, so that longer arrays cost one more compile, not one for each."""
+    """The limit is the same for every loop, so that those of one size cross it in the same call."""
     return is_at_most(elements_of(loop), _FEW, assumptions)

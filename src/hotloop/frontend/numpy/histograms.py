@@ -14,7 +14,7 @@ from hotloop.frontend.numpy.searching import Search, clamped, getter, real_array
 from hotloop.frontend.numpy.stages import Index, as_array, box, convert, require_same_shape
 from hotloop.frontend.values import Array, DType, Element, Scalar, Value, as_index, as_scalar, is_number, number, static
 from hotloop.ir import ops
-from hotloop.ir.expr import TRUE, ZERO, Expr, all_of, cast, maximum, minimum, select
+from hotloop.ir.expr import FALSE, TRUE, ZERO, Expr, all_of, cast, maximum, minimum, select
 from hotloop.ir.types import INDEX, INT64, UNSIGNED
 
 _INTP, _FLOAT = np.dtype(np.intp), np.dtype(float)
@@ -52,7 +52,8 @@ def bincount(x: Value, /, weights: Value = None, minlength: Value = 0) -> Array:
     current().check(highest >= 0, ValueError, "'list' argument must have no negative elements")
     if scales is not None:
         require_same_shape(labels.shape, scales.shape, "The weights and list don't have the same length.")
-        if current().known(labels.size) == 0 and current().unify(labels.size, ZERO):
+        # NumPy gives integers for no labels, whatever the weights.
+        if current().settle(labels.size > 0) is FALSE:
             scales = None
     count = maximum(select(labels.size > 0, minimum(highest, 2**62) + 1, 0), least)
     return _count_labels(labels, ZERO, count, scales)
