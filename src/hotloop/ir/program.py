@@ -224,6 +224,8 @@ class HostFunction(NamedTuple):
     is_pure: bool = False
     # Given a result and the arguments, it copies the arrays that had to be dense and held by nothing else.
     repair: Any = None
+    # The names by which the last of its arguments are passed.
+    keywords: tuple[str, ...] = ()
 
 
 class Routine:

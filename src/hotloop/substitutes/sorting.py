@@ -112,6 +112,8 @@ def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> An
     if may_serve and _suits_radix(a, axis, SHORTEST_SORT, minds_ties=False):
         if (found := _by_radix(a, axis, minds_ties=True, gives_values=True)) is not None:
             return found
+    if a.size < 2 * LEAST_SLICE:
+        return np.sort(a, axis, kind, stable=stable)
     return along_rows(functools.partial(np.sort, axis=axis, kind=kind, stable=stable), a, axis, LEAST_SLICE)
 
 

@@ -89,6 +89,17 @@ def with_keywords(function: Callable[..., Any], names: Sequence[str]) -> Callabl
     return functools.partial(_with_keywords, function, tuple(names)) if names else function
 
 
+def _unwrapped(function: Callable[..., Any]) -> tuple[Callable[..., Any], tuple[str, ...], tuple[Result, ...]]:
+    """Return a function, its keywords, and the values of the last of them. Native code needs no dict to pass those."""
+    names: tuple[str, ...] = ()
+    if type(function) is functools.partial and function.func is _with_keywords:
+        function, names = function.args
+    if type(function) is not functools.partial or function.args:
+        return function, names, ()
+    fixed = {key: Result("constant", value) for key, value in function.keywords.items() if key not in names}
+    return function.func, (*names, *fixed), tuple(fixed.values())
+
+
 def built_in(target: Foreign, *operands: Expr, type: Type = INDEX) -> Var:
     current().emit(Call(current().at, target, operands, (result := Var("word", type),)))
     return result
@@ -130,7 +141,9 @@ def call(
     boxing = describe(tuple(arguments), exprs, passing=True)
     value: Value
     value, returns = (None, Result("ignored")) if forms is None else assemble(forms, variables)
-    target = HostFunction(name, function, boxing, returns, repair=repair)
+    function, keywords, fixed = _unwrapped(function)
+    boxing = boxing._replace(items=(*boxing.items, *fixed))
+    target = HostFunction(name, function, boxing, returns, repair=repair, keywords=keywords)
     builder.emit(Call(builder.at, target, tuple(exprs), tuple(variables)))
     if kinds:
         caught: Value
