@@ -57,7 +57,10 @@ def parts_for(work: Expr, most: Expr, already: Expr) -> Expr:
     """
     wanted = minimum(most, THREADS * 8 // already + 1)
     parts = maximum(wanted // THREADS * THREADS, select(already % THREADS > 0, THREADS, 1))
-    return select(THREADS > 1, maximum(minimum(parts, work // (4 * LEAST_WORK)), 1), 1)
+    worthwhile = work // (4 * LEAST_WORK)
+    # A part that is left over would keep the other threads waiting.
+    worthwhile = select(worthwhile > THREADS, worthwhile // THREADS * THREADS, worthwhile)
+    return select(THREADS > 1, maximum(minimum(parts, worthwhile), 1), 1)
 
 
 def share_of(number: Expr, parts: Expr, extent: Expr, unit: int) -> tuple[Expr, Expr]:
