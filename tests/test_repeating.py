@@ -103,12 +103,3 @@ def test_brief_loops_go_the_faster_way_and_follow_a_change():
     assert 0.98 < share_alone(5000, 3000) < 1
     assert share_alone(2950, 3000) > 0.98
     assert share_alone(2000, 3000) < 0.01
-
-
-def test_column_sums_are_right_on_each_side_of_the_narrow_version():
-    def columns(w, a):
-        return w @ a, a.max(0), a.argmax(0)
-
-    kernel = hotloop.jit(columns)
-    for width in (10, 5, 8, 9, 16, 17, 32, 33, 70):
-        agree(columns, random(100), random(100, width), kernel=kernel, ulps=64)

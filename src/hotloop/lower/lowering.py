@@ -17,9 +17,6 @@ from hotloop.lower.unroll import in_pairs
 from hotloop.optimize.promote import escaping_memory
 from hotloop.schedule.greedy import greedy_schedule
 
-# In statements.
-_BRIEF = 16
-
 
 def lower(program: Program, schedule: Schedule, machine: Machine) -> Program:
     body = fetch_ahead(_apply(program.body, schedule, machine, program.assumptions), machine)
@@ -43,30 +40,12 @@ def _apply(body: Block, schedule: Schedule, machine: Machine, assumptions: Assum
                 new = replace(new, lanes=plan.lanes, vectors=plan.vectors, masked=plan.masked)
                 known = assumptions if repeats else None
                 lowered = in_tasks(new, statement, vectorize, known) if plan.threads else in_blocks(new)
-                statements += (
-                    _sparing_vectors(new)
-                    if repeats and lowered == [new] and _is_wide(new)
-                    else _sparing_masks(new, lowered)
-                )
+                statements += _sparing_masks(new, lowered)
             else:
                 statements.append(new)
         return Block(tuple(statements), block.yields)
 
     return scheduled(body)
-
-
-def _is_wide(loop: Loop) -> bool:
-    """Whether a brief body runs under masks on several vectors, as a sum down the columns of a few rows does."""
-    is_plain = not (loop.carries or loop.count.is_constant or loop.pinned)
-    return (
-        loop.masked and loop.vectors > 2 and is_plain and bool(loops_of(loop.body)) and summarize(loop).size <= _BRIEF
-    )
-
-
-def _sparing_vectors(loop: Loop) -> list[Statement]:
-    """A matrix often has few columns, and an empty vector costs as much as a full one."""
-    narrow = Rewriter().copy_loop(replace(loop, vectors=2), loop.count)
-    return [Branch(loop.at, loop.count > 2 * loop.lanes, Block((loop,)), Block((narrow,)))]
 
 
 def _sparing_masks(loop: Loop, lowered: list[Statement]) -> list[Statement]:
