@@ -11,10 +11,9 @@ from hotloop.ir.symbolic import Assumptions, largest
 _FEW, _MOST = 2048, 2**20
 
 
-def elements_of(loop: Loop, unknown: set[Var] | None = None) -> Expr:
+def _elements_of(loop: Loop, unknown: set[Var]) -> Expr:
     """Return the iterations of the longest nest. A loop whose count comes from the data counts as one."""
-    unknown = summarize(loop).inner if unknown is None else unknown
-    inner = (elements_of(each, unknown) for each in level(loop.body) if isinstance(each, Loop))
+    inner = (_elements_of(each, unknown) for each in level(loop.body) if isinstance(each, Loop))
     most = largest(loop.count, lambda variable: variable not in unknown) if loop.proceed.is_constant else None
     count = ONE if most is None else minimum(maximum(most, 0), _MOST) * loop.jam
     return minimum(count * functools.reduce(maximum, inner, ONE), _MOST)
@@ -27,4 +26,4 @@ def is_at_most(amount: Expr, most: int, assumptions: Assumptions) -> bool:
 
 def is_small(loop: Loop, assumptions: Assumptions) -> bool:
     """The limit is the same for every loop, so that those of one size cross it in the same call."""
-    return is_at_most(elements_of(loop), _FEW, assumptions)
+    return is_at_most(_elements_of(loop, summarize(loop).inner), _FEW, assumptions)

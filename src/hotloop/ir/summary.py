@@ -133,10 +133,13 @@ def work_of(loop: Loop, unknown: set[Var]) -> Expr:
     return minimum(total, 2**24)
 
 
+def iteration_work(loop: Loop) -> Expr:
+    """Return the instructions of one iteration that are recorded in the loop, or else estimate them."""
+    return work_of(loop, summarize(loop).inner) if loop.work is None else loop.work
+
+
 def whole_work(loop: Loop) -> Expr:
-    """Estimate the instructions of all iterations."""
-    each = work_of(loop, summarize(loop).inner) if loop.work is None else loop.work
-    return minimum(maximum(loop.count, 0), 2**36) * each
+    return minimum(maximum(loop.count, 0), 2**36) * iteration_work(loop)
 
 
 def is_cheap(roots: Iterable[Expr], since: int) -> bool:

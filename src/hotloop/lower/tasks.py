@@ -109,10 +109,12 @@ def in_tasks(
     # The tasks of a scatter show in its result, and so may not depend on the lanes.
     lanes, widest = (1, 1) if targets else (loop.lanes, max(x.lanes for x in loops_at_work(loop)))
     tasks = task_count(work, units, lanes, widest)
-    if interval(tasks)[1] == 1 or (assumptions and _has_one_task(original, lanes, assumptions)):
+    if interval(tasks)[1] == 1 or (assumptions and _has_one_task(original, work, lanes, assumptions)):
+        if not loop.carries:
+            return [loop]
         # The sums are put together as a task's would be, and so have the same bits.
         part = _part(loop, ZERO, loop.count)
-        return _total(loop, counter("task", ONE), ONE, in_blocks(part), list(part.defines)) if loop.carries else [loop]
+        return _total(loop, counter("task", ONE), ONE, in_blocks(part), list(part.defines))
     if targets:
         # Each task but the first clears a copy of every target, which then has to be added in.
         most = minimum(THREADS, work // (sum(product(shape_of(each)) for each in targets) * 8 + 1))
@@ -140,9 +142,9 @@ def in_tasks(
     return [*before, Loop(at, task, tasks, Block(tuple(inside)), parallel=True, is_brief=is_brief), *after]
 
 
-def _has_one_task(loop: Loop, lanes: int, assumptions: Assumptions) -> bool:
+def _has_one_task(loop: Loop, work: Expr, lanes: int, assumptions: Assumptions) -> bool:
     """Whether guards make sure of that."""
-    return is_small(loop, assumptions) and is_at_most(whole_work(loop), 2 * least_share(lanes) - 1, assumptions)
+    return is_small(loop, assumptions) and is_at_most(work, 2 * least_share(lanes) - 1, assumptions)
 
 
 def _private(

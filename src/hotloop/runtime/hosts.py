@@ -69,13 +69,9 @@ def emit_host_call(module: Module, name: str, call: Call, objects: list[Any]) ->
     boxing = _Unboxing(code, objects, context[Context.HOST_CONSTANTS])
     arguments = boxing.box(target.arguments, inputs)
     code.give_if(arguments.equals(0), Status.INTERRUPTED.value)
-    count, names = (
-        len(target.arguments.items) - len(target.keywords),
-        target.keywords and boxing.constant(target.keywords),
-    )
-    result = code.run(
-        "PyObject_Vectorcall", boxing.constant(target.function), arguments + layouts.TUPLE_ITEMS, count, names or 0
-    )
+    items, positional = arguments + layouts.TUPLE_ITEMS, len(target.arguments.items) - len(target.keywords)
+    names = boxing.constant(target.keywords) if target.keywords else 0
+    result = code.run("PyObject_Vectorcall", boxing.constant(target.function), items, positional, names)
     if target.repair:
         result = boxing.repaired(target, result, arguments, results)
     code.run("Py_DecRef", arguments)

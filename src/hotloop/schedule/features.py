@@ -17,7 +17,7 @@ from hotloop.ir.expr import Expr, Var
 from hotloop.ir.lanes import varying_variables
 from hotloop.ir.program import Block, Branch, Loop, Statement
 from hotloop.ir.schedule import LEAST_WORK, THREADS, LoopPlan, Machine, loops_at_work, task_count
-from hotloop.ir.summary import level, summarize, work_of
+from hotloop.ir.summary import iteration_work, level
 from hotloop.ir.types import INDEX
 from hotloop.schedule import footprints
 from hotloop.schedule.footprints import AT_ONCE, BYTES, MOVED, STRETCHES, Footprints
@@ -218,7 +218,7 @@ class Extractor:
 
     def _split(self, loop: Loop, count: Any, plan: LoopPlan, place: Place) -> tuple[float, float, float]:
         """Return the busiest thread's share of a loop, how often threads are woken for it, and their tasks."""
-        each = place.value(work_of(loop, summarize(loop).inner) if loop.work is None else loop.work)
+        each = place.value(iteration_work(loop))
         work = np.minimum(count, 2**36) * (LEAST_WORK if each is None else each)
         sizes = Place({_WORK: work, _UNITS: -(-count // (plan.lanes * plan.vectors)), THREADS: self.threads})
         tasks = sizes.value(_tasks_on(plan.lanes, max(self.plans[x].lanes for x in loops_at_work(loop))))

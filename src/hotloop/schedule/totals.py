@@ -12,7 +12,7 @@ from dataclasses import replace
 from hotloop.ir.expr import Expr, Var, make, maximum
 from hotloop.ir.program import Allocate, Block, Load, Loop, Statement, Store, counter, fresh_buffer, walk
 from hotloop.ir.stages import is_free, is_stage, order_shows
-from hotloop.ir.summary import summarize, work_of
+from hotloop.ir.summary import iteration_work, summarize
 from hotloop.schedule.context import Context
 
 
@@ -62,6 +62,6 @@ def _split(loop: Loop) -> list[Statement]:
     yields = tuple(
         make(y.op, x.variable, z.result) for x, y, z in zip(loop.carries, loop.body.yields, loads, strict=True)
     )
-    work = work_of(loop, summary.inner) if loop.work is None else loop.work
+    work = iteration_work(loop)
     total = replace(loop, counter=position, body=Block(tuple(loads), yields), work=work)
     return [*(Allocate(loop.at, each, (0,)) for each in buffers), rows, total]

@@ -113,6 +113,7 @@ def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> An
         if (found := _by_radix(a, axis, minds_ties=True, gives_values=True)) is not None:
             return found
     if a.size < 2 * LEAST_SLICE:
+        # `along_rows` would do the same, but the way there costs a short sort a few percent.
         return np.sort(a, axis, kind, stable=stable)
     return along_rows(functools.partial(np.sort, axis=axis, kind=kind, stable=stable), a, axis, LEAST_SLICE)
 

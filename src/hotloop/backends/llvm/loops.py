@@ -151,7 +151,8 @@ class Loops(Access):
         code.store("i64", 0, counter)
         if diverges:
             running.put(self.active(loop.enters))
-        self.guessed |= usual_sides(loop)
+        if not self.lanes:
+            self.guessed |= usual_sides(loop)
         if not self.lanes and not loop.proceed.is_constant:
             code.do(SEARCHES)
         going = code.slot("i1")
