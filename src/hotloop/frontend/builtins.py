@@ -326,7 +326,7 @@ def _iter(iterable: Value, /) -> Iterable:
 
 
 def _print(*values: Value, **keywords: Value) -> None:
-    hosts.call("print", hosts.with_keywords(print, list(keywords)), [*values, *keywords.values()], NOTHING)
+    hosts.call("print", print, values, NOTHING, keywords)
 
 
 def _rendered(function: Callable[..., str]) -> Definition:

@@ -214,7 +214,7 @@ def bind(at: Location, variables: Sequence[Var], values: Sequence[Expr]) -> Bran
 
 
 class HostFunction(NamedTuple):
-    """A Python function. `arguments` builds its tuple from a call's arguments; `returns` fills the call's results."""
+    """A Python function. `arguments` says how to box a call's arguments, and `returns` how to fill its results."""
 
     name: str
     function: Any

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hotloop.backends.llvm.abi import Memory
-from hotloop.backends.llvm.text import UNLIKELY
+from hotloop.backends.llvm.text import LIKELY, UNLIKELY
 from hotloop.ir.interface import Result
 from hotloop.runtime import layouts
 from hotloop.runtime.words import Routine, Variable, Word
@@ -83,9 +83,11 @@ class Boxing:
                 chosen.set(self.box(result.items[-1], words))
                 code.start(done)
                 return chosen.get()
-        thing = place[0][Memory.OBJECT] if result.form == "object" else self.constant(result.detail)
-        code.run("Py_IncRef", thing)
+        code.run("Py_IncRef", thing := self.existing(result, words))
         return thing
+
+    def existing(self, result: Result, words: Word) -> Word:
+        return words[result.positions[0]][Memory.OBJECT] if result.form == "object" else self.constant(result.detail)
 
     def box_number(self, kind: type, place: Word) -> Word:
         code = self.code
@@ -101,23 +103,36 @@ class Boxing:
         return code.run("PyArray_Scalar", place, self.constant(np.dtype(kind)), 0)
 
     def box_items(self, result: Result, words: Word) -> Word:
-        code, done, owners = self.code, self.code.new_label(), self.box_owners(result, words)
+        code, done = self.code, self.code.new_label()
         items, boxed = code.run("PyTuple_New", len(result.items)), Variable(code, 0)
         code.branch(items.equals(0).truth, done, UNLIKELY)
-        with code.forever() as failed:
-            for position, item in enumerate(result.items):
-                thing = (items + layouts.TUPLE_ITEMS)[position] = self.box(item, words)
-                code.branch(thing.equals(0).truth, failed, UNLIKELY)
+        with code.given(self.box_into(items + layouts.TUPLE_ITEMS, result, words), LIKELY):
             boxed.set(
                 items if result.detail is None else code.run("PyObject_Call", self.constant(result.detail), items, 0)
             )
-            code.leave(f"br label %{done if result.detail is None else failed}")
+            if result.detail is None:
+                code.leave(f"br label %{done}")
         code.run("Py_DecRef", items)
         code.start(done)
+        return boxed.get()
+
+    def box_into(self, slots: Word, result: Result, words: Word, *, lending: bool = False) -> Word:
+        """Box the items of a tuple until one fails, and return whether none did. When `lending`, only those that
+        `is_made` get a reference of their own."""
+        code, owners, is_done = self.code, self.box_owners(result, words), Variable(self.code, 0)
+        with code.forever() as done:
+            for position, item in enumerate(result.items):
+                if lending and not is_made(item):
+                    slots[position] = self.existing(item, words)
+                else:
+                    thing = slots[position] = self.box(item, words)
+                    code.branch(thing.equals(0).truth, done, UNLIKELY)
+            is_done.set(1)
+            code.leave(f"br label %{done}")
         for owner in owners:
             with code.given(owner.get()):
                 code.run("Py_DecRef", owner.get())
-        return boxed.get()
+        return is_done.get()
 
     def box_owners(self, result: Result, words: Word) -> list[Variable]:
         """Box the whole arrays ahead of any view, which would otherwise make a flat owner, and them views of that."""
@@ -133,6 +148,10 @@ class Boxing:
                     with code.given(owner.get().equals(0)):
                         code.run("PyErr_Clear")
         return owners
+
+
+def is_made(result: Result) -> bool:
+    return result.form in ("number", "array", "tuple", "choice")
 
 
 def _arrays_in(result: Result) -> list[Result]:

@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 
 from hotloop.backends.llvm.abi import Context, Status
-from hotloop.backends.llvm.text import UNLIKELY, Module
+from hotloop.backends.llvm.text import LIKELY, UNLIKELY, Module
 from hotloop.backends.llvm.values import no_memory
 from hotloop.ir.interface import Result
 from hotloop.ir.program import Call, HostFunction
 from hotloop.ir.types import MEMORY
 from hotloop.runtime import layouts
-from hotloop.runtime.boxing import Boxing
+from hotloop.runtime.boxing import Boxing, is_made
 from hotloop.runtime.failures import refuse_result
 from hotloop.runtime.words import Routine, Variable, Word
+
+# `PY_VECTORCALL_ARGUMENTS_OFFSET`, as a signed word.
+_MAY_USE_WORD_BEFORE = -(2**63)
 
 
 def return_to_python(code: Routine, context: Word) -> None:
@@ -67,14 +70,7 @@ def emit_host_call(module: Module, name: str, call: Call, objects: list[Any]) ->
     context, inputs, results = code.parameters
     return_to_python(code, context)
     boxing = _Unboxing(code, objects, context[Context.HOST_CONSTANTS])
-    arguments = boxing.box(target.arguments, inputs)
-    code.give_if(arguments.equals(0), Status.INTERRUPTED.value)
-    items, positional = arguments + layouts.TUPLE_ITEMS, len(target.arguments.items) - len(target.keywords)
-    names = boxing.constant(target.keywords) if target.keywords else 0
-    result = code.run("PyObject_Vectorcall", boxing.constant(target.function), items, positional, names)
-    if target.repair:
-        result = boxing.repaired(target, result, arguments, results)
-    code.run("Py_DecRef", arguments)
+    result = boxing.call(target, inputs, results)
     code.give_if(result.equals(0), Status.INTERRUPTED.value)
     for position, variable in enumerate(call.results):
         results[position] = code.address(no_memory(code)) if variable.type is MEMORY else 0
@@ -95,20 +91,36 @@ def _is_held_once(thing: Word) -> Word:
 class _Unboxing(Boxing):
     wants_private = False
 
-    def repaired(self, target: HostFunction, result: Word, arguments: Word, words: Word) -> Word:
-        """Return a call's result, after its `repair` unless that would change nothing."""
-        code, final, done = self.code, Variable(self.code, result), self.code.new_label()
-        code.branch(result.equals(0).truth, done, UNLIKELY)
+    def call(self, target: HostFunction, inputs: Word, words: Word) -> Word:
+        """Return the result of a call, or null."""
+        code, count, result = self.code, len(target.arguments.items), Variable(self.code, 0)
+        # The word before the arguments is the callee's to use, and then holds the result for a repair.
+        slots = code.words(1 + count) + 8
+        made = [k for k, item in enumerate(target.arguments.items) if is_made(item)]
+        for position in made:
+            slots[position] = 0
+        with code.given(self.box_into(slots, target.arguments, inputs, lending=True), LIKELY):
+            names = self.constant(target.keywords) if target.keywords else 0
+            positional = count - len(target.keywords) + _MAY_USE_WORD_BEFORE
+            result.set(code.run("PyObject_Vectorcall", self.constant(target.function), slots, positional, names))
+            if target.repair:
+                self.repair(target, result, slots, words)
+        for position in made:
+            code.run("Py_DecRef", slots[position])
+        return result.get()
+
+    def repair(self, target: HostFunction, result: Variable, slots: Word, words: Word) -> None:
+        """Put a call's result through its `repair`, unless that would change nothing."""
+        code, first, done = self.code, result.get(), self.code.new_label()
+        code.branch(first.equals(0).truth, done, UNLIKELY)
         outer, self.mismatch, self.wants_private = self.mismatch, code.new_label(), True
-        self.unbox(target.returns, result, words, fill=False)
+        self.unbox(target.returns, first, words, fill=False)
         code.lines += [f"br label %{done}", f"{self.mismatch}:"]
         self.mismatch, self.wants_private = outer, False
-        pair = code.words(2)
-        pair[0], pair[1] = result, arguments
-        final.set(code.run("PyObject_Vectorcall", self.constant(target.repair), pair, 2, 0))
-        code.run("Py_DecRef", result)
+        slots[-1], count = first, 1 + len(target.arguments.items)
+        result.set(code.run("PyObject_Vectorcall", self.constant(target.repair), slots - 8, count, 0))
+        code.run("Py_DecRef", first)
         code.start(done)
-        return final.get()
 
     def require_private(self, array: Word, layout: str) -> None:
         flags, base = array.field(layouts.ARRAY_FLAGS, 32), array.field(layouts.ARRAY_BASE)

@@ -11,6 +11,7 @@ import numpy as np
 _HEADER = object.__basicsize__
 # The low half of the count of references. Without a GIL it is another field, which is never 1.
 REFERENCES, TYPE = 0, _HEADER - 8
+HAS_GIL = int(_HEADER == 16)
 LENGTH = FLOAT_VALUE = CELL_CONTENTS = SCALAR_VALUE = _HEADER
 TUPLE_ITEMS, LIST_ITEMS = tuple.__basicsize__, _HEADER + 8
 BYTES_DATA = bytes.__basicsize__ - 1

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from hotloop.backends.llvm.abi import Context, Status, saving_registers
-from hotloop.backends.llvm.text import Module
+from hotloop.backends.llvm.text import LIKELY, Module
 from hotloop.ir.schedule import Machine
 from hotloop.runtime import buffers, dispatcher, layouts, threads
-from hotloop.runtime.words import Routine, Variable
+from hotloop.runtime.words import Routine, Variable, Word
 
 STATE = {"buffer_pool": buffers.POOL_WORDS, "team": threads.TEAM_WORDS}
 _SIGNAL_NANOSECONDS = 50_000_000
@@ -22,7 +22,7 @@ def _dispatch(module: Module) -> None:
     table = kernel.field(dispatcher.TABLE_OFFSET)
     items, result = table + layouts.TUPLE_ITEMS, Variable(code, dispatcher.MISS)
     variants, done = items[0] + layouts.BYTES_DATA, code.new_label()
-    code.run("Py_IncRef", table)
+    _count_references(code, table, 1)
     with code.each(0, variants[0]) as position:
         variant = variants + position * 16
         result.set(code.run(variant[1], variant[2], arguments, flagged_count & (2**63 - 1), keywords))
@@ -30,8 +30,18 @@ def _dispatch(module: Module) -> None:
     code.start(done)
     with code.given(result.get().equals(dispatcher.MISS) | result.get().equals(dispatcher.RERUN)):
         result.set(code.run("PyObject_Vectorcall", items[result.get()], arguments, flagged_count, keywords))
-    code.run("Py_DecRef", table)
+    _count_references(code, table, -1)
     code.end(result.get())
+
+
+def _count_references(code: Routine, mortal: Word, change: int) -> None:
+    """Under the GIL the count is a plain number, and only the last reference needs CPython."""
+    done, count = code.new_label(), mortal.field(layouts.REFERENCES, 32) + change
+    with code.given(count * layouts.HAS_GIL, LIKELY):
+        code.store("i32", code.value(f"trunc i64 {count} to i32"), mortal.pointer(layouts.REFERENCES))
+        code.leave(f"br label %{done}")
+    code.run("Py_IncRef" if change > 0 else "Py_DecRef", mortal)
+    code.start(done)
 
 
 def _sampling(module: Module) -> None:

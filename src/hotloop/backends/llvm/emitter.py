@@ -51,6 +51,8 @@ from hotloop.ir.types import BOOL, MEMORY, Type
 from hotloop.optimize.promote import escaping_memory
 
 _LARGEST_ON_STACK = 2048
+# The first temporaries of unknown size each get these bytes of the stack, and use the allocator only if they need more.
+_ROOMS, _ROOM = 12, 1024
 
 
 class Links(NamedTuple):
@@ -132,6 +134,8 @@ class _Emitter(Loops):
         super().__init__(code, shared.machine, shared.used)
         self.shared, self.timers = shared, Timers(code)
         self.owners: dict[Expr, int] = {}
+        # A recursive function needs its stack for depth.
+        self.spare_rooms = 0 if shared.routines else _ROOMS
         # The memories that the next block takes over.
         self.inherited: list[Expr] = []
         # The selects that the next branch gives beside its results.
@@ -311,13 +315,9 @@ class _Emitter(Loops):
         code, memory, shape, size = self.code, allocate.memory, allocate.operands, allocate.buffer.type.size
         self.aligned.update([memory] * bool(self.loop_depths))
         fixed = size * math.prod(extent.value for extent in shape if extent.is_constant)
-        if (
-            all(extent.is_constant for extent in shape)
-            and 0 <= fixed <= _LARGEST_ON_STACK
-            and memory not in self.shared.escaping
-        ):
-            record, data = code.slot(f"[{len(Memory)} x i64]"), code.slot(f"[{max(fixed, 1)} x i8]", 64)
-            code.store("ptr", data, record, 8 * Memory.DATA)
+        is_local = memory not in self.shared.escaping
+        if is_local and all(extent.is_constant for extent in shape) and 0 <= fixed <= _LARGEST_ON_STACK:
+            record, data = self.on_stack(fixed)
             self.bind(memory, record)
             self.bind((memory, "data"), data)
             return
@@ -329,14 +329,27 @@ class _Emitter(Loops):
                 "i128", "llvm.umin.i128", f"i128 {code.value(f'mul i128 {wide[0]}, {wide[1]}')}", f"i128 {2**62}"
             )
             total = code.value(f"trunc i128 {product} to i64")
-        record = code.call("ptr", self.scalars.service(Service.ALLOCATE), f"i64 {total}")
-        self.exit_on(
-            code.value(
-                f"select i1 {code.value(f'icmp eq ptr {record}, null')}, i64 {Status.OUT_OF_MEMORY.value}, i64 0"
-            )
-        )
+        chosen, is_large = code.slot("ptr"), "true"
+        if is_local and self.spare_rooms and fixed <= _ROOM:
+            self.spare_rooms -= 1
+            code.store("ptr", self.on_stack(_ROOM)[0], chosen)
+            is_large = code.value(f"icmp ugt i64 {total}, {_ROOM}")
+        with code.when(is_large):
+            record = code.call("ptr", self.scalars.service(Service.ALLOCATE), f"i64 {total}")
+            is_refused = code.value(f"icmp eq ptr {record}, null")
+            self.exit_on(code.value(f"select i1 {is_refused}, i64 {Status.OUT_OF_MEMORY.value}, i64 0"))
+            code.store("ptr", record, chosen)
+        record = code.load("ptr", chosen)
         self.bind(memory, record)
         self.own(memory, record)
+
+    def on_stack(self, size: int) -> tuple[str, str]:
+        """Return a memory that has no references to count, and its data."""
+        code = self.code
+        record, data = code.slot(f"[{len(Memory)} x i64]"), code.slot(f"[{max(size, 1)} x i8]", 64)
+        code.store("ptr", data, record, 8 * Memory.DATA)
+        code.store("i64", 0, record, 8 * Memory.REFERENCES)
+        return record, data
 
     def call(self, call: Call) -> None:
         code, target, values = self.code, call.target, [self.scalar(each) for each in call.arguments]

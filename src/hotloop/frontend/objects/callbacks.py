@@ -80,7 +80,7 @@ def callback(function: Value, result_like: Value, /, *arguments: Value) -> Value
     _share((function, *arguments))
     forms = _forms_like(result_like)
     run = functools.partial(_called, forms, current().at)
-    return call_watched("callback", run, [function, *arguments], None if result_like is None else forms)
+    return call_watched("callback", run, [function, *arguments], None if result_like is None else forms, {})
 
 
 def _forms_like(example: Value) -> Forms:
@@ -113,19 +113,24 @@ def _called(forms: Forms, at: Location, function: Callable[..., Any], *arguments
 
 
 def call_watched(
-    name: str, run: Callable[..., Any], arguments: Sequence[Value], forms: Forms | None, repair: Any = None
+    name: str,
+    run: Callable[..., Any],
+    arguments: Sequence[Value],
+    forms: Forms | None,
+    keywords: dict[str, Value],
+    repair: Any = None,
 ) -> Value:
     """Call Python. A function of the user's must not rebind what the kernel read when it started."""
     builder = current()
-    if name != "callback" and not any(map(is_users_function, _inside(tuple(arguments)))):
-        return hosts.call(name, run, arguments, forms, repair=repair)
+    if name != "callback" and not any(map(is_users_function, _inside((*arguments, *keywords.values())))):
+        return hosts.call(name, run, arguments, forms, keywords, repair=repair)
     if builder.lessons.watched is None:
         builder.lessons.watched = {}
     sources = {source: spread for source, spread in builder.lessons.watched.items() if source.parent or spread}
     roots = list(dict.fromkeys(root for each in sources if (root := each.root).step == "argument"))
     owners = tuple(Live(object, builder.inputs.reference(root), None) for root in roots)
     watching = functools.partial(_watching, run, sources, roots, builder.at)
-    return hosts.call(name, watching, [owners, *arguments], forms, repair=repair)
+    return hosts.call(name, watching, [owners, *arguments], forms, keywords, repair=repair)
 
 
 def _state(source: Source, roots: dict[Source, Any], spread: bool) -> tuple[Any, list[int]]:
@@ -142,11 +147,13 @@ def _watching(
     roots: list[Source],
     at: Location,
     owners: Any,
+    /,
     *arguments: Any,
+    **keywords: Any,
 ) -> Any:
     objects = dict(zip(roots, owners, strict=True))
     before = [_state(source, objects, spread) for source, spread in sources.items()]
-    result = run(*arguments)
+    result = run(*arguments, **keywords)
     for (source, spread), (old, contents) in zip(sources.items(), before, strict=True):
         new, changed = _state(source, objects, spread)
         # Each reading of an attribute may give a new method or number.
@@ -221,5 +228,4 @@ def call_wrapper(function: Outside, wrapped: Value, arguments: list[Value], keyw
         finally:
             builder.tracing_wrapped.discard(site)
     _share((*arguments, *keywords.values()))
-    run = hosts.with_keywords(operator.call, list(keywords))
-    return call_watched("callback", run, [function, *arguments, *keywords.values()], held(site, ITEM))
+    return call_watched("callback", operator.call, [function, *arguments], held(site, ITEM), keywords)

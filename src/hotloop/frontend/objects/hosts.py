@@ -89,17 +89,6 @@ def with_keywords(function: Callable[..., Any], names: Sequence[str]) -> Callabl
     return functools.partial(_with_keywords, function, tuple(names)) if names else function
 
 
-def _unwrapped(function: Callable[..., Any]) -> tuple[Callable[..., Any], tuple[str, ...], tuple[Result, ...]]:
-    """Return a function, its keywords, and the values of the last of them. Native code needs no dict to pass those."""
-    names: tuple[str, ...] = ()
-    if type(function) is functools.partial and function.func is _with_keywords:
-        function, names = function.args
-    if type(function) is not functools.partial or function.args:
-        return function, names, ()
-    fixed = {key: Result("constant", value) for key, value in function.keywords.items() if key not in names}
-    return function.func, (*names, *fixed), tuple(fixed.values())
-
-
 def built_in(target: Foreign, *operands: Expr, type: Type = INDEX) -> Var:
     current().emit(Call(current().at, target, operands, (result := Var("word", type),)))
     return result
@@ -113,9 +102,9 @@ class _Caught(tuple[int, BaseException]):
     """An exception, after the position of the first handled class that it belongs to."""
 
 
-def _catching(function: Callable[..., Any], kinds: list[type[BaseException]], *arguments: Any) -> Any:
+def _catching(function: Callable[..., Any], kinds: list[type[BaseException]], /, *arguments: Any, **named: Any) -> Any:
     try:
-        return function(*arguments)
+        return function(*arguments, **named)
     except CompileError:
         raise
     except tuple(kinds) as error:
@@ -127,6 +116,7 @@ def call(
     function: Callable[..., Any],
     arguments: Sequence[Value],
     forms: Forms | None,
+    keywords: dict[str, Value] | None = None,
     *,
     safe: bool = False,
     repair: Any = None,
@@ -138,12 +128,11 @@ def call(
         function = functools.partial(_catching, function, kinds)
         error = tuple_form((Form("number", int),), live_form(object, "exception"), kind=_Caught)
         forms = (*error, *(live_form(object) if forms is None else forms))
-    boxing = describe(tuple(arguments), exprs, passing=True)
+    keywords = keywords or {}
+    boxing = describe((*arguments, *keywords.values()), exprs, passing=True)
     value: Value
     value, returns = (None, Result("ignored")) if forms is None else assemble(forms, variables)
-    function, keywords, fixed = _unwrapped(function)
-    boxing = boxing._replace(items=(*boxing.items, *fixed))
-    target = HostFunction(name, function, boxing, returns, repair=repair, keywords=keywords)
+    target = HostFunction(name, function, boxing, returns, repair=repair, keywords=tuple(keywords))
     builder.emit(Call(builder.at, target, tuple(exprs), tuple(variables)))
     if kinds:
         caught: Value

@@ -81,25 +81,23 @@ def call(function: Any, arguments: Sequence[Value], keywords: dict[str, Value] |
     fixed = {key: each for key, each in keywords.items() if type(each) in (int, float, bool, str, NoneType)}
     names = [key for key in keywords if key not in fixed]
     values = [_prepared(each) for each in (*arguments, *map(keywords.get, names))]
-
-    def bound(callee: Any) -> Callable[..., Any]:
-        return hosts.with_keywords(functools.partial(callee, **fixed) if fixed else callee, names)
-
+    positional, named = values[: len(arguments)], dict(zip(names, values[len(arguments) :], strict=True)) | fixed
     if gives_nothing:
-        return hosts.call(name, bound(function), values, NOTHING)
+        return hosts.call(name, function, positional, NOTHING, named)
     if name == "shuffle":
         forms_of(arguments[-1])
     is_root = name in _ROOT_FINDERS and lives_in("scipy.optimize", function) and "full_output" not in keywords
-    forms = number_form(float) if is_root else _tried(bound(function), values)
+    bound = hosts.with_keywords(functools.partial(function, **fixed), names)
+    forms = number_form(float) if is_root else _tried(bound, values)
     if function is getattr and python_type(arguments[0]).__module__.startswith("scipy.integrate"):
         # A solver's time may start as an int, and go on as either kind of float.
         forms = merge(forms, *(number_form(x) for x in (float, np.float64) if forms and forms[0].key in (int, float)))
     if name in _MAYBE_COMPLEX or "scimath" in home:
         forms = merge(*(_retyped(forms, kind) for kind in "fc"))
-    run = bound(_quickest(function, values))
+    run = _quickest(function, values)
     if builder.errstate:
         run = functools.partial(_under, builder.errstate, run)
-    result = callbacks.call_watched(name, run, values, forms, _repair_for(name, forms))
+    result = callbacks.call_watched(name, run, positional, forms, named, _repair_for(name, forms))
     if isinstance(result, Array) and forms[0].detail is not None:
         shape = extents.shape_of_result(function, arguments, keywords)
         if shape is not None and len(shape) == result.ndim:
@@ -130,9 +128,9 @@ def _prepared(value: Value) -> Value:
     return value
 
 
-def _under(settings: dict[str, Any], function: Callable[..., Any], *arguments: Any) -> Any:
+def _under(settings: dict[str, Any], function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     with np.errstate(**settings):
-        return function(*arguments)
+        return function(*arguments, **keywords)
 
 
 @contextlib.contextmanager
@@ -198,7 +196,7 @@ def _if_private(forms: Forms, holder: Sequence[Any], position: int) -> Forms:
     return (forms[0]._replace(detail=order),)
 
 
-def _repair_for(name: str, forms: Forms) -> Callable[[Any, tuple[Any, ...]], Any] | None:
+def _repair_for(name: str, forms: Forms) -> Callable[..., Any] | None:
     """Each call tests what the examples showed: that a result has no gaps, and shares its memory with nothing."""
     orders = {
         (position, each.key): "F" if each.detail and each.detail[0] else "C"
@@ -216,7 +214,7 @@ def _repair_for(name: str, forms: Forms) -> Callable[[Any, tuple[Any, ...]], Any
             raise CompileError(problem, "give it a copy of the argument", at)
         return thing.copy(order) if order else thing
 
-    def repair(result: Any, arguments: tuple[Any, ...]) -> Any:
+    def repair(result: Any, *arguments: Any) -> Any:
         if not isinstance(result, tuple):
             return private(-1, result, arguments)
         return tuple.__new__(type(result), [private(k, each, arguments) for k, each in enumerate(result)])

@@ -70,8 +70,7 @@ def _real(gives: Callable[..., Forms], stores: int | None = None, *, changes: bo
         if stores is not None and stores < len(arguments):
             learn(owner.site, ITEM, stored_forms(given[stores]))
         name = f"{type_name(owner)}.{function.__name__}"
-        run = hosts.with_keywords(function, list(keywords))
-        return hosts.call(name, run, [owner, *arguments, *keywords.values()], gives(owner, *arguments))
+        return hosts.call(name, function, [owner, *arguments], gives(owner, *arguments), keywords)
 
     return method
 
