@@ -50,9 +50,25 @@ def measure(point, options):
         return {"outcome": "compiled"}
     if not race.check():
         return {"outcome": "wrong"}
+    if options.growth:
+        return {"outcome": "right", **measure_growth(point, race)}
     times = measures.best_times(race[:2], race.arguments, time.thread_time if options.cpu_time else time.perf_counter)
-    memory = {"bytes": measures.peak_bytes(race.ours, race.arguments)} if options.growth else {}
-    return {"outcome": "right", **dict(zip(SIDES, times, strict=True)), **memory}
+    return {"outcome": "right", **dict(zip(SIDES, times, strict=True))}
+
+
+def measure_growth(point, race):
+    import arguments
+    import measures
+    from interfaces import INTERFACES
+
+    sizes = (
+        INTERFACES[point.interface](point.form, point.data._replace(size=point.size // 10)).arguments,
+        race.arguments,
+    )
+    (ours, seconds), (theirs, _) = measures.growth(race.ours, *sizes, 3), measures.growth(race.plain, *sizes, 1)
+    peaks = [measures.peak_bytes(race.ours, each) for each in sizes]
+    arguments.forget()
+    return {"growth": ours, "numpy growth": theirs, "seconds": seconds, "bytes": peaks}
 
 
 def outcome_of(point, options):
@@ -85,7 +101,7 @@ def sweep(options, folder):
     doubted = {point for point, row in timed.items() if row["numpy"] < options.again * row["hotloop"]}
     # The points of one dtype share their data.
     pending = [each for each in points if each not in done or each in doubted]
-    pending.sort(key=lambda each: (each.dtype, each.size * options.growth))
+    pending.sort(key=lambda each: each.dtype)
     end = time.monotonic() + options.seconds
     with file.open("a", buffering=1) as results:
         while pending and time.monotonic() < end:

@@ -44,6 +44,12 @@ def _indices(count, limit):
     return np.random.default_rng(9).integers(0, limit, count)
 
 
+def forget():
+    """Let go of the large arrays."""
+    _repeated.cache_clear()
+    _indices.cache_clear()
+
+
 class Data(NamedTuple):
     size: int
     dtype: str = "float64"

@@ -14,8 +14,8 @@ _SIZE_CHOICES = ((10, 100), (10**3, 10**4, 10**5), (*[10**6] * 11, 10**7))
 # The chance that a form is also run through an interface other than `jit`. Some are slow to compile, or suit few.
 _CHANCES = {"opencl": 0.06, "export": 0.12, "vectorize": 0.5}
 _USUAL_CHANCE, _GROWN_SHARE = 0.25, 0.07
-# A sum of float64 on Zen 5 slows down until the first of these. The second needs some 20 GB.
-GROWTH_SIZES = (25_000_000, 250_000_000)
+# A sum of float64 on Zen 5 slows down until a tenth of this. It needs some 22 GB.
+GROWN_SIZE = 250_000_000
 _NOT_LINEAR = r"sort|unique|fft|isin|interp|digitize|histogram\(x, s|\b[cd]\b"
 
 
@@ -82,9 +82,9 @@ def points(options, interfaces):
 
 
 def growing(options):
-    """Yield a sample of the forms that take linear time, each at two sizes."""
+    """Yield a sample of the forms that take linear time, each at the larger of its two sizes."""
     for form in forms(options.patterns):
         dtypes, layouts, shapes = _choices(form, options.dtype, options.layout, options.shape)
         is_drawn = options.all or options.patterns or random.Random(f"{options.seed} {form}").random() < _GROWN_SHARE
         if dtypes and is_drawn and not re.search(_NOT_LINEAR, form):
-            yield from (Point(form, "jit", dtypes[0], layouts[0], shapes[0], x) for x in options.size or GROWTH_SIZES)
+            yield from (Point(form, "jit", dtypes[0], layouts[0], shapes[0], x) for x in options.size or [GROWN_SIZE])

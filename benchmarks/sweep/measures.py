@@ -2,6 +2,7 @@
 
 import multiprocessing
 import re
+import statistics
 import time
 import timeit
 from pathlib import Path
@@ -32,6 +33,19 @@ def best_times(functions, arguments, clock):
         if round and max(best) > _LONG:
             break
     return best
+
+
+def growth(function, small, large, rounds):
+    """Return the median over turns of how many times as long the second arguments take, and their least seconds.
+
+    The speed of shared memory swings within minutes. A turn starts with calls that leave buffers to be reused.
+    """
+
+    def least(arguments, count):
+        return min(timeit.repeat(lambda: function(*arguments), number=1, repeat=count))
+
+    turns = [(least(small, 2 * rounds), least(large, rounds + 1)) for _ in range(rounds)]
+    return statistics.median(b / a for a, b in turns), min(b for _, b in turns)
 
 
 def _status(name):

@@ -53,16 +53,16 @@ def print_ratios(rows, count):
 
 
 def print_growth(rows, count):
-    sizes = collections.defaultdict(list)
-    for row in sorted((row for row in rows if row["outcome"] == "right"), key=lambda row: row["size"]):
-        sizes[_name(row)].append(row)
-    table = []
-    for name, (small, large) in ((name, each) for name, each in sizes.items() if len(each) == 2):
-        ours, theirs = (large[side] / small[side] for side in ("hotloop", "numpy"))
-        table.append((ours, large["bytes"] / max(small["bytes"], _NOISE_BYTES), theirs, name, large))
+    table = [
+        (row["growth"], row["bytes"][1] / max(row["bytes"][0], _NOISE_BYTES), row["numpy growth"], _name(row), row)
+        for row in rows
+        if row["outcome"] == "right"
+    ]
     print(f"{'Ten times the data':<89}{'ms':>9}{'time':>7}{'NumPy':>7}{'MB':>7}{'memory':>7}")
     for time, memory, theirs, name, row in sorted(table, key=lambda each: -max(each[:2]))[:count]:
-        print(f"{name}{row['hotloop'] * 1e3:>9.1f}{time:>7.1f}{theirs:>7.1f}{row['bytes'] / 1e6:>7.0f}{memory:>7.1f}")
+        print(
+            f"{name}{row['seconds'] * 1e3:>9.1f}{time:>7.1f}{theirs:>7.1f}{row['bytes'][1] / 1e6:>7.0f}{memory:>7.1f}"
+        )
     _faults(rows)
     for k, what in enumerate(("time", "memory", "time in NumPy")):
         print(f"Over {GROWTH_LIMIT} times the {what}: {sum(each[k] > GROWTH_LIMIT for each in table)} of {len(table)}")
