@@ -33,7 +33,7 @@ from hotloop.ir.program import (
 )
 from hotloop.ir.rewriter import Rewriter, copy_box, with_blocks
 from hotloop.ir.schedule import LoopPlan, Machine, Schedule, loops_of
-from hotloop.ir.summary import summarize, work_of
+from hotloop.ir.summary import summarize, whole_work
 from hotloop.ir.types import BOOL, INDEX, MEMORY, UNSIGNED
 from hotloop.lower.regions import Plan, Row
 from hotloop.schedule.greedy import plan_loops
@@ -79,7 +79,7 @@ class Repeater:
     def _repeats(self, loop: Statement, marked: Loop) -> list[Statement]:
         plan, at, timer = self.plan, loop.at, self.plan.timers[marked]
         row, apart = plan.add(Row("repeat", parent=timer)), plan.marked(at, plan.add(Row("apart")))
-        size = minimum(maximum(marked.count, 0), 2**36) * work_of(marked, summarize(marked).inner)
+        size = whole_work(marked)
         restore, copies, shifts = list[Statement](), dict[Expr, Expr](), dict[Expr, Expr]()
         for memory in sorted(summarize(loop).written, key=lambda each: each.serial):
             start, length = self.spans[memory]

@@ -5,11 +5,12 @@ for i: each j: b[n - i, j] = g(a[n - i, j])    ->       for i: each j in the til
                                                         for i: each j in the tile: ...
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
-from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, Var, constant, maximum, minimum, product
-from hotloop.ir.program import Allocate, Block, Load, Loop, Statement, Store, counter, shape_of
-from hotloop.ir.rewriter import nest
+from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, Var, constant, maximum, minimum, product, select
+from hotloop.ir.program import Allocate, Block, Branch, Load, Loop, Statement, Store, counter, shape_of
+from hotloop.ir.rewriter import nest, transform
+from hotloop.ir.schedule import THREADS
 from hotloop.ir.stages import inner_stage, is_free, only_reads
 from hotloop.ir.summary import summarize, work_of
 from hotloop.schedule.context import Context, parts_for, share_of
@@ -17,6 +18,8 @@ from hotloop.schedule.pipelines import Mover, runs_of
 
 # Of a tile that is cut narrow so that a faster thread can take more tiles.
 _LEAST_COLUMNS = 64
+# Of a row that is found by its index. A shorter piece ends before the hardware has begun to fetch ahead.
+_LEAST_PIECE = 1024
 
 
 def _stages_of(statement: Statement) -> list[Loop]:
@@ -93,6 +96,21 @@ def _copy_out(tile: Expr, whole: Allocate, axis: int, start: Expr, stop: Expr) -
     return nest(whole.at, [stop - start if k == axis else n for k, n in enumerate(whole.operands)], whole.order, copy)
 
 
+def _picked_row(group: _Group, temporaries: Container[Expr]) -> Expr | None:
+    """If the group is one sweep that keeps to a row which it looks up at each step, return that row's index."""
+    sweep, *others = group.statements
+    if others or not isinstance(sweep, Loop) or any(map(inner_stage, group.stages)):
+        return None
+    if any(each in temporaries or each in group.untouched for each in group.written):
+        return None
+    loaded = {x for each in sweep.body.statements if isinstance(each, Load) for x in each.defines}
+    accesses = [each for memory in group.written for each in summarize(sweep).accesses[memory]]
+    for axis, row in enumerate(accesses[0].index if accesses else ()):
+        if row.variables and row.variables <= loaded and all(x.index[axis : axis + 1] == (row,) for x in accesses):
+            return row
+    return None
+
+
 def _finish(
     group: _Group, temporaries: dict[Expr, tuple[Allocate, int]], context: Context
 ) -> list[tuple[Statement, bool]]:
@@ -111,8 +129,20 @@ def _finish(
     tiles = extent // maximum(constant(room) // column, 1 if unit == 1 else 256) + 1
     parts = parts_for(work, extent // _LEAST_COLUMNS, ONE)
     tiles = maximum(minimum((tiles + parts - 1) // parts * parts, extent // unit), 1)
-    tile, mover, head = counter("tile", tiles), Mover(), list[Statement]()
-    start, stop = share_of(tile, tiles, extent, unit)
+    owners, statements = ONE, Block(tuple(group.statements))
+    if (row := _picked_row(group, temporaries)) is not None:
+        # Rows that are too short to cut go whole to one thread each, unless finding the owner would take as long.
+        is_shared = (extent >= _LEAST_COLUMNS) & (extent < _LEAST_PIECE * THREADS)
+        owners = select(is_shared, minimum(parts, THREADS), ONE)
+        tiles = select(is_shared, ONE, minimum(tiles, maximum(extent // _LEAST_PIECE // THREADS * THREADS, 1)))
+    tile, mover, head = counter("tile", tiles * owners), Mover(), list[Statement]()
+    start, stop = share_of(tile // owners, tiles, extent, unit)
+    if row is not None:
+        # Four neighbours stay together, and steps of the golden ratio spread those evenly.
+        is_own = (row // 4 * 157 % 256 * owners // 256).equals(tile % owners)
+        statements = transform(
+            statements, lambda x: [Branch(x.at, is_own, Block((x,)), Block()) if x in group.stages else x]
+        )
     mover.ranges.update(dict.fromkeys(group.stages, (start, stop, 256)))
     for memory, (allocation, users) in temporaries.items():
         inside = sum(memory in summarize(each).accesses for each in group.statements) if memory in group.written else 0
@@ -127,6 +157,6 @@ def _finish(
             mover.shifts[memory, axis] = lambda index: index - start
             mover.shrink(allocation, {axis: stop - start}, head)
             tail += _copy_out(mover.buffers[memory], allocation, axis, start, stop).statements
-    body = Block((*head, *mover.block(Block(tuple(group.statements))).statements, *tail))
-    work = minimum(work // tiles, 2**24)
-    return [(Loop(sweeps[0].at, tile, tiles, body, independent=True, work=work, role="tiles"), True)]
+    body = Block((*head, *mover.block(statements).statements, *tail))
+    work = minimum(work // (tiles * owners), 2**24)
+    return [(Loop(sweeps[0].at, tile, tiles * owners, body, independent=True, work=work, role="tiles"), True)]

@@ -29,7 +29,7 @@ from hotloop.ir.program import (
 )
 from hotloop.ir.rewriter import Rewriter, nest, transform
 from hotloop.ir.stages import accesses_in
-from hotloop.ir.summary import summarize, work_of
+from hotloop.ir.summary import summarize, whole_work
 from hotloop.ir.types import FLOAT64, INT64, UNSIGNED, Type
 from hotloop.optimize.dead import drop_dead
 from hotloop.schedule.gpu.groups import SPARE_BYTES
@@ -76,7 +76,7 @@ def _filled(at: Location, name: str, shape: list[Expr], value: Expr) -> tuple[Ex
 
 def most_copies(loop: Loop, scatters: list[Scatter], most: int) -> Expr:
     """Each copy has to be cleared and added in, which must not take longer than the loop."""
-    work = minimum(maximum(loop.count, 0), 2**36) * work_of(loop, summarize(loop).inner)
+    work = whole_work(loop)
     size = sum((each.size * each.buffer.type.size for each in scatters), constant(1))
     return maximum(minimum(minimum(minimum(work // size, constant(SPARE_BYTES) // size), loop.count), most), 1)
 
