@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import agree, random
+from oracle import agree, assert_same, random
 
 import hotloop
 
@@ -143,3 +143,72 @@ def test_array_past_four_gigabytes(tmp_path):
         return m[len(m) - 1], m[2**32], m[2**32 - 5 :].sum()
 
     assert hotloop.jit(ends)(np.memmap(tmp_path / "sparse", np.uint8, "w+", shape=2**32 + 9)) == (3, 1, 4)
+
+
+def halves(*shape, seed=0):
+    return random(*shape, dtype=np.float16, seed=seed)
+
+
+@pytest.mark.parametrize("shape", [(7, 5), (300, 40), (3000, 1), (1, 3000), (2500, 3)])
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray, lambda a: np.repeat(a, 2, 1)[:, ::2]])
+def test_totals_of_halves_round_where_numpy_does(shape, layout):
+    def totals(h):
+        sums = h.sum(0), h.sum(1, keepdims=True), h.mean(), h.mean(0), np.trace(h), h.sum(dtype=np.float32)
+        return *sums, h.cumsum(0), np.add.accumulate(h, 1), np.ptp(h, 0), np.fmin.reduce(h, 1), h.argmax(0), h.any(1)
+
+    # These sums are exact in float32, so any difference is a rounding too many or too few.
+    values = layout(np.abs(np.round(halves(*shape) * 4) / 4))
+    assert agree(totals, values, ulps=0) is None
+    assert "Python" not in repr(hotloop.jit(totals).explain(values))
+
+
+@pytest.mark.parametrize("ufunc", [np.add, np.multiply, np.subtract, np.divide, np.maximum, np.fmin])
+def test_running_totals_of_halves_round_every_step(ufunc):
+    others = np.random.default_rng(0).permuted(np.tile(EVERY_HALF, (3, 1)), axis=1)
+    with np.errstate(all="ignore"):
+        near = np.stack([EVERY_HALF, EVERY_HALF * 2.0**-11, np.roll(EVERY_HALF, 1)])
+    for rows in (others, near):
+        assert agree(lambda h: ufunc.accumulate(h), rows, ulps=0) is None
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: (a @ b.T, np.matmul(a, b[0]), a[0].dot(b[1]), np.vecdot(a, b, axis=0), np.inner(a, b)),
+        lambda a, b: (np.tensordot(a, b), np.outer(a[0], b[0]), a @ b.T.astype(np.float32), np.vdot(a, b)),
+        lambda a, b: (np.einsum("ij,ij->j", a, b), a.sum(), a[:, ::2].sum(), a.sum(1, initial=3), a.prod(0)),
+        lambda a, b: (a.max(initial=9), a.sum(0, where=b > 1), a[:0].sum(0), a.std(), np.nanmax(a), (a > 0).sum()),
+    ],
+)
+def test_contractions_and_other_reductions_of_halves(function):
+    a, b = (np.abs(np.round(halves(9, 3000, seed=seed) * 2) / 2) for seed in (0, 1))
+    with np.errstate(all="ignore"):
+        assert agree(function, a, b, ulps=0) is None
+
+
+@pytest.mark.parametrize("ufunc", [np.minimum, np.maximum, np.fmin, np.fmax])
+def test_an_extreme_of_halves_is_the_first_of_two_zeros(ufunc):
+    def extremes(a, b):
+        return ufunc(a, b), ufunc.reduce(a, None), ufunc.reduce(a, 0), ufunc.reduce(b, 1), ufunc.accumulate(a, 1)
+
+    kernel = hotloop.jit(extremes)
+    for seed in range(4):
+        a, b = np.random.default_rng(seed).choice(np.array([0.0, -0.0], np.float16), (2, 9, 70))
+        assert agree(extremes, a, b, kernel=kernel, ulps=0) is None
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.broadcast_to(np.ones(5000, np.float16), (3, 5000)),
+        np.broadcast_to(np.ones(3, np.float16), (5000, 3)),
+        np.repeat([[60, -60]], 10_000, 1).astype(">f2"),
+        np.full((5000, 3), 100, np.float16),
+    ],
+)
+def test_halves_that_numpy_sums_in_its_own_way(values):
+    def totals(a):
+        return a.sum(0), a.sum(1), a.mean(0, out=np.zeros(a.shape[1], np.float16))
+
+    with np.errstate(all="ignore"):
+        assert_same(hotloop.jit(totals)(values), totals(values), 0)

@@ -70,6 +70,16 @@ def test_extremes_that_skip_nan():
     assert type(agree(lambda a: np.fmax.reduce(a[:0]), a)) is ValueError
 
 
+@pytest.mark.parametrize("axis", [0, 1, None])
+def test_extremes_that_skip_nan_tell_it_from_the_infinities(axis):
+    def function(a):
+        return np.nanmax(a, axis), np.nanmin(a, axis), np.maximum(a[0], np.where(np.isnan(a[1]), -np.inf, a[1]))
+
+    kernel, generator = hotloop.jit(function), np.random.default_rng(0)
+    for pool in ([np.nan], [np.nan, np.inf], [np.nan, -np.inf], [np.nan] * 30 + [np.inf, -np.inf, 1.0, 2.0]):
+        assert agree(function, generator.choice(pool, (21, 45)), kernel=kernel, ulps=0) is None
+
+
 def test_interpolation_in_even_and_uneven_tables():
     def function(x, points, values):
         return np.interp(x, points, values)

@@ -195,8 +195,8 @@ def test_a_saved_schedule_may_name_its_version_and_a_later_one_is_refused():
     kernel, a = hotloop.jit(load(source_from(saved["body"]))), random(90, 130, dtype="f4")
     pinned = kernel.with_schedule(saved["schedule"]).explain(a, a.copy(), 20).schedule
     assert (pinned | {"version": 1}).items() >= saved["schedule"].items()
-    with pytest.raises(ValueError, match="format version 4, and this hotloop reads 1 to 3"):
-        kernel.with_schedule(saved["schedule"] | {"version": 4})
+    with pytest.raises(ValueError, match="format version 5, and this hotloop reads 1 to 4"):
+        kernel.with_schedule(saved["schedule"] | {"version": 5})
 
 
 def windows_of_two(a, b, reach):
@@ -302,6 +302,38 @@ def maps(a, b, _):
     return np.vectorize(abs)(a * 2) + np.polynomial.chebyshev.chebval(a, b[:4])
 
 
+def totals_halves(a, b, _):
+    return a * b.astype(np.float16).max() + np.cumsum(a.astype(np.float16))
+
+
+def picks_columns(a, b, step):
+    return np.add.outer(a, b).cumsum(0)[:, np.argsort(b)[::step]]
+
+
+def turns(a, b, _):
+    return np.rot90(np.add.outer(a, b).cumsum(0)).copy()
+
+
+def finds_nearest(a, b, _):
+    best, where = np.inf, -1
+    for i in range(len(a)):
+        if abs(a[i] - b[i]) < best:
+            best, where = abs(a[i] - b[i]), i
+    return a * where + b.sum()
+
+
+def skips_nan(a, b, _):
+    return np.nanmax(np.add.outer(a, b).cumsum(0), 0) + np.nanmin(a)
+
+
+def finds_leader(a, b, _):
+    leader = -1
+    for i in range(len(a)):
+        if b[i] > 0 and (leader < 0 or a[i] > a[leader]):
+            leader = i
+    return a * leader + b.sum()
+
+
 SAMPLES = Path(__file__).with_name("formats").glob("schedules-*.json")
 
 
@@ -333,6 +365,18 @@ def allocated_bytes(kernel, *arguments):
     finally:
         services[:] = saved
     return sizes
+
+
+def test_small_temporaries_lie_on_the_stack():
+    def function(x):
+        for _ in range(3):
+            x = x[:-1] + np.cumsum(np.cumsum(x)[::-1])[1:]
+        return x.sum()
+
+    kernel = hotloop.jit(function)
+    for length in (9, 127, 128, 129, 130, 131, 500, 10):
+        agree(function, random(length, dtype=np.int64), kernel=kernel, ulps=0)
+    assert len(allocated_bytes(kernel, np.arange(100))) < len(allocated_bytes(kernel, np.arange(200)))
 
 
 def squares_of_slopes(u):

@@ -92,7 +92,8 @@ complex numbers, and matrices that are nearly singular or not finite |
 | `argmin`, `argmax` | More than 2,048 complex numbers |
 | A ufunc's `reduceat` | Any axis but the innermost in memory, and ufuncs other than sums, products, extremes and logic |
 | `min`, `max` | Rows of more than 512 complex numbers, outside any loop |
-| Reductions and contractions | float16, or an `out` of another dtype than the result's |
+| Reductions and contractions | An `out` of another dtype than the result's |
+| Those of float16 | All but plain sums, means, extremes, logic, running totals and the matrix products |
 | Float sums and contractions | With `math="strict"`, all but sums of under eight terms, so that the order is NumPy's |
 | Any | A keyword that the compiled form lacks, such as `order` in a ufunc or `period` in `interp` |
 

@@ -17,6 +17,7 @@ from hotloop.frontend import attributes, builtins, mathematics
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch, distribute
 from hotloop.frontend.functions import Function, Loaded
+from hotloop.frontend.halves import are_totalled
 from hotloop.frontend.methods import Bound, Method
 from hotloop.frontend.numpy import creation, stages, table, ufuncs
 from hotloop.frontend.objects import (
@@ -138,8 +139,7 @@ class Caller:
         if arguments and getattr(function, "__objclass__", None) is python_type(arguments[0]) is not object:
             return self._call_method(arguments[0], function.__name__, arguments[1:], keywords)
         if isinstance(function, type) and issubclass(function, BaseException):
-            run = hosts.with_keywords(function, list(keywords))
-            return hosts.call(function.__name__, run, [*arguments, *keywords.values()], live_form(object))
+            return hosts.call(function.__name__, function, arguments, live_form(object), keywords)
         if isinstance(function, type) and not is_from_library(function) and function not in _PYTHONS:
             return instances.construct(function, arguments, keywords)
         if is_static((arguments, keywords)) and _is_pure(function, arguments):
@@ -297,7 +297,8 @@ def _numerically(
             moves = _only_moves(model or chosen)
             if not moves and any(isinstance(each, Array) and not is_numeric(each.dtype) for each in arrays):
                 refuse(f"`{name_of(function)}` is not supported for this dtype", _THROUGH_CALLBACK)
-            with current().with_halves(moves or isinstance(function, np.ufunc)):
+            dtypes = [each.dtype for each in arrays if isinstance(each, Array) and (model or chosen) in table.TOTALS]
+            with current().with_halves(moves or isinstance(function, np.ufunc) or are_totalled(dtypes)):
                 return _apply(chosen, function, *parted(arrays), model)
 
         chosen = draws.native(name_of(function), *parted(values))

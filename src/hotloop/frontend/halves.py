@@ -1,6 +1,7 @@
 """float16. As in NumPy, a value is widened to float32 for each operation, and rounded again after it."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -19,7 +20,19 @@ def is_half(dtype: np.dtype[np.generic]) -> bool:
     return dtype.char == "e"
 
 
-def _known(value: Expr, stored: Expr | None = None) -> Expr:
+def are_totalled(dtypes: Iterable[np.dtype[np.generic]]) -> bool:
+    """Whether float16 is among these, and its reductions and contractions are to be compiled."""
+    builder = current()
+    return (
+        any(map(is_half, dtypes))
+        and builder.is_plain
+        and not builder.assumptions.strict
+        and builder.assumptions.adopts(4)
+    )
+
+
+def known(value: Expr, stored: Expr | None = None) -> Expr:
+    """Note that a float32 holds a float16 exactly."""
     current().halves.setdefault(value, stored)
     return value
 
@@ -36,7 +49,16 @@ def rounded(value: Expr) -> Expr:
     last = minimum(maximum(exponent, bias - 14), bias + 16) - 10
     unit, inverse = (make(ops.BITCAST, each << digits, type=x.type) for each in (last, 2 * bias - last))
     nearest = make(ops.RINT, x * inverse) * unit
-    return _known(cast(select(abs(nearest) > 65504, x * math.inf, nearest), FLOAT32))
+    return known(cast(select(abs(nearest) > 65504, x * math.inf, nearest), FLOAT32))
+
+
+def rounded_in_chain(value: Expr) -> Expr:
+    """Like `rounded`, for a float32 that the next step waits for. This way is shorter from end to end."""
+    size, spread = abs(value), make(ops.ROUNDED, value * (2.0**13 + 1))
+    # Veltkamp's splitting keeps eleven bits. Beside 0.75, a float32 has the last place of a subnormal float16.
+    normal, subnormal = spread - make(ops.ROUNDED, spread - value), make(ops.ROUNDED, size + 0.75) - 0.75
+    rare = select(size < 1, make(ops.COPYSIGN, subnormal, value), value * math.inf)
+    return known(select((size >= 2.0**-14) & (size < 65520), normal, rare))
 
 
 def from_bits(stored: Expr) -> Expr:
@@ -44,7 +66,7 @@ def from_bits(stored: Expr) -> Expr:
     size = (bits & 0x7FFF) << 13
     scaled = make(ops.BITCAST, make(ops.BITCAST, size, type=FLOAT32) * _REBIAS, type=_BITS)
     size = select(size >= 0x7C00 << 13, size | 0x7F800000, scaled)
-    return _known(make(ops.BITCAST, size | (bits & 0x8000) << 16, type=FLOAT32), stored)
+    return known(make(ops.BITCAST, size | (bits & 0x8000) << 16, type=FLOAT32), stored)
 
 
 def to_bits(value: Expr) -> Expr:

@@ -12,6 +12,7 @@ import numpy as np
 from hotloop.frontend import numbers
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch, distribute
+from hotloop.frontend.halves import are_totalled
 from hotloop.frontend.joins import in_one_type
 from hotloop.frontend.lessons import Level
 from hotloop.frontend.numpy import (
@@ -169,7 +170,7 @@ def _on_values(function: Operator, *operands: Value) -> Value:
     if not staged and (function in (operator.add, operator.mul) or is_static(operands)):
         return run_static(function, *operands)
     if function is operator.matmul:
-        with current().with_halves(False):
+        with current().with_halves(are_totalled(each.dtype for each in operands if isinstance(each, Array))):
             return contractions.matmul(*operands)
     if any(isinstance(each, Array) for each in staged) and not any(each is None for each in operands):
         if function is operator.pow:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 import struct
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -502,7 +502,7 @@ def rewrite(root: Expr, memo: dict[Expr, Expr], finish: Callable[[Expr], Expr] |
     return memo[root]
 
 
-def substitute(root: Expr, replacements: dict[Any, Expr]) -> Expr:
+def substitute(root: Expr, replacements: Mapping[Any, Expr]) -> Expr:
     return rewrite(root, dict(replacements))
 
 

@@ -3,9 +3,10 @@
 import functools
 from dataclasses import replace
 
-from hotloop.ir.expr import Expr
+from hotloop.ir import ops
+from hotloop.ir.expr import Expr, select
 from hotloop.ir.math.expand import expand
-from hotloop.ir.program import Allocate, Block, Branch, Loop, Program, Statement
+from hotloop.ir.program import Allocate, Block, Branch, Loop, Program, Statement, identity
 from hotloop.ir.rewriter import Rewriter, transform, with_blocks
 from hotloop.ir.schedule import Machine, Schedule, loops_of
 from hotloop.ir.summary import summarize
@@ -89,4 +90,17 @@ class _Inliner(Rewriter):
 
     def __init__(self, machine: Machine) -> None:
         super().__init__()
-        self.finish = lambda node: expand(node, machine) if node.op.elementary else node
+        self.finish = lambda node: expand(node, machine) if node.op.elementary else _skipping_nan(node)
+
+
+def _skipping_nan(node: Expr) -> Expr:
+    """A comparison passes over NaN by itself, so a term of `nanmax` needs no test for that."""
+    if node.op not in (ops.MINIMUM, ops.MAXIMUM) or not node.type.is_float:
+        return node
+    (total, term), neutral = node.operands, identity(node.op, node.type)
+    if total is neutral or term.op is not ops.SELECT:
+        return term if total is neutral else node
+    test, missing, value = term.operands
+    if missing is not neutral or test is not value.differs(value):
+        return node
+    return select(value >= total if node.op is ops.MAXIMUM else value <= total, value, total)

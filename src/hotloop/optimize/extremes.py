@@ -50,7 +50,7 @@ def records_of(loop: Loop) -> list[Record]:
     return found
 
 
-def _update_of(value: Expr, variable: Var) -> tuple[frozenset[Expr], Expr] | None:
+def update_of(value: Expr, variable: Var) -> tuple[frozenset[Expr], Expr] | None:
     """Return the conditions under which `value` is not `variable`, and what it is then."""
     if (beats := order_of(value)) and value.operands[0] is variable:
         return frozenset((beats(value.operands[1], variable),)), value.operands[1]
@@ -63,13 +63,13 @@ def _update_of(value: Expr, variable: Var) -> tuple[frozenset[Expr], Expr] | Non
     tests, new = (frozenset(conjuncts(condition)), a) if b is variable else (frozenset(conjuncts(~condition)), b)
     if variable not in new.variables:
         return tests, new
-    inner = _update_of(new, variable)
+    inner = update_of(new, variable)
     return inner and (tests | inner[0], inner[1])
 
 
 def without_guards(loop: Loop) -> Loop | None:
     """Turn `if wanted and term > best` into `if (term if wanted else -inf) > best`, a plain running extreme."""
-    updates = [_update_of(value, x.variable) for x, value in zip(loop.carries, loop.body.yields, strict=True)]
+    updates = [update_of(value, x.variable) for x, value in zip(loop.carries, loop.body.yields, strict=True)]
     for best, update in zip(loop.carries, updates, strict=True):
         tests, term = update or (frozenset(), FALSE)
         for beats, op in ((Expr.__gt__, ops.LARGER), (Expr.__lt__, ops.SMALLER)) if len(tests) > 1 else ():

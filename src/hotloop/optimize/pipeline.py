@@ -17,6 +17,7 @@ from hotloop.optimize.flatten import flatten_reductions
 from hotloop.optimize.fma import fuse_multiply_adds
 from hotloop.optimize.fuse import fuse
 from hotloop.optimize.inline import inline_stages
+from hotloop.optimize.leaders import expose_searches
 from hotloop.optimize.narrow import narrow_integers
 from hotloop.optimize.pairs import halve_pairs
 from hotloop.optimize.private import make_scratch_private
@@ -89,6 +90,7 @@ def free_ordered_loops(program: Program) -> Program:
         if (changed := step(program)).body != program.body:
             program = find_independent_loops(drop_dead_code(simplify(promote(simplify(changed)))))
     program = _tidied(program, share_scratch(program))
+    program = _tidied(program, expose_searches(program))
     return search_on_lanes(detach_rows(run_forwards(split_dependences(program))))
 
 

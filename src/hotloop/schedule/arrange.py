@@ -20,7 +20,7 @@ from hotloop.optimize.promote import escaping_memory
 from hotloop.schedule.choices import Choices, label_of
 from hotloop.schedule.context import Context
 from hotloop.schedule.cost import lane_obstacle
-from hotloop.schedule.crossing import reorder
+from hotloop.schedule.crossing import reorder, tile_picked_columns
 from hotloop.schedule.dots import jam_sums, with_sums_jammed
 from hotloop.schedule.edges import split_edges
 from hotloop.schedule.jam import jam_planes, jam_rows
@@ -121,6 +121,8 @@ def _alone(statement: Statement, context: Context) -> list[Statement]:
             return tiled
         if is_free(statement) and (reordered := reorder(statement, context)):
             return [reordered]
+        if picked := tile_picked_columns(statement, context):
+            return [picked]
         if is_free(statement) and (flat := flatten_stage(statement)) is not statement:
             # A schedule that says how to run the outer loops means them to stay.
             outer = (label_of(each) for each in nest_of(statement) if each.label != flat.label)

@@ -119,6 +119,8 @@ def _place_lanes(
         vectors = lanes.vectors() if count > 2 * lanes.width else 1
         if sums_floats(loop):
             vectors = 1 << (vectors.bit_length() - 1)
+        elif loop.count.is_constant:
+            vectors = max(min(vectors, -(-loop.count.value // lanes.width)), 1)
         on_lanes = lanes.cost() * (count + lanes.width / 2) + _LANE_SETUP
         takes = on_lanes < cost * count
         if choices and plans and loop.label and not order_shows(loop):

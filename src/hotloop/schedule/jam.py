@@ -20,7 +20,7 @@ from hotloop.ir.summary import level, summarize
 from hotloop.ir.windows import windows_of
 from hotloop.schedule.context import Context
 from hotloop.schedule.cost import Lanes, lane_obstacle
-from hotloop.schedule.crossing import runs_along
+from hotloop.schedule.crossing import stays_in_row
 
 _FACTORS = (1, 2, 3, 4, 6, 8)
 _MOST_STATEMENTS, _MOST_STREAMED_LOADS, _USUAL_LANES = 400, 12, 16
@@ -148,7 +148,7 @@ def jam_rows(loop: Loop, context: Context) -> list[Statement]:
 def _jam_crossing(loop: Loop, factors: list[int], context: Context) -> list[Statement]:
     """Where an array lies across the rows, several rows at once read it in runs, which registers then transpose."""
     loads = [(x, inner) for inner in level(loop.body) if isinstance(inner, Loop) for x in inner.body.statements]
-    crosses = any(isinstance(x, Load) and runs_along(x, loop) and is_spaced(x, inner) for x, inner in loads)
+    crosses = any(isinstance(x, Load) and is_spaced(x, inner) and stays_in_row(x, loop, context) for x, inner in loads)
     if not crosses or (factor := context.choices.pick(loop, "jam", factors, 8 if 8 in factors else 1)) == 1:
         return [loop]
     groups = maximum(loop.count, 0) // factor

@@ -8,7 +8,7 @@ import numpy as np
 
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch, loop
-from hotloop.frontend.halves import is_half
+from hotloop.frontend.halves import are_totalled, is_half
 from hotloop.frontend.numpy import reductions, shapes, stages, ufuncs
 from hotloop.frontend.numpy.reductions import Reader, combining_op, deliver, reduce_box, require_free_order
 from hotloop.frontend.numpy.stages import Index, as_array, as_dtype, convert, rehearse, require_same_shape
@@ -83,7 +83,11 @@ def _contract(
     kind = stages.native(np.result_type(*(array.dtype for array, _ in terms)) if dtype is None else dtype)
     require_free_order(kind)
     if is_half(kind):
-        refuse("a contraction of float16 is left to NumPy", "convert the arrays with `astype`")
+        if not (current().takes_halves and are_totalled([kind])):
+            refuse("this contraction of float16 is left to NumPy", "convert the arrays with `astype`")
+        # NumPy too sums the products in float32, and rounds once.
+        widened = [(stages.copy(array, np.dtype(np.float32)), labels) for array, labels in terms]
+        return ufuncs.converted(_contract(widened, output, in_c_order=in_c_order, matrices=matrices), kind)
     everything = list(dict.fromkeys([*output, *(label for _, labels in terms for label in labels)]))
     views = [_spread(array, labels, everything) for array, labels in terms]
     shape = stages.broadcast_shapes(*(view.shape for view in views))

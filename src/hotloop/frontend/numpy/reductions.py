@@ -8,7 +8,8 @@ import numpy as np
 from hotloop.frontend.arithmetic import with_slopes
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.complexes import pick
-from hotloop.frontend.control import loop
+from hotloop.frontend.control import branch, loop
+from hotloop.frontend.halves import is_half
 from hotloop.frontend.numpy import shapes, ufuncs
 from hotloop.frontend.numpy.stages import (
     Index,
@@ -229,15 +230,17 @@ def reduce(
         current().fail(ValueError("input operand has more dimensions than allowed by the axis remapping"))
     if len(axes) > 1 and ufunc not in _OPS:
         rehearse(ufunc.reduce, source, tuple(axes))
+    if is_half(kind) and _rounds_once(ufunc, source, axes, is_plain=initial is None and where is True):
+        return deliver(_in_float32(ufunc, source, axes, keep), out)
     extreme = _SKIPPING_NAN.get(ufunc)
     if extreme and kind.kind == "f" and kind == source.dtype and initial is None and where is True:
         if not keeps_order(kind):
-            return deliver(_skipping_nan(extreme, source, tuple(axes), keep), out)
+            return deliver(skipping_nan(extreme, source, tuple(axes), keep), out)
     ufunc = extreme if extreme and kind.kind in "biu" else ufunc
     start = _start(ufunc, kind, initial, where, [shape[each] for each in axes])
     read, counts = reader(source, shape, kind), reader(mask, shape, np.dtype(bool))
     _require_compilable(ufunc, kind, source, axes, is_plain=initial is None and where is True)
-    if not may_reorder(ufunc, kind):
+    if is_half(kind) or not may_reorder(ufunc, kind):
         total = _in_order(ufunc, kind, start, [each for each in order if each in axes], shape, read, counts)
         return deliver(collapse(kind, shape, order, axes, keep, total), out)
     op = combining_op(ufunc, kind)
@@ -252,6 +255,34 @@ def reduce(
         total = _until_decided(op, (start or neutral)[0], [each for each in order if each in axes], shape, term)
         return deliver(collapse(kind, shape, order, axes, keep, total), out)
     return deliver(reduce_box(op, start or neutral, kind, shape, order, axes, term, keep), out)
+
+
+def _rounds_once(ufunc: np.ufunc, source: Array, axes: list[int], *, is_plain: bool) -> bool:
+    """Whether NumPy reduces float16 as float32, which it does within a row. From row to row it rounds each step."""
+    builder = current()
+    if is_plain and is_half(source.dtype) and ufunc in (np.minimum, np.maximum, *_SKIPPING_NAN):
+        return True
+    long = [each for each in source.order if not builder.assumes(source.shape[each] <= 1)]
+    summed = [each for each in long if each in axes]
+    # NumPy takes swapped bytes through its buffers, and has its own order for an axis that is broadcast.
+    is_direct = source.dtype.isnative and builtins.all(builder.assumes(source.strides[k].differs(0)) for k in long)
+    if is_plain and is_half(source.dtype) and ufunc is np.add and is_direct:
+        if summed in ([], long[-1:]) or (summed == long and shapes.is_contiguous(source, source.order) is TRUE):
+            return True
+        if len(axes) == 1 and builder.assumes(source.shape[long[-1]] > 1):
+            return False
+    refuse("this reduction of float16 is left to NumPy", "convert the array with `astype`")
+
+
+def _in_float32(ufunc: np.ufunc, source: Array, axes: list[int], keep: bool) -> Value:
+    kind, shape, order = native(source.dtype), source.shape, source.order
+    total = ufuncs.converted(reduce(ufunc, source, tuple(axes), np.float32, keepdims=keep), kind)
+    if ufunc is np.add:
+        return total
+    # Of two zeros, an extreme of float16 is the first.
+    in_order = _in_order(ufunc, kind, None, [k for k in order if k in axes], shape, source.read, lambda _: (TRUE,))
+    has_zero = as_scalar(any(ufuncs.apply(np.equal, total, 0))).expr
+    return branch(has_zero, lambda: collapse(kind, shape, order, axes, keep, in_order), lambda: total)
 
 
 def _start(ufunc: np.ufunc, kind: DType, initial: Value, where: Value, extents: Index) -> Element | None:
@@ -349,17 +380,22 @@ def _until_decided(op: ops.Op, start: Expr, axes: list[int], shape: Index, read:
     return total
 
 
-def _skipping_nan(extreme: np.ufunc, array: Array, axis: Value, keep: bool) -> Value:
+def skipping_nan(extreme: np.ufunc, array: Array, axis: Value, keep: bool) -> Value:
     missing, worst = ufuncs.apply(np.isnan, array), -np.inf if extreme is np.maximum else np.inf
     best = reduce(extreme, ufuncs.choose(missing, worst, array), axis, keepdims=keep)
-    return ufuncs.choose(all(missing, axis, keepdims=keep), np.nan, best)
+    if not (current().is_plain and current().assumptions.adopts(4)):
+        return ufuncs.choose(all(missing, axis, keepdims=keep), np.nan, best)
+    # The two extremes pass each other only if all are missing. A running Boolean would need scarce mask registers.
+    other, is_past = (np.minimum, np.greater) if extreme is np.maximum else (np.maximum, np.less)
+    last = reduce(other, ufuncs.choose(missing, -worst, array), axis, keepdims=keep)
+    return ufuncs.choose(ufuncs.apply(is_past, last, best), np.nan, best)
 
 
 def _in_order(
     ufunc: np.ufunc, kind: DType, start: Element | None, axes: list[int], shape: Index, read: Reader, counts: Reader
 ) -> Reader:
     """Return a function that applies `ufunc` to one element after another. With no `start`, the first one is it."""
-    formula = ufuncs.formula_of(ufunc, kind)
+    formula = ufuncs.step_of(ufunc, kind)
     # Only the extremes may have several axes and no identity, and meeting the first element twice does not move them.
     skipped = int(start is None and len(axes) <= 1)
 

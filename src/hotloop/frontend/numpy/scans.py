@@ -21,7 +21,7 @@ def accumulate(ufunc: np.ufunc, array: Value, axis: Value = 0, dtype: Value = No
     if len(axes := reduced_axes(source, axis)) != 1:
         current().fail(ValueError("accumulate does not allow multiple axes"))
     along, kind = axes[0], loop_dtype(ufunc, source, dtype, out)
-    formula, order, count = ufuncs.formula_of(ufunc, kind), source.order, source.shape[along]
+    formula, order, count = ufuncs.step_of(ufunc, kind), source.order, source.shape[along]
     inner = order[order.index(along) + 1 :]
     # The stage that makes a temporary fuses with a copy, and a device scans in place.
     in_place = not is_lasting(source) or bool(current().assumptions.device)

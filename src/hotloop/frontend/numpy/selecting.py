@@ -11,6 +11,8 @@ from hotloop.frontend.complexes import pick
 from hotloop.frontend.control import branch
 from hotloop.frontend.numpy import creation, indexing, reductions, shapes, stages, ufuncs
 from hotloop.frontend.numpy.stages import Index, as_array, as_axis, as_operand, rehearse, tabulate
+from hotloop.frontend.objects import hosts
+from hotloop.frontend.objects.forms import NOTHING
 from hotloop.frontend.values import (
     Array,
     Element,
@@ -24,7 +26,8 @@ from hotloop.frontend.values import (
     number,
     static,
 )
-from hotloop.ir.expr import TRUE, ZERO, Expr, cast, maximum, minimum, product
+from hotloop.ir.expr import TRUE, ZERO, Expr, all_of, cast, constant, maximum, minimum, product
+from hotloop.ir.symbolic import LARGEST_EXTENT
 from hotloop.ir.types import INDEX, INT64
 
 _INTP = np.dtype(np.intp)
@@ -141,9 +144,12 @@ def _positions(indices: Value, extent: Expr, axis: int, mode: Value) -> Array:
 def take(a: Value, indices: Value, axis: Value = None, *, mode: Value = "raise") -> Value:
     array = shapes.at_least(a, 1)
     along = 0 if axis is None else as_axis(axis, array.ndim)
-    positions = _positions(indices, array.size if axis is None else array.shape[along], along, mode)
-    source, locate = _flattened(array) if axis is None else (array, lambda position: [position])
     before, after = ((), ()) if axis is None else (array.shape[:along], array.shape[along + 1 :])
+    extent, has_rows = array.size if axis is None else array.shape[along], all_of(each > 0 for each in before)
+    # NumPy checks the indices as it takes from each row.
+    extent = extent if current().assumes(has_rows) else pick(has_rows, (extent,), (constant(LARGEST_EXTENT),))[0]
+    positions = _positions(indices, extent, along, mode)
+    source, locate = _flattened(array) if axis is None else (array, lambda position: [position])
 
     def element(index: Index) -> Element:
         position = cast(positions.read(index[along : along + positions.ndim])[0], INDEX)
@@ -177,11 +183,24 @@ def _changed(array: Value) -> Array:
 
 
 def put(a: Value, ind: Value, v: Value, mode: Value = "raise") -> None:
-    array = _changed(a)
-    if mode == "raise" and not is_number(ind):
-        # NumPy stores the values up to the first bad index.
-        refuse("`put` of several indices is compiled for the modes wrap and clip", "assign to `a.flat[...]`")
-    _put_in_turn(array, _positions(ind, array.size, 0, mode), v)
+    array, builder = _changed(a), current()
+
+    def write() -> None:
+        _put_in_turn(array, _positions(ind, array.size, 0, mode), v)
+
+    if mode != "raise" or is_number(ind):
+        write()
+        return
+    indices, size = indexing.as_indices(ind), number(np.intp, cast(array.size, INT64))
+    if (
+        indices.dtype.kind != "i"
+        or builder.assumptions.exported
+        or not (builder.is_plain and builder.assumptions.adopts(4))
+    ):
+        refuse("this `put` of several indices is compiled for the modes wrap and clip", "assign to `a.flat[...]`")
+    # What NumPy has stored when it meets a bad index depends on the layouts, so it takes those calls itself.
+    are_inside = as_scalar(reductions.all((indices >= -size) & (indices < size))).expr
+    branch(are_inside, write, lambda: hosts.call("put", np.put, [array, indices, v], NOTHING))
 
 
 @dataclass(slots=True, eq=False)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from hotloop.frontend.builder import current, refuse
+from hotloop.frontend.halves import is_half
 from hotloop.frontend.numpy import contractions, extremes, joining, reductions, scans, shapes, stages, ufuncs
 from hotloop.frontend.numpy.reductions import deliver, reduced_axes
 from hotloop.frontend.numpy.stages import as_array, as_dtype, as_operand, elementwise
@@ -51,6 +52,10 @@ def mean(
     array = as_array(a)
     if axis is not None:
         shapes.axis_list(axis, array.ndim)
+    if is_half(array.dtype) and dtype is None:
+        if out is not None:
+            refuse("NumPy keeps the sum of this mean in `out`", "assign the result with `out[...] = `")
+        return ufuncs.converted(mean(a, axis, np.float32, None, keepdims, where=where), array.dtype)
     total = reductions.sum(array, axis, _inexact(array, dtype), keepdims=keepdims, where=where)
     return deliver(_divide_in_place(total, _count(array, axis, keepdims, where)), out)
 
@@ -186,15 +191,14 @@ def _skipping(function: Definition, neutral: float) -> Definition:
     return skipping
 
 
-def _extreme_number(extreme: Definition, neutral: float) -> Definition:
+def _extreme_number(extreme: np.ufunc) -> Definition:
     def function(a: Value, axis: Value = None, out: Value = None, keepdims: Value = False) -> Value:
         array = as_array(a)
         if array.dtype.kind == "c":
             refuse("the extremes of complex numbers are not compiled", "compare their sizes")
-        best = extreme(_replace_nan(array, neutral), axis, keepdims=keepdims)
-        if array.dtype.kind == "f":
-            best = choose(reductions.all(apply(np.isnan, array), axis, keepdims=keepdims), math.nan, best)
-        return deliver(best, out)
+        if array.dtype.kind != "f":
+            return deliver(reductions.reduce(extreme, array, axis, keepdims=keepdims), out)
+        return deliver(reductions.skipping_nan(extreme, array, axis, bool(static(keepdims, "`keepdims`"))), out)
 
     return function
 
@@ -253,6 +257,6 @@ def nanvar(
 std, nanstd = _root_of(var), _root_of(nanvar)
 nansum, nanprod = _skipping(reductions.sum, 0), _skipping(reductions.prod, 1)
 nancumsum, nancumprod = _skipping(scans.cumsum, 0), _skipping(scans.cumprod, 1)
-nanmin, nanmax = _extreme_number(reductions.min, math.inf), _extreme_number(reductions.max, -math.inf)
+nanmin, nanmax = _extreme_number(np.minimum), _extreme_number(np.maximum)
 nanargmin = _position_of_number(extremes.argmin, math.inf)
 nanargmax = _position_of_number(extremes.argmax, -math.inf)

@@ -103,6 +103,10 @@ UFUNC_METHODS: dict[str, Definition] = {
     "at": indexing.update_at,
 }
 
+# These round float16 where NumPy does. It computes the other functions that do arithmetic on float16.
+_TOTALS = "all any argmax argmin count_nonzero cumprod cumsum dot inner max mean min outer ptp sum tensordot trace vdot"
+TOTALS = {*(FUNCTIONS[getattr(np, name)] for name in _TOTALS.split()), reductions.reduce, scans.accumulate}
+
 
 def _packed(arguments: tuple[Value, ...]) -> Value:
     """Methods take a shape or axes either as one tuple or as several integers."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hotloop.frontend import arithmetic, numbers
+from hotloop.frontend import arithmetic, halves, numbers
 from hotloop.frontend.arithmetic import rarely
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.complexes import pick
@@ -29,7 +29,7 @@ from hotloop.frontend.numpy.stages import (
 )
 from hotloop.frontend.values import WRAP_IN_PYTHON, Array, DType, Element, Scalar, Value, static
 from hotloop.ir import ops
-from hotloop.ir.expr import TRUE, cast, make, select
+from hotloop.ir.expr import TRUE, Expr, cast, make, select
 from hotloop.ir.types import INDEX, INT128
 
 
@@ -42,10 +42,25 @@ def formula_of(ufunc: np.ufunc, dtype: DType, output: int = 0) -> Callable[..., 
         refuse(f"`{ufunc.__name__}` is not supported for {dtype}", WRAP_IN_PYTHON)
 
     def of_reals(*elements: Element) -> Element:
-        result = formula(*(each[0] for each in elements))
+        # Of two zeros, these give the first of float16, and the second of a wider float.
+        is_swapped = halves.is_half(dtype) and ufunc in (np.minimum, np.maximum)
+        result = formula(*(each[0] for each in elements[:: -1 if is_swapped else 1]))
         return (result if ufunc.nout == 1 else result[output],)
 
     return formula if dtype.kind == "c" else of_reals
+
+
+def step_of(ufunc: np.ufunc, dtype: DType) -> Callable[[Element, Element], Element]:
+    """Return the function that takes a running total of `dtype` to the next."""
+    formula = formula_of(ufunc, dtype)
+    if not halves.is_half(dtype):
+        return formula
+    if ufunc in (np.minimum, np.maximum):
+        # Written as an op, this could be reordered, and find another zero.
+        beats = Expr.__lt__ if ufunc is np.minimum else Expr.__gt__
+        return lambda a, b: (halves.known(select(beats(b[0], a[0]) | b[0].differs(b[0]), b[0], a[0])),)
+    settle = halves.known if ufunc in (np.fmin, np.fmax) else halves.rounded_in_chain
+    return lambda total, term: (settle(formula(total, term)[0]),)
 
 
 def resolve(
