@@ -11,7 +11,7 @@ from types import BuiltinFunctionType, GeneratorType
 from typing import Any
 
 from hotloop.frontend import builtins, iteration, operators
-from hotloop.frontend.builder import current, refuse
+from hotloop.frontend.builder import Catch, current, refuse
 from hotloop.frontend.calls import Caller
 from hotloop.frontend.control import branch, distribute
 from hotloop.frontend.functions import Frame, Function, unsupported
@@ -102,8 +102,12 @@ class Expressions:
             case ast.Attribute():
                 instances.assign(self.evaluate(target.value), self.mangled(target.attr), value)
             case ast.Tuple(targets) | ast.List(targets):
-                for each, item in zip(targets, self._unpack(targets, value), strict=True):
-                    self.assign(each.value if isinstance(each, ast.Starred) else each, item, into)
+                for each, item in self.unpacked(targets, value):
+                    self.assign(each, item, into)
+
+    def unpacked(self, targets: list[ast.expr], value: Value) -> list[tuple[ast.expr, Value]]:
+        plain = (each.value if isinstance(each, ast.Starred) else each for each in targets)
+        return list(zip(plain, self._unpack(targets, value), strict=True))
 
     def mangled(self, name: str) -> str:
         """Inside a class, `__name` stands for `_Class__name`."""
@@ -149,7 +153,13 @@ class Expressions:
 
     def on_namedexpr(self, node: ast.NamedExpr) -> Value:
         self.assign(node.target, self.evaluate(node.value))
+        for catch in self.own_catches() if node.target.id in self.frame.liveness.captured else ():
+            catch.assigned.append((node.target.id, catch.caught))
         return self.lookup(node.target.id)
+
+    def own_catches(self) -> list[Catch]:
+        """Return what catches the errors of the step that is being traced, in this function."""
+        return current().catching[len(current().catching) - len(self.frame.handlers) :]
 
     def on_binop(self, node: ast.BinOp) -> Value:
         # A long sum nests to the left, deeper than Python would let this recurse.

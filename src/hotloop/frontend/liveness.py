@@ -39,6 +39,10 @@ def assigned_in(*nodes: ast.AST) -> Names:
     return frozenset(name for node in nodes for each in _in_scope(node) for name in _assigned(each))
 
 
+def _only_sets_errors(item: ast.withitem) -> bool:
+    return isinstance(call := item.context_expr, ast.Call) and not call.args and bool(call.keywords)
+
+
 class Liveness:
     def __init__(self, definition: Definition) -> None:
         body = definition.body if isinstance(definition.body, list) else [definition.body]
@@ -101,11 +105,17 @@ class Liveness:
                         return top | _read(getattr(node, "iter", None))
                     top |= inside
             case ast.With():
+                # `contextlib.suppress` is a handler that goes straight on.
+                self.captured |= _NONE if all(map(_only_sets_errors, node.items)) else live
                 return self._block(node.body, live, on_break, on_continue) | _read(*node.items)
             case ast.Try():
-                live = self._block(node.finalbody, live, on_break, on_continue)
+                if node.finalbody:
+                    # It also runs on the way to where a `break` or `continue` leads.
+                    live = self._block(node.finalbody, live | on_break | on_continue, on_break, on_continue)
                 for handler in node.handlers:
-                    self.captured |= self._block(handler.body, live, on_break, on_continue) | _read(handler.type)
+                    # A `try` inside the handler adds to `captured` too, so this must come before that is read.
+                    handled = self._block(handler.body, live, on_break, on_continue)
+                    self.captured |= handled | _read(handler.type)
                 self.captured |= _read(*node.finalbody)
                 return self._block(node.body + node.orelse, live, on_break, on_continue)
             case ast.Assign():

@@ -60,7 +60,11 @@ class Patterns(Statements):
             if position < len(node.cases):
                 case = node.cases[position]
                 applies = self._applies(case, subject)
-                self.fork(applies, lambda: self.block(case.body), lambda: from_case(position + 1), lambda: node)
+                self.fork(applies, lambda: self.block(case.body), lambda: after(position), lambda: node)
+
+        def after(position: int) -> None:
+            """The case may have bound names, and its guard may have raised."""
+            self.unless_left(lambda: self.guarded(lambda: from_case(position + 1), node), lambda: node)
 
         from_case(0)
 
@@ -72,8 +76,7 @@ class Patterns(Statements):
         def bind() -> None:
             for name in names:
                 self.rebind(name, bound(captured[name], UnboundLocalError(name)))
-            holds = number(bool, self.test(case.guard)) if case.guard else True
-            self.frame.variables[TEST] = holds
+            self.frame.variables[TEST] = number(bool, self.passes(case.guard)) if case.guard else True
 
         before = Variables({**self.frame.variables, TEST: False})
         self.frame.variables = branch(truth(matched), lambda: self.side(before, bind, None), lambda: before)

@@ -100,6 +100,16 @@ class Statements(Expressions):
         else:
             run()
 
+    def passes(self, test: ast.expr) -> Expr:
+        """Make a test as a step of its own. One that raises does not pass."""
+
+        def run() -> None:
+            holds = number(bool, self.test(test))
+            self.frame.variables[TEST] = holds
+
+        self.guarded(run, None)
+        return as_scalar(self.frame.variables.pop(TEST, False)).expr & ~self.flag(RAISE)
+
     def unless_left(self, run: Callable[[], None], last: Callable[[], ast.stmt]) -> None:
         possible = [flag for flag in FLAGS if self.flag(flag) is not FALSE]
 
@@ -170,8 +180,23 @@ class Statements(Expressions):
 
     def on_assign(self, node: ast.Assign) -> None:
         value = self.step(node.value)
-        for target in node.targets:
+        self.assign_in_turn([(target, value) for target in node.targets])
+
+    def assign_in_turn(self, pending: list[tuple[ast.expr, Value]]) -> None:
+        """A variable keeps its new value if a later target raises, so what follows it is a step of its own."""
+        while pending:
+            (target, value), *pending = pending
+            if isinstance(target, ast.Tuple | ast.List):
+                pending = [*self.unpacked(target.elts, value), *pending]
+                continue
             self.assign(target, value)
+            if (
+                self.frame.handlers
+                and isinstance(target, ast.Name)
+                and not all(isinstance(x, ast.Name) for x, _ in pending)
+            ):
+                self.guarded(functools.partial(self.assign_in_turn, pending), None)
+                return
 
     def on_annassign(self, node: ast.AnnAssign) -> None:
         if node.value:
@@ -226,7 +251,7 @@ class Statements(Expressions):
         name = next((each.id for each in ast.walk(node.target) if isinstance(each, ast.Name)), "i")
 
         def step(item: Value) -> Expr:
-            self.guarded(lambda: self.assign(node.target, item), None)
+            self.guarded(lambda: self.assign_in_turn([(node.target, item)]), None)
             return self._iteration(node)
 
         self._loop(node, lambda state, wrap: iteration.run_over(series, state, wrap(step), name))
@@ -238,9 +263,7 @@ class Statements(Expressions):
 
             def again() -> Value:
                 self.frame.variables = Variables(before)
-                self.guarded(lambda: self.frame.variables.update({TEST: number(bool, self.test(node.test))}), None)
-                holds = as_scalar(self.frame.variables.pop(TEST, False)).expr
-                return number(bool, holds & ~self.flag(RAISE)), self.frame.variables
+                return number(bool, self.passes(node.test)), self.frame.variables
 
             proceed, self.frame.variables = control.branch(going, again, lambda: (False, before))
             return as_scalar(proceed).expr
@@ -288,7 +311,7 @@ class Statements(Expressions):
 
             return body
 
-        catches = current().catching[len(current().catching) - len(frame.handlers) :]
+        catches = self.own_catches()
         caught = sum(each.caught for each in catches)
         frame.variables = Variables({**outer, **run(state_of(outer), wrap)})
         if sum(each.caught for each in catches) > caught and assigned_in(node) & frame.liveness.captured:
