@@ -70,14 +70,40 @@ def test_a_variable_keeps_its_value_on_the_way_out(function):
     assert hotloop.jit(function)(np.array([6.0, 7.0]), 5) == 6.0
 
 
-def test_an_error_after_an_assignment_expression_is_refused():
+@pytest.mark.parametrize("dtype", ["f8", "f2", "c8", "u1", "?"])
+def test_an_assignment_expression_outlasts_an_error_after_it(dtype):
     def function(a, k):
+        first = second = None
         with contextlib.suppress(IndexError):
-            a[0] = (kept := k) + a[k]
+            a[0] = ((first := a[k]) + (first := a[k - 1] if k else k), (second := "set"), a[k + 1])[0]
+        return first, second
+
+    kernel = hotloop.jit(function)
+    for k in range(4):
+        agree(function, np.array([6, 0, 7]).astype(dtype), k, kernel=kernel, ulps=0)
+
+
+def test_a_slope_passes_through_an_assignment_expression_that_no_error_follows():
+    def function(a, k):
+        kept = a[0]
+        with contextlib.suppress(IndexError):
+            kept = a[k] + (kept := 3 * kept) * kept
         return kept
 
+    slope = hotloop.grad(function)
+    assert [slope(np.array([6.0, 7.0]), k).tolist() for k in (1, 5)] == [[108, 1], [1, 0]]
+
+
+def test_an_array_that_an_error_interrupts_is_refused_only_if_it_is_read():
+    def function(a, k, reads):
+        kept = a
+        with contextlib.suppress(IndexError):
+            a[0] = (kept := a[1:])[k]
+        return a[0] if reads is None else kept[0]
+
+    assert hotloop.jit(function)(np.array([6.0, 7.0]), 5, None) == 6
     with pytest.raises(hotloop.CompileError, match="assign `kept` in a statement of its own"):
-        hotloop.jit(function)(np.ones(2), 5)
+        hotloop.jit(function)(np.ones(2), 5, "yes")
 
 
 def test_a_loop_goes_on_by_a_test_that_assigns():
@@ -153,9 +179,5 @@ class Flow:
 def test_a_generated_flow(seed):
     function = load(Flow(seed).source(), f"<flow {seed}>")
     kernel = hotloop.jit(function)
-    try:
-        errors = {type(agree(function, np.arange(7) * 3 + 1, k, kernel=kernel, ulps=0)) for k in range(-1, 9)}
-    except hotloop.CompileError as error:
-        assert ":= ...` in the same statement" in str(error)
-    else:
-        assert errors <= {type(None), IndexError, ZeroDivisionError}
+    errors = {type(agree(function, np.arange(7) * 3 + 1, k, kernel=kernel, ulps=0)) for k in range(-1, 9)}
+    assert errors <= {type(None), IndexError, ZeroDivisionError}

@@ -65,8 +65,6 @@ class Catch:
     caught: int = 0
     # Each object that the body has changed, with `caught` at that time, or -1 if that was inside a loop.
     changed: list[tuple[Mutable, int]] = field(default_factory=list)
-    # Likewise each variable that `:=` has assigned, and that may be read after the exception.
-    assigned: list[tuple[str, int]] = field(default_factory=list)
 
 
 class Builder:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from hotloop.frontend.builder import Catch, NeedsUnrolling, Raises, Region, current, refuse
+from hotloop.frontend.builder import Catch, NeedsUnrolling, Raises, Region, current
 from hotloop.frontend.joins import ABSENT, join, same_value
 from hotloop.frontend.lessons import Level
 from hotloop.frontend.values import UNBOUND, Array, Mixed, Snapshot, Value, alternatives_of, narrow
@@ -87,10 +87,6 @@ def attempt(
         # The handler would not see a change that was made before the exception.
         if changed.region.home.is_open and caught < catch.caught:
             changed.outgrow(Level.LIVE)
-    for name, caught in catch.assigned:
-        if caught < catch.caught:
-            problem = f"an error that comes after `{name} := ...` in the same statement cannot be caught here"
-            refuse(problem, f"assign `{name}` in a statement of its own")
     return _merge(Branch(at, None, Block(), Block(), catches=kinds), (tried, _side(TRUE, instead)), 0)
 
 

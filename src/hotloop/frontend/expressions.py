@@ -152,10 +152,11 @@ class Expressions:
         return self.lookup(node.id)
 
     def on_namedexpr(self, node: ast.NamedExpr) -> Value:
-        self.assign(node.target, self.evaluate(node.value))
-        for catch in self.own_catches() if node.target.id in self.frame.liveness.captured else ():
-            catch.assigned.append((node.target.id, catch.caught))
-        return self.lookup(node.target.id)
+        frame, name = self.frame, node.target.id
+        self.assign(node.target, value := self.evaluate(node.value))
+        if frame.midway and name in frame.liveness.captured and name in frame.variables:
+            frame.midway.note(name, value, self.own_catches())
+        return self.lookup(name)
 
     def own_catches(self) -> list[Catch]:
         """Return what catches the errors of the step that is being traced, in this function."""

@@ -14,6 +14,7 @@ from hotloop.errors import CompileError, Location
 from hotloop.frontend.builder import Region, current, refuse
 from hotloop.frontend.joins import Variables
 from hotloop.frontend.liveness import liveness_of
+from hotloop.frontend.midway import Midway
 from hotloop.frontend.source import Definition, file_of
 from hotloop.frontend.values import UNBOUND, Cell, Staged, Value, new_container
 from hotloop.ir.expr import Expr
@@ -169,6 +170,7 @@ class Frame:
         # The handlers of the `try` statements around this point, innermost last, and the exceptions being handled.
         self.handlers: list[Any] = []
         self.handling: list[Value] = []
+        self.midway: Midway | None = None
         # If this is a generator's frame: takes what it yields, and gives whether it goes on.
         self.consume: Callable[[Value], Expr] | None = None
 

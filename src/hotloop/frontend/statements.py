@@ -16,6 +16,7 @@ from hotloop.frontend.expressions import OPERATORS, Expressions
 from hotloop.frontend.functions import unsupported
 from hotloop.frontend.joins import Variables
 from hotloop.frontend.liveness import assigned_in
+from hotloop.frontend.midway import Midway
 from hotloop.frontend.objects import instances
 from hotloop.frontend.values import UNBOUND, Unusable, Value, as_scalar, number
 from hotloop.ir.expr import FALSE, TRUE, UNBOUNDED, Expr, any_of, select
@@ -81,10 +82,15 @@ class Statements(Expressions):
         return self.frame.variables
 
     def guarded(self, run: Callable[[], None], node: ast.stmt | None) -> None:
-        """Run one step of the body of a `try`. If it raises, the variables are as they were before it."""
+        """Run one step of the body of a `try`. If it raises, the variables are as they were before it, but for `:=`."""
         frame, before = self.frame, self.frame.variables
+        if not frame.handlers:
+            run()
+            return
+        outer, midway = frame.midway, Midway(current().statements)
 
         def caught(position: int) -> None:
+            midway.restore(frame.variables)
             frame.variables[HANDLER] = position
             self.leave(RAISE)
 
@@ -95,10 +101,11 @@ class Statements(Expressions):
             instead = functools.partial(self.side, before, functools.partial(caught, position), None)
             return control.attempt(kinds, remember, lambda: within(position + 1), instead)
 
-        if frame.handlers:
+        frame.midway = midway
+        try:
             frame.variables = within(0)
-        else:
-            run()
+        finally:
+            frame.midway = outer
 
     def passes(self, test: ast.expr) -> Expr:
         """Make a test as a step of its own. One that raises does not pass."""
