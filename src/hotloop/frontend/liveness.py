@@ -40,6 +40,7 @@ def assigned_in(*nodes: ast.AST) -> Names:
 
 
 def _only_sets_errors(item: ast.withitem) -> bool:
+    """Whether this is `np.errstate`, which takes only keywords. `contextlib.suppress` takes none."""
     return isinstance(call := item.context_expr, ast.Call) and not call.args and bool(call.keywords)
 
 

@@ -16,7 +16,6 @@ from hotloop.ir.aliases import Aliases
 from hotloop.ir.expr import FALSE, TRUE, ZERO, Expr, Var, all_of, maximum, postorder, select, substitute
 from hotloop.ir.program import (
     Block,
-    Branch,
     Carry,
     Load,
     Loop,
@@ -33,6 +32,7 @@ from hotloop.ir.stages import disturbs, part_of
 from hotloop.ir.summary import summarize
 from hotloop.ir.symbolic import Prover
 from hotloop.ir.types import INDEX, MEMORY
+from hotloop.optimize.counters import sources_in
 from hotloop.optimize.extremes import order_of, records_of, update_of
 from hotloop.optimize.forwarding import Cell
 from hotloop.optimize.guarded import Lifter, largest_parts, lifted, loading_early, with_plain_flags
@@ -155,13 +155,7 @@ def _decided_by(loop: Loop, leader: Var, position: Expr, program: Program) -> di
 
 def _only_other(body: Block, value: Expr, variable: Var) -> Expr | None:
     """Return what `value` is when it is not `variable`, if that is always the same."""
-    sources = {
-        x: pair
-        for each in walk(body)
-        if isinstance(each, Branch)
-        for x, *pair in zip(each.results, each.then.yields, each.otherwise.yields, strict=True)
-    }
-    found, pending = set[Expr](), [value]
+    sources, found, pending = sources_in(body), set[Expr](), [value]
     while pending:
         each = pending.pop()
         choices = each.operands[1:] if each.op is ops.SELECT else sources.get(each, ())  # type: ignore[call-overload]
