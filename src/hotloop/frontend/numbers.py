@@ -7,10 +7,11 @@ from typing import Any
 from hotloop.frontend import arithmetic, complexes, python_complexes, slopes
 from hotloop.frontend.arithmetic import is_finite, is_infinite, is_nan
 from hotloop.frontend.builder import current
-from hotloop.frontend.control import branch, loop
+from hotloop.frontend.control import branch, distribute, loop
 from hotloop.frontend.values import (
     Array,
     Element,
+    Mixed,
     Scalar,
     Value,
     as_index,
@@ -62,6 +63,8 @@ def apply(function: Operator, *operands: Scalar) -> Value:
 
 
 def as_float(value: Value) -> Expr:
+    if isinstance(value, Mixed):
+        return as_float(distribute(lambda each: number(float, as_float(each)), value))
     if isinstance(value, Array) and value.ndim == 0:
         value = Scalar(value.dtype.type, value.read(()))
     if not is_number(value) or as_scalar(value).kind is complex:
@@ -139,7 +142,10 @@ def _integer(function: Operator, a: Scalar, b: Scalar | None = None) -> Value:
         if function is operator.floordiv and interval(a.expr)[0] == INDEX.low and not builder.proves(b.expr >= 0):
             return whole_number(result, select(b.expr.equals(-1), -exact(a), cast(result, INT128)))
         return number(int, result)
-    wide = function(exact(a), exact(b))
+    # Only as a plain cast does a mask show that it has 64 bits.
+    wide = function(
+        *(cast(x.expr, INT128) if function is operator.and_ and x.wide is None else exact(x) for x in (a, b))
+    )
     return whole_number(function(a.expr, b.expr) if function in _BITWISE else cast(wide, INDEX), wide)
 
 

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
@@ -40,6 +41,7 @@ from hotloop.frontend.values import (
     Scalar,
     Staged,
     Value,
+    alternatives_of,
     as_index,
     as_scalar,
     is_number,
@@ -52,7 +54,7 @@ from hotloop.frontend.values import (
     type_name,
     usable,
 )
-from hotloop.ir.expr import FALSE, TRUE, Expr, cast, constant
+from hotloop.ir.expr import FALSE, TRUE, Expr, all_of, cast, constant
 from hotloop.ir.program import memory_of, surely_apart
 from hotloop.ir.types import BOOL, INDEX, INT64
 
@@ -117,6 +119,8 @@ def operate(function: Operator, *operands: Value) -> Value:
             operands = *operands[:2], number(np.int64, cast(value[0], INT64))
     if function in (operator.getitem, operator.setitem) and isinstance(operands[0], Array):
         operands = operands[0], _untagged(operands[1]), *operands[2:]
+    if function in (operator.getitem, operator.setitem, operator.delitem):
+        operands = operands[0], _with_plain_bounds(operands[1]), *operands[2:]
     # A container can hold a value of mixed type as it is.
     plain = operands[:2] if function is operator.setitem and not isinstance(operands[0], Array) else operands
     if any(isinstance(usable(each), Mixed) for each in plain):
@@ -133,6 +137,20 @@ def _untagged(key: Value) -> Value:
     if not isinstance(key, Mixed) or any(python_type(each) in (bool, np.bool_) for _, each in key.alternatives):
         return key
     return number(int, cast(index[0], INDEX)) if (index := in_one_type(key)) else key
+
+
+def _with_plain_bounds(key: Value) -> Value:
+    """Turn a key with a bound that may be None, as in `a[: -n or None]`, into one key for each case."""
+    if isinstance(key, slice):
+        parts, rebuild = [key.start, key.stop, key.step], slice
+        cases = [alternatives_of(x) if any(y is None for _, y in alternatives_of(x)) else [(TRUE, x)] for x in parts]
+    elif type(key) is tuple:
+        parts, rebuild = [*key], lambda *items: items  # type: ignore[assignment]
+        cases = [alternatives_of(_with_plain_bounds(x)) if isinstance(x, slice) else [(TRUE, x)] for x in parts]
+    else:
+        return key
+    keys = [(all_of(c for c, _ in each), rebuild(*(x for _, x in each))) for each in itertools.product(*cases)]
+    return Mixed(keys) if len(keys) > 1 else key
 
 
 def _is_element(array: Array, key: Value) -> bool:

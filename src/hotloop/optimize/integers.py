@@ -64,6 +64,10 @@ def simplify_integer(node: Expr, prover: Prover, assuming: Prover) -> Expr:
         for small, other in itertools.permutations(operands[0].operands) if operands[0].op in (ops.OR, ops.XOR) else ():
             if interval(small)[0] >= 0 and interval(small)[1] <= half.high:
                 return make(op, other)
+        # A mask that fits clears the high bits, or keeps them all.
+        for mask, other in itertools.permutations(operands[0].operands) if operands[0].op is ops.AND else ():
+            if mask.op is ops.CAST and mask.operands[0].type is INDEX:
+                return (mask.operands[0] >= 0) | simplify_integer(make(op, other), prover, assuming)
         value = _polynomial(operands[0]) if half.bits == 64 else None
         fits = value is not None and prover.nonnegative(value + INDEX.high) and prover.nonnegative(INDEX.high - value)
         return TRUE if fits else node

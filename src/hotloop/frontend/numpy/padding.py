@@ -9,7 +9,7 @@ from hotloop.frontend.complexes import pick
 from hotloop.frontend.control import branch
 from hotloop.frontend.numpy import shapes, stages
 from hotloop.frontend.numpy.stages import Index, as_array
-from hotloop.frontend.values import Array, Element, Scalar, Value, as_index, as_scalar, is_integer
+from hotloop.frontend.values import Array, Element, Scalar, Value, alternatives_of, as_index, as_scalar, is_integer
 from hotloop.ir.expr import Expr, all_of, maximum, minimum, select
 
 
@@ -63,7 +63,7 @@ def pad(array: Value, pad_width: Value, mode: Value = "constant", **options: Val
     if not source.ndim:
         return stages.copy(source)
     pairs = _pairs(pad_width, source.ndim)
-    given = [width for pair in pairs for width in pair]
+    given = [each for pair in pairs for width in pair for _, each in alternatives_of(width)]
     if not all(map(is_integer, given)) or np.result_type(*(as_scalar(each).dtype for each in given)).kind != "i":
         builder.fail(TypeError("`pad_width` must be of integral type."))
     widths = [(as_index(before), as_index(after)) for before, after in pairs]

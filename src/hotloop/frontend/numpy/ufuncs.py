@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hotloop.frontend import arithmetic, halves, numbers
-from hotloop.frontend.arithmetic import rarely
+from hotloop.frontend.arithmetic import is_nan, rarely
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.complexes import pick
 from hotloop.frontend.numpy import special_formulas
@@ -27,7 +27,7 @@ from hotloop.frontend.numpy.stages import (
     require_writeable,
     shape_of,
 )
-from hotloop.frontend.values import WRAP_IN_PYTHON, Array, DType, Element, Scalar, Value, static
+from hotloop.frontend.values import WRAP_IN_PYTHON, Array, DType, Element, Mixed, Scalar, Value, static
 from hotloop.ir import ops
 from hotloop.ir.expr import TRUE, Expr, cast, make, select
 from hotloop.ir.types import INDEX, INT128
@@ -58,7 +58,7 @@ def step_of(ufunc: np.ufunc, dtype: DType) -> Callable[[Element, Element], Eleme
     if ufunc in (np.minimum, np.maximum):
         # Written as an op, this could be reordered, and find another zero.
         beats = Expr.__lt__ if ufunc is np.minimum else Expr.__gt__
-        return lambda a, b: (halves.known(select(beats(b[0], a[0]) | b[0].differs(b[0]), b[0], a[0])),)
+        return lambda a, b: (halves.known(select(beats(b[0], a[0]) | is_nan(b[0]), b[0], a[0])),)
     settle = halves.known if ufunc in (np.fmin, np.fmax) else halves.rounded_in_chain
     return lambda total, term: (settle(formula(total, term)[0]),)
 
@@ -95,6 +95,8 @@ def _outputs(ufunc: np.ufunc, positional: tuple[Value, ...], out: Value) -> tupl
     outputs = out if isinstance(out, tuple) else (out,)
     if len(outputs) != ufunc.nout:
         current().fail(ValueError("The 'out' tuple must have exactly one entry per ufunc output"))
+    if any(isinstance(each, Mixed) for each in outputs):
+        refuse("the type of an entry of `out` depends on the path taken", "give it one type")
     if not all(each is None or isinstance(each, Array) for each in outputs):
         current().fail(TypeError("return arrays must be of ArrayType"))
     return outputs
