@@ -87,7 +87,7 @@ def sweep(u):
     [(smooth, (), "steps"), (relax, (5,), "bands"), (sweep, (), "tiles"), (lambda u: u @ u.T, (), "register tiles")],
 )
 def test_explain_shows_the_loops_that_scheduling_made(function, more, loop):
-    assert f"loop over {loop}" in str(hotloop.jit(function).explain(random(40, 50), *more))
+    assert f"loop over {loop}" in str(hotloop.jit(function).explain(random(40, 70), *more))
 
 
 def test_a_schedule_can_be_read_edited_and_pinned():

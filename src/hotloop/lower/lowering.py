@@ -6,13 +6,15 @@ from dataclasses import replace
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr, select
 from hotloop.ir.math.expand import expand
-from hotloop.ir.program import Allocate, Block, Branch, Loop, Program, Statement, identity
+from hotloop.ir.program import Allocate, Block, Loop, Program, Statement, identity
 from hotloop.ir.rewriter import Rewriter, transform, with_blocks
 from hotloop.ir.schedule import Machine, Schedule, loops_of
 from hotloop.ir.summary import summarize
 from hotloop.ir.symbolic import LARGEST_EXTENT, Assumptions, interval
 from hotloop.lower.invariants import drop_proven_checks
 from hotloop.lower.lookahead import fetch_ahead
+from hotloop.lower.masks import sparing_masks, with_plain_end
+from hotloop.lower.stores import merge_guarded_stores
 from hotloop.lower.tasks import in_blocks, in_tasks
 from hotloop.lower.unroll import in_pairs
 from hotloop.optimize.promote import escaping_memory
@@ -20,7 +22,7 @@ from hotloop.schedule.greedy import greedy_schedule
 
 
 def lower(program: Program, schedule: Schedule, machine: Machine) -> Program:
-    body = fetch_ahead(_apply(program.body, schedule, machine, program.assumptions), machine)
+    body = fetch_ahead(merge_guarded_stores(_apply(program.body, schedule, machine, program.assumptions)), machine)
     body = transform(transform(body, in_pairs), _hoist_scratch)
     return program._replace(body=_Inliner(machine).block(drop_proven_checks(body)))
 
@@ -31,33 +33,27 @@ def _apply(body: Block, schedule: Schedule, machine: Machine, assumptions: Assum
     def vectorize(block: Block) -> Block:
         return _apply(block, greedy_schedule(block, machine, threads=False), machine, assumptions)
 
-    def scheduled(block: Block, *, repeats: bool = False) -> Block:
+    def scheduled(block: Block, around: Loop | None = None) -> Block:
         statements: list[Statement] = []
         for statement in block.statements:
-            new = with_blocks(statement, functools.partial(scheduled, repeats=repeats or isinstance(statement, Loop)))
+            new = with_blocks(
+                statement, functools.partial(scheduled, around=statement if isinstance(statement, Loop) else around)
+            )
             if isinstance(statement, Loop) and isinstance(new, Loop):
                 plan = plans[statement]
                 assert statement.partials in (0, plan.lanes * plan.vectors), "a schedule may not reorder a float sum"
                 new = replace(new, lanes=plan.lanes, vectors=plan.vectors, masked=plan.masked)
-                known = assumptions if repeats else None
+                known = assumptions if around else None
+                if around and (parts := with_plain_end(new, around, assumptions)):
+                    statements += parts
+                    continue
                 lowered = in_tasks(new, statement, vectorize, known) if plan.threads else in_blocks(new)
-                statements += _sparing_masks(new, lowered)
+                statements += sparing_masks(new, lowered)
             else:
                 statements.append(new)
         return Block(tuple(statements), block.yields)
 
     return scheduled(body)
-
-
-def _sparing_masks(loop: Loop, lowered: list[Statement]) -> list[Statement]:
-    """Update a very short run one element at a time. A load that overlaps a masked store waits for it to finish."""
-    if not loop.masked or loop.carries or loop.count.is_constant or loop.pinned or loop.usual or loops_of(loop.body):
-        return lowered
-    summary = summarize(loop)
-    if all(each.writes for memory in summary.written for each in summary.accesses.get(memory, ())):
-        return lowered
-    single = Rewriter().copy_loop(replace(loop, lanes=1, vectors=1, masked=False), loop.count)
-    return [Branch(loop.at, loop.count > loop.lanes // 2, Block(tuple(lowered)), Block((single,)))]
 
 
 def _hoist_scratch(loop: Statement) -> list[Statement]:

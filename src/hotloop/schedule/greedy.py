@@ -128,6 +128,8 @@ def _place_lanes(
         if takes:
             # Where the work is in inner loops, masks cost nothing, and a second body would double the code.
             masked = bool(plans) or count <= 2 * lanes.width
+            if not plans and loop.count.is_constant and loop.count.value in (lanes.width, 2 * lanes.width):
+                masked, vectors = False, vectors if sums_floats(loop) else loop.count.value // lanes.width
             return on_lanes, {**inside, loop: LoopPlan(False, lanes.width, vectors, masked)}
         has_lanes = any(plan.lanes > 1 for plan in plans.values())
         remark = "a loop inside it has the lanes" if has_lanes else "its scattered accesses cost more on lanes"

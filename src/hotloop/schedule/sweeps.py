@@ -11,6 +11,7 @@ from hotloop.ir.expr import ONE, TRUE, ZERO, Expr, Var, constant, maximum, minim
 from hotloop.ir.program import Allocate, Block, Branch, Load, Loop, Statement, Store, counter, shape_of
 from hotloop.ir.rewriter import nest, transform
 from hotloop.ir.schedule import THREADS
+from hotloop.ir.sizes import is_at_most
 from hotloop.ir.stages import inner_stage, is_free, only_reads
 from hotloop.ir.summary import summarize, work_of
 from hotloop.schedule.context import Context, parts_for, share_of
@@ -115,7 +116,10 @@ def _finish(
     group: _Group, temporaries: dict[Expr, tuple[Allocate, int]], context: Context
 ) -> list[tuple[Statement, bool]]:
     sweeps = [each for each in group.statements if isinstance(each, Loop) and not each.independent]
-    if not sweeps or not context.choices.pick(sweeps[0], "tiled", (0, 1), 1):
+    # A few columns would make one tile, and that only pads their rows.
+    is_flat = bool(sweeps) and not all(map(inner_stage, group.stages))
+    is_narrow = is_flat and is_at_most(group.stages[0].count, _LEAST_COLUMNS - 1, context.assumptions)
+    if not sweeps or not context.choices.pick(sweeps[0], "tiled", (0, 1), int(not is_narrow)):
         return [(each, False) for each in group.statements]
     extent, column, work = maximum(group.stages[0].count, 0), ONE, ZERO
     for memory in sorted(group.written, key=lambda each: each.serial):
@@ -124,7 +128,7 @@ def _finish(
     for each in group.statements:
         assert isinstance(each, Loop)
         work += minimum(maximum(each.count, 0), 2**30) * work_of(each, summarize(each).inner)
-    unit = 1 if all(map(inner_stage, group.stages)) else 16
+    unit = 16 if is_flat else 1
     room = context.machine.cache_bytes * context.choices.pick(sweeps[0], "room", (1, 2, 4, 8, 16), 4) // 4
     tiles = extent // maximum(constant(room) // column, 1 if unit == 1 else 256) + 1
     parts = parts_for(work, extent // _LEAST_COLUMNS, ONE)

@@ -119,6 +119,8 @@ def _prepared(text: str, machine: Machine, target: Any, context: Any) -> Any:
         passes.add_instruction_combine_pass()
         passes.add_jump_threading_pass()
     passes.add_sroa_pass()
+    # A loop with a fixed count has tests of constants, and perhaps only one pass.
+    passes.add_sccp_pass()
     passes.add_simplify_cfg_pass()
     passes.add_aggressive_dce_pass()
     passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options(0)))

@@ -54,9 +54,9 @@ def power(x: Expr, y: Expr, machine: Machine) -> Expr:
     negative = select(fractional & (x < 0) & (size < math.inf), math.nan, negative)
     result = rarely(is_rare, select(sign_bit(x).differs(0), negative, result), usual)
     # A specialized variant must give these very bits, so its shortcuts are here too. Constants fold the tests away.
-    whole, half = _is_whole(y) & (abs(y) >= 1) & (abs(y) < 16), _is_whole(y - 0.5) & (y >= 0.5) & (y < 16)
+    whole, half = _is_whole(y) & (abs(y) < 16), _is_whole(y - 0.5) & (y >= 0.5) & (y < 16)
     # A square is exact, so an exponent that turns out to be 2 must give it too.
-    shortcut = rarely(y.differs(2), _small_power(x, y, half), x * x)
+    shortcut = rarely(y.differs(2), select(y.equals(0), 1, _small_power(x, y, half)), x * x)
     is_short = whole | half
     return rarely(~is_short, result, rarely(is_short, shortcut, x))
 
