@@ -344,3 +344,61 @@ def test_a_record_through_an_index_is_guessed_and_a_bisection_is_not():
         agree(function, x, kernel=(kernel := hotloop.jit(function)))
         guesses = [line for line in kernel.explain(x).source.splitlines() if "= select" in line and "!prof" in line]
         assert bool(guesses) == (function is least)
+
+
+@pytest.mark.parametrize("parting", [1, 3, 9])
+def test_arrays_that_shrink_together_may_part(parting):
+    def function(a, steps, parting):
+        b, c, d, e = a * 2, a * 3, a * 4, a * 5
+        for step in range(steps):
+            a, b, c, d, e = b[:-1], c[1:], d[:-1], e[1:], e[1 : -1 if step == parting else None]
+        return a + 1, b + 1, c + 1, d + 1, e + 1, a * b
+
+    kernel = hotloop.jit(function)
+    errors = {type(agree(function, random(40), steps, parting, kernel=kernel)) for steps in range(16)}
+    assert errors == {type(None), ValueError}
+
+
+def test_arrays_that_shrink_together_are_one_stage():
+    def function(a, b, steps):
+        for _ in range(steps):
+            a = a[:-1] * 0.5
+            b = np.maximum(b[1:] + b[:-1], a)
+        return b
+
+    def shrinks(a, steps):
+        return function(a, a * 2, steps)
+
+    agree(shrinks, random(100), 30)
+    assert "select" not in hotloop.jit(shrinks).explain(random(100), 30).ir
+
+
+def test_the_last_of_several_guarded_stores_stays():
+    def function(a, labels, seen):
+        for i in range(len(a)):
+            for k in range(4):
+                if a[i, k] > 0:
+                    labels[i] = k
+            seen[i] = labels[i]
+            if a[i, 0] > 1:
+                labels[i] = 7
+            if seen[i] == 2:
+                labels[i] = seen[i] + 6
+
+    labels = np.full(203, -1, np.int8)
+    agree(function, random(203, 4), labels, labels.copy())
+    agree(lambda a, labels: function(a, labels, labels), random(203, 4), labels)
+
+
+def test_a_mask_that_is_negative_keeps_the_high_bits():
+    def function(values, mask):
+        state = 1
+        for value in values:
+            state = (state << 40 | int(value)) & mask
+        return state
+
+    kernel, values = hotloop.jit(function), np.arange(1, 6)
+    assert kernel(values, 2**62 - 1) == function(values, 2**62 - 1)
+    assert kernel(values[:1], -2) == 2**40
+    with pytest.raises(OverflowError):
+        kernel(values, -2)

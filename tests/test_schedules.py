@@ -195,8 +195,8 @@ def test_a_saved_schedule_may_name_its_version_and_a_later_one_is_refused():
     kernel, a = hotloop.jit(load(source_from(saved["body"]))), random(90, 130, dtype="f4")
     pinned = kernel.with_schedule(saved["schedule"]).explain(a, a.copy(), 20).schedule
     assert (pinned | {"version": 1}).items() >= saved["schedule"].items()
-    with pytest.raises(ValueError, match="format version 5, and this hotloop reads 1 to 4"):
-        kernel.with_schedule(saved["schedule"] | {"version": 5})
+    with pytest.raises(ValueError, match="format version 6, and this hotloop reads 1 to 5"):
+        kernel.with_schedule(saved["schedule"] | {"version": 6})
 
 
 def windows_of_two(a, b, reach):
@@ -332,6 +332,31 @@ def finds_leader(a, b, _):
         if b[i] > 0 and (leader < 0 or a[i] > a[leader]):
             leader = i
     return a * leader + b.sum()
+
+
+def fills_columns(a, b, count):
+    table = np.empty((len(a), count))
+    for k in range(count):
+        table[:, k] = np.sin(a * k)
+    return table + b.sum()
+
+
+def shrinks_both(a, b, count):
+    b = a + b
+    for _ in range(count * 9):
+        a, b = a[1:] / 2, b[:-1] + a[1:]
+    return a + b
+
+
+def reads_ahead(a, b, _):
+    c = a + b
+    for i in range(len(c) - 1):
+        c[i] += c[i + 1]
+    return c
+
+
+def slopes_an_extreme(a, b, _):
+    return hotloop.grad(lambda x: np.max(np.add.outer(np.tile(x, 2), b)))(a) + a.sum()
 
 
 SAMPLES = Path(__file__).with_name("formats").glob("schedules-*.json")

@@ -152,6 +152,23 @@ def test_all_ties_of_an_extreme_share_its_slope():
     assert_allclose([*slopes.ravel(), start], [*a.ravel() / 4, 0.25])
 
 
+@pytest.mark.parametrize(
+    "shape, axis, dtype", [((140_001,), None, "f8"), ((500, 300), None, "f4"), ((2, 140_001), 1, "f8")]
+)
+def test_ties_in_different_blocks_of_a_long_row_share_a_slope(shape, axis, dtype):
+    def squared(a, mask):
+        return np.sum(np.min(a, axis, initial=9, where=mask) ** 2)
+
+    a, mask = np.abs(random(*shape, dtype=dtype)) + 3, np.ones(shape, bool)
+    a[..., [0, 1, 77, -1]], mask[..., 1] = 2, False
+    tied = (a == 2) & mask
+    shares, step = tied / tied.sum(axis, keepdims=True), np.ones_like(a)
+    assert_allclose(hotloop.grad(squared)(a, mask), 4 * shares, 1e-5)
+    assert_allclose(hotloop.jvp(lambda a: hotloop.grad(squared)(a, mask), (a,), (step,))[1], 2 * shares, 1e-5)
+    a[..., 5] = np.nan
+    assert np.isnan(hotloop.grad(squared)(a, mask)[mask]).all()
+
+
 def test_slope_of_a_median_goes_where_a_stable_sort_puts_it():
     kernel = hotloop.grad(lambda a: np.median(a, 1).sum())
     for length in (41, 50):

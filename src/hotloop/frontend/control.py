@@ -15,7 +15,8 @@ from hotloop.ir.summary import is_cheap, summarize
 from hotloop.ir.symbolic import LARGEST_EXTENT
 from hotloop.ir.types import BOOL, MEMORY
 
-_MOST_TRACES_OF_A_LOOP = 8
+# The first few take arrays that have had one length to keep it, so that their stages fuse without broadcasting.
+_MOST_TRACES_OF_A_LOOP, _HOPEFUL_TRACES = 10, 3
 _MOST_RESHAPING_PASSES = 16
 # Past this, unrolling only to bind a variable costs seconds of compiling.
 _MOST_UNROLLED_STATEMENTS = 1500
@@ -163,7 +164,8 @@ def loop(count: Expr, state: Value, body: Callable[[Expr, Value], tuple[Value, E
 
     size = 0
     for _ in range(_MOST_TRACES_OF_A_LOOP):
-        header, position = Header([whole(*sample) for sample in samples]), counter(name, count)
+        header = Header([whole(*sample) for sample in samples], shares_extents=len(samples) <= _HOPEFUL_TRACES)
+        position = counter(name, count)
         if builder.may_unroll and _becomes_an_array(header.value, is_small=size <= _MOST_UNROLLED_STATEMENTS):
             raise NeedsUnrolling("a number becomes an array in this loop", "start from an array of zeros", at)
         with builder.nested(loop=True) as statements:
@@ -227,9 +229,11 @@ def _becomes_an_array(state: Value, *, is_small: bool) -> bool:
 class Header:
     """A loop's state at the top of its body: a variable wherever the samples so far differ."""
 
-    def __init__(self, samples: list[Value]) -> None:
-        self.samples = samples
+    def __init__(self, samples: list[Value], *, shares_extents: bool = False) -> None:
+        self.samples, self._shares_extents = samples, shares_extents
         self.initials: dict[Var, Expr] = {}
+        self._extents: dict[tuple[Expr | None, ...], Var] = {}
+        self._slots: list[Expr] = []
         self.value = join(samples, self._open)
 
     def fixed(self, sides: list[Expr | None]) -> Expr | None:
@@ -240,12 +244,17 @@ class Header:
         fixed = self.fixed(sides)
         if fixed is not None:
             return fixed
-        variable = _variable(name, next(side for side in sides if side is not None))
-        self.initials[variable] = variable.like(0) if sides[0] is None else sides[0]
+        variable = self._extents.get(tuple(sides)) if name == "extent" else None
+        if variable is None or not current().assumptions.adopts(5):
+            variable = _variable(name, next(side for side in sides if side is not None))
+            self.initials[variable] = variable.like(0) if sides[0] is None else sides[0]
+            if name == "extent" and self._shares_extents:
+                self._extents[tuple(sides)] = variable
+        self._slots.append(variable)
         return variable
 
     def rebuilt(self, variables: Sequence[Expr]) -> Value:
-        remaining = iter(variables)
+        remaining = map(dict[Expr, Expr](zip(self.initials, variables, strict=True)).__getitem__, self._slots)
         return join(self.samples, lambda _, sides: next(remaining) if (x := self.fixed(sides)) is None else x)
 
     def yields_for(self, following: Value) -> tuple[Expr, ...] | None:

@@ -18,6 +18,10 @@ class Unsuitable(Exception):
     """The stages do not have the form that a schedule needs."""
 
 
+# The usual count of a loop that is known to be short, but not how short.
+FEW = 10
+
+
 def is_stage(statement: Statement) -> bool:
     """Whether it is a loop whose iterations give nothing but their stores, in any order, and cannot fail."""
     return (

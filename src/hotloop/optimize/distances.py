@@ -37,7 +37,7 @@ from hotloop.ir.program import (
     walk,
 )
 from hotloop.ir.rewriter import Rewriter, with_blocks
-from hotloop.ir.stages import Part, accesses_in, in_parts, strip_of
+from hotloop.ir.stages import Part, accesses_in, in_parts, part_of, strip_of
 from hotloop.ir.summary import Access, summarize
 from hotloop.ir.symbolic import Assumptions, slope
 from hotloop.optimize.dependence import analyse, may_collide
@@ -46,6 +46,7 @@ from hotloop.optimize.ranges import either_version
 _MOST_STATEMENTS, _MOST_ACCESSES = 120, 16
 # A shorter chunk is slower on lanes than in order, and a copy of a longer one leaves the first cache.
 _SHORTEST, _LONGEST = 16, 1024
+_CHUNK_BYTES = 128
 _ANY_LENGTH = constant(2**62)
 
 
@@ -96,7 +97,19 @@ class _Conflicts:
             return None
         if self.point is not None:
             return [_around(with_blocks(free, search), self.point)]
-        return [either_version(is_long, self.in_chunks(free), loop)]
+        if self.early and self.assumptions.adopts(5):
+            return self.in_vectors(free)
+        size = maximum(minimum(self.limit, _LONGEST if self.early else free.count), 1)
+        return [either_version(is_long, self.in_chunks(free, strip_of(free, size, "chunk"), _LONGEST), loop)]
+
+    def in_vectors(self, free: Loop) -> list[Statement]:
+        """The copy of so short a chunk stays in registers. The rest goes in order, which needs no masked store."""
+        size = max(_CHUNK_BYTES // max(each.buffer.type.size for each in self.early), _SHORTEST)
+        count = select(self.limit >= size, maximum(free.count, 0) // size, 0)
+        number, done = counter("chunk", count), count * size
+        chunks = self.in_chunks(free, Part(number, count, number * size, constant(size)), size)
+        carries = tuple(x._replace(initial=value) for x, value in zip(self.loop.carries, chunks.yields, strict=True))
+        return [*chunks.statements, part_of(replace(self.loop, carries=carries), done, free.count - done)]
 
     def covers(self, memory: Expr) -> bool:
         """Note what keeps apart the iterations that meet in `memory`. If nothing does, note nothing."""
@@ -144,10 +157,9 @@ class _Conflicts:
         self.limit = minimum(self.limit, select(apart, _ANY_LENGTH, limit))
         return apart is not FALSE or limit is not ZERO
 
-    def in_chunks(self, free: Loop) -> Block:
-        at, size = free.at, maximum(minimum(self.limit, _LONGEST if self.early else free.count), 1)
-        chunk = strip_of(free, size, "chunk")
-        copies = {load: fresh_buffer("ahead", load.buffer.type, [constant(_LONGEST)], [0]) for load in self.early}
+    def in_chunks(self, free: Loop, chunk: Part, room: int) -> Block:
+        at = free.at
+        copies = {load: fresh_buffer("ahead", load.buffer.type, [constant(room)], [0]) for load in self.early}
         place, statements = free.counter - chunk.start, free.body.statements
         # The copies run the way that their arrays do.
         steps = (slope(address_of(x.buffer, x.index), free.counter, {free.counter}) for x in self.early)

@@ -27,7 +27,7 @@ from hotloop.optimize.records import search_on_lanes
 from hotloop.optimize.reuse import reuse_across_iterations
 from hotloop.optimize.rows import detach_rows
 from hotloop.optimize.selects import flatten_branches
-from hotloop.optimize.short_sums import mark_short_sums
+from hotloop.optimize.short_loops import mark_short_loops
 from hotloop.optimize.sifting import sift_iterations
 from hotloop.optimize.simplify import simplify
 from hotloop.optimize.sink import sink_time_loops
@@ -97,7 +97,7 @@ def free_ordered_loops(program: Program) -> Program:
 def reshape_for_lanes(program: Program) -> Program:
     program = _tidied(program, split_windows(program))
     reshaped = compute_ahead(sum_columns_in_strips(take_in_strips(halve_pairs(block_recurrences(program)))))
-    return mark_short_sums(_tidied(program, sift_iterations(reshaped)))
+    return mark_short_loops(_tidied(program, sift_iterations(reshaped)))
 
 
 def passes_for(machine: Machine, caution: int = 0, *, can_rerun: bool = True, for_cpu: bool = True) -> list[Pass]:

@@ -10,7 +10,7 @@ from hotloop.ir.expr import FALSE, TRUE, ZERO, Expr, all_of, maximum, minimum, p
 from hotloop.ir.program import Block, Branch, Check, Loop, Program, Statement, expressions_in
 from hotloop.ir.rewriter import Rewriter, with_blocks
 from hotloop.ir.summary import WORLD, summarize
-from hotloop.ir.symbolic import interval, slope
+from hotloop.ir.symbolic import Assumptions, interval, slope
 from hotloop.ir.types import INDEX
 from hotloop.optimize.integers import as_polynomial
 
@@ -22,7 +22,10 @@ Nest = tuple[Loop, ...]
 
 def hoist_checks(program: Program) -> Program:
     def search(block: Block) -> Block:
-        return Block(tuple(_versioned(each) or with_blocks(each, search) for each in block.statements), block.yields)
+        return Block(
+            tuple(_versioned(each, program.assumptions) or with_blocks(each, search) for each in block.statements),
+            block.yields,
+        )
 
     return program._replace(body=search(program.body))
 
@@ -66,7 +69,7 @@ def _limits_for(check: Check, nest: Nest) -> list[Expr]:
     return [test for each in values.values() for test in (each <= _LARGEST, each >= -_LARGEST)] * fits
 
 
-def _versioned(loop: Statement) -> Statement | None:
+def _versioned(loop: Statement, assumptions: Assumptions) -> Statement | None:
     summary = summarize(loop)
     if not isinstance(loop, Loop) or loop.independent or WORLD in summary.written or summary.size > _MOST_STATEMENTS:
         return None
@@ -97,6 +100,13 @@ def _versioned(loop: Statement) -> Statement | None:
         if check.condition.op is ops.FITS and (limits := _limits_for(check, nest)):
             tests += limits
             dropped.add(check)
+    # Such as that a library's result may be written. They cost little, but no pass reorders a loop that may fail.
+    steady = [
+        x for x in loop.body.statements if isinstance(x, Check) and summary.inner.isdisjoint(x.condition.variables)
+    ]
+    if (steady := [each for each in steady if each not in dropped]) and assumptions.adopts(5):
+        tests += [each.condition for each in steady]
+        dropped.update(steady)
     if (condition := all_of(dict.fromkeys(tests))) is FALSE:
         return None
     whole = Block((loop,), loop.defines)

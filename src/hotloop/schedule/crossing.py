@@ -12,7 +12,7 @@ from hotloop.ir.expr import Expr, constant, maximum, minimum
 from hotloop.ir.lanes import is_spaced, lane_stride
 from hotloop.ir.program import Block, Check, Load, Loop, Statement, Store, counter, strides_of
 from hotloop.ir.schedule import loops_of
-from hotloop.ir.stages import accesses_in, is_free, nest_of, order_shows, part_of, with_innermost
+from hotloop.ir.stages import FEW, accesses_in, is_free, nest_of, order_shows, part_of, with_innermost
 from hotloop.ir.summary import summarize, work_of
 from hotloop.schedule.context import Context
 
@@ -70,7 +70,12 @@ def reorder(stage: Loop, context: Context) -> Statement | None:
     rows = next((loop for loop in reversed(outer) if any(runs_along(each, loop) for each in crossing)), None)
     if rows is None:
         return None
-    swaps, side = context.choices.pick(stage, "order", (0, 1), 0), context.choices.pick(stage, "tile", _SIDES, 0)
+    # A few columns are better taken together from each row than each in a pass over the whole array.
+    are_few = 0 < rows.usual <= FEW and not columns.usual and all(runs_along(each, rows) for each in crossing)
+    swaps, side = (
+        context.choices.pick(stage, "order", (0, 1), int(are_few)),
+        context.choices.pick(stage, "tile", _SIDES, 0),
+    )
     if not swaps and not side:
         return None
     first = loops.index(rows)

@@ -3,7 +3,7 @@
 import functools
 
 from hotloop.frontend.builder import current
-from hotloop.frontend.numpy.reductions import fold
+from hotloop.frontend.numpy.folds import fold
 from hotloop.frontend.numpy.stages import Index
 from hotloop.frontend.values import Array, Element
 from hotloop.ir import ops

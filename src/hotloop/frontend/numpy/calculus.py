@@ -5,6 +5,7 @@ import numpy as np
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch, loop
 from hotloop.frontend.numpy import joining, reductions, scans, shapes, stages, ufuncs
+from hotloop.frontend.numpy.folds import fold
 from hotloop.frontend.numpy.stages import Index, allocate, as_array, as_axis, assign, convert
 from hotloop.frontend.numpy.ufuncs import apply
 from hotloop.frontend.values import Array, Element, Scalar, Value, as_scalar, is_number, static
@@ -94,7 +95,7 @@ def _convolution(signal: Array, taps: Array, start: Expr, stop: Expr) -> Array:
                 return multiply(convert(signal.read([here - reach + k]), kind), convert(taps.read([reach - k]), kind))
 
             op = reductions.combining_op(np.add, kind)
-            result.write([here - start], reductions.fold(op, convert((ZERO,), kind), [0], [count], [ZERO], term))
+            result.write([here - start], fold(op, convert((ZERO,), kind), [0], [count], [ZERO], term))
 
     # Only near the ends do the taps hang over the signal.
     stretch(start, reach, edge=True)

@@ -10,7 +10,8 @@ from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch, loop
 from hotloop.frontend.halves import are_totalled, is_half
 from hotloop.frontend.numpy import reductions, shapes, stages, ufuncs
-from hotloop.frontend.numpy.reductions import Reader, combining_op, deliver, reduce_box, require_free_order
+from hotloop.frontend.numpy.folds import Reader, reduce_box
+from hotloop.frontend.numpy.reductions import combining_op, deliver, require_free_order
 from hotloop.frontend.numpy.stages import Index, as_array, as_dtype, convert, rehearse, require_same_shape
 from hotloop.frontend.numpy.ufuncs import apply
 from hotloop.frontend.objects import hosts

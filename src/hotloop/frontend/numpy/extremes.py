@@ -8,7 +8,8 @@ from hotloop.frontend.arithmetic import is_nan
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import loop
 from hotloop.frontend.numpy import composite, reductions, shapes, stages, ufuncs
-from hotloop.frontend.numpy.reductions import collapse, combining_op, deliver, fold, reduce_box, reduced_axes
+from hotloop.frontend.numpy.folds import collapse, fold, reduce_box
+from hotloop.frontend.numpy.reductions import combining_op, deliver, reduced_axes
 from hotloop.frontend.numpy.stages import Index, as_array
 from hotloop.frontend.values import Array, Element, Value, as_index, as_scalar, element_type, number, static
 from hotloop.ir import ops

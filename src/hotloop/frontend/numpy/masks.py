@@ -9,7 +9,7 @@ from hotloop.frontend.arithmetic import count_bits, trailing_zeros
 from hotloop.frontend.builder import current
 from hotloop.frontend.control import branch, loop
 from hotloop.frontend.numpy import reductions, scans, stages, ufuncs
-from hotloop.frontend.numpy.reductions import fold
+from hotloop.frontend.numpy.folds import fold
 from hotloop.frontend.numpy.shapes import as_numbers, reshape
 from hotloop.frontend.numpy.stages import Index, as_array, box, convert, tabulate
 from hotloop.frontend.values import Array, Element, Scalar, Value, as_index, as_scalar, number

@@ -1,16 +1,16 @@
 """Reductions by a ufunc."""
 
 import builtins
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from hotloop.frontend.arithmetic import with_slopes
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.complexes import pick
 from hotloop.frontend.control import branch, loop
 from hotloop.frontend.halves import is_half
 from hotloop.frontend.numpy import shapes, ufuncs
+from hotloop.frontend.numpy.folds import Reader, collapse, fold, reduce_box
 from hotloop.frontend.numpy.stages import (
     Index,
     adopt,
@@ -20,18 +20,16 @@ from hotloop.frontend.numpy.stages import (
     as_number,
     as_operand,
     assign,
-    box,
     convert,
     native,
     reader,
     rehearse,
     require_same_shape,
     shape_of,
-    tabulate,
 )
+from hotloop.frontend.numpy.ties import sharing_ties
 from hotloop.frontend.values import (
     Array,
-    Axis,
     DType,
     Element,
     Scalar,
@@ -47,17 +45,13 @@ from hotloop.ir.expr import (
     ONE,
     TRUE,
     UNBOUNDED,
-    ZERO,
     Expr,
-    Var,
     all_of,
-    cast,
-    make,
     maximum,
     minimum,
     product,
 )
-from hotloop.ir.program import Block, Carry, Loop, counter, identity, memory_of
+from hotloop.ir.program import identity, memory_of
 
 # The op that each ufunc reduces with: for numbers, and for Booleans.
 _OPS: dict[np.ufunc, tuple[ops.Op, ops.Op]] = {
@@ -67,12 +61,9 @@ _OPS: dict[np.ufunc, tuple[ops.Op, ops.Op]] = {
     np.bitwise_xor: (ops.XOR, ops.XOR),
 }  # fmt: skip
 _SKIPPING_NAN: dict[np.ufunc, np.ufunc] = {np.fmin: np.minimum, np.fmax: np.maximum}
-# Up to this many totals stay in registers.
-SHORT_ROW = 8
 _LONG_SEARCH, _FIRST_PART, _LONG_CHAIN = 2**14, 2**9, 2**9
 # Each of many rows is searched in parts from this length on.
 _LONG_ROW, _FIRST_PART_OF_ROW = 2**9, 2**7
-Reader = Callable[[Index], Element]
 
 
 def combining_op(ufunc: np.ufunc, dtype: DType) -> ops.Op:
@@ -122,97 +113,6 @@ def require_free_order(dtype: DType) -> None:
         refuse('with `math="strict"` this sum is left to NumPy', "write it as a loop")
 
 
-def fold(
-    op: ops.Op,
-    start: Element,
-    axes: Sequence[int],
-    shape: Index,
-    index: list[Expr],
-    read: Reader,
-    *,
-    pairwise: bool = True,
-    usual: int = 0,
-) -> Element:
-    """Combine the elements along `axes` into `start`, in loops that may be reordered.
-
-    `usual` is about how long they are, for extents that scheduling would take to be short.
-    """
-    if not axes:
-        return tuple(make(op, a, b) for a, b in zip(start, read(index), strict=True))
-    builder, count = current(), shape[axes[0]]
-    index[axes[0]] = position = counter("k", count)
-    carries = tuple(Carry(Var("total", x.type), x, Var("total", x.type), op, pairwise and op is ops.ADD) for x in start)
-    with builder.nested(loop=True) as statements:
-        terms = (
-            fold(
-                op,
-                tuple(identity(op, x.type) for x in start),
-                axes[1:],
-                shape,
-                index,
-                read,
-                pairwise=pairwise,
-                usual=usual,
-            )
-            if axes[1:]
-            else read(index)
-        )
-    yields = tuple(make(op, carry.variable, term) for carry, term in zip(carries, terms, strict=True))
-    body = Block(tuple(statements), yields)
-    builder.emit(
-        Loop(builder.at, position, count, body, carries, independent=True, usual=0 if count.is_constant else usual)
-    )
-    return tuple(carry.result for carry in carries)
-
-
-def collapse(kind: DType, shape: Index, order: Sequence[int], axes: Sequence[int], keep: bool, total: Reader) -> Value:
-    """Return `total` at each index that is zero along `axes`."""
-    shown = [k for k in range(len(shape)) if keep or k not in axes]
-
-    def element(index: Index) -> Element:
-        return total([index[shown.index(k)] if k in shown else ZERO for k in range(len(shape))])
-
-    if not shown:
-        return number(kind.type, *element(()))
-    extents = [ONE if k in axes else shape[k] for k in shown]
-    return tabulate(kind, extents, element, [shown.index(k) for k in order if k in shown])
-
-
-def reduce_box(
-    op: ops.Op,
-    start: Element,
-    kind: DType,
-    shape: Index,
-    order: Sequence[int],
-    axes: Sequence[int],
-    read: Reader,
-    keep: bool = False,
-    *,
-    usual: int = 0,
-) -> Value:
-    """Combine what `read` gives along `axes` of a box. `order` is that of the loops, and of the result in memory."""
-    inner = [axis for axis in order if axis in axes]
-    after = order[order.index(inner[-1]) + 1 :] if inner else ()
-    if builtins.all(shape[each].is_constant and shape[each].value <= SHORT_ROW for each in after):
-        # NumPy sums pairwise only along the innermost axis. Float32 gains too much from it to go without.
-        pairwise = builtins.all(shape[each] is ONE for each in after) or kind.char not in "dD"
-        return collapse(
-            kind,
-            shape,
-            order,
-            axes,
-            keep,
-            lambda index: fold(op, start, inner, shape, [*index], read, pairwise=pairwise, usual=usual),
-        )
-    # The innermost axis is kept, so whole rows are combined, in the order that they lie in memory.
-    result = collapse(kind, shape, order, axes, keep, lambda _: start)
-    kept = iter(axis for k, axis in enumerate(result.axes) if not keep or k not in axes)
-    target = result.view([Axis(extent) if k in axes else next(kept) for k, extent in enumerate(shape)])
-    with box(shape, order) as index:
-        target.write(index, read(index), op)
-    return result
-
-
 def reduce(
     ufunc: np.ufunc,
     array: Value,
@@ -250,7 +150,7 @@ def reduce(
         return pick(counts(index)[0], read(index), neutral)
 
     if current().differentiating and op in (ops.MINIMUM, ops.MAXIMUM) and kind.kind == "f":
-        return deliver(_sharing_ties(op, (start or neutral)[0], kind, shape, order, axes, term, keep), out)
+        return deliver(sharing_ties(op, (start or neutral)[0], kind, shape, order, axes, term, keep), out)
     if kind.kind == "b" and op is not ops.XOR and _may_stop_early(source, axes):
         total = _until_decided(op, (start or neutral)[0], [each for each in order if each in axes], shape, term)
         return deliver(collapse(kind, shape, order, axes, keep, total), out)
@@ -321,34 +221,6 @@ def _may_stop_early(source: Array, axes: list[int]) -> bool:
         return len(axes) == source.ndim or not builder.assumptions.device
     is_many = len(axes) < source.ndim and builder.is_plain
     return is_many and builder.assumes(length >= _LONG_ROW) and builder.assumptions.adopts(3)
-
-
-def _sharing_ties(
-    op: ops.Op, start: Expr, kind: DType, shape: Index, order: Sequence[int], axes: list[int], read: Reader, keep: bool
-) -> Value:
-    """Return an extreme that has the derivative of the mean of the terms that equal it."""
-
-    def over_axes(op: ops.Op, first: Expr, term: Callable[[Index], Expr]) -> Array:
-        return as_array(reduce_box(op, (first,), kind, shape, order, axes, lambda index: (term(index),), True))
-
-    def at(array: Array, index: Index) -> Expr:
-        return array.read([ZERO if k in axes else i for k, i in enumerate(index)])[0]
-
-    def share(value: Expr, index: Index) -> Expr:
-        """Return a zero that moves with `value` where that is the extreme."""
-        return with_slopes(zero, (value, cast(value.equals(at(best, index)), zero.type)))
-
-    def result(index: Index) -> Element:
-        count = at(ties, index)
-        if start is not identity(op, start.type):
-            count += cast(start.equals(at(best, index)), zero.type)
-        return (with_slopes(at(best, index), (at(shares, index), 1 / count), (share(start, index), 1 / count)),)
-
-    zero = start.like(0)
-    best = over_axes(op, with_slopes(start), lambda index: with_slopes(read(index)[0]))
-    ties = over_axes(ops.ADD, zero, lambda index: cast(read(index)[0].equals(at(best, index)), zero.type))
-    shares = over_axes(ops.ADD, zero, lambda index: share(read(index)[0], index))
-    return collapse(kind, shape, order, axes, keep, result)
 
 
 def is_lasting(array: Array) -> bool:

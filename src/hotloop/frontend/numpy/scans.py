@@ -8,7 +8,8 @@ import numpy as np
 from hotloop.frontend.builder import current
 from hotloop.frontend.control import branch, loop
 from hotloop.frontend.numpy import shapes, ufuncs
-from hotloop.frontend.numpy.reductions import SHORT_ROW, deliver, is_lasting, loop_dtype, reduced_axes
+from hotloop.frontend.numpy.folds import SHORT_ROW
+from hotloop.frontend.numpy.reductions import deliver, is_lasting, loop_dtype, reduced_axes
 from hotloop.frontend.numpy.stages import Index, allocate, as_array, box, convert, copy, reader
 from hotloop.frontend.values import Element, Scalar, Value, as_scalar
 from hotloop.ir.expr import TRUE, ZERO, Expr, constant, product

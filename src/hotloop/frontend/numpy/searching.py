@@ -10,6 +10,7 @@ from hotloop.frontend.arithmetic import is_nan, rarely
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.control import branch, loop
 from hotloop.frontend.numpy import reductions, stages
+from hotloop.frontend.numpy.folds import fold
 from hotloop.frontend.numpy.stages import Index, as_array, convert, require_same_shape
 from hotloop.frontend.numpy.ufuncs import apply
 from hotloop.frontend.values import Array, DType, Element, Value, as_index, as_scalar, number, static
@@ -146,7 +147,7 @@ def _look_up(finish: Callable[[Expr, Expr], Expr], search: Search, keys: Array, 
             with stages.each(length) as k:
                 result.write([start + k], (finish(search.find(key := key_at(start + k)), key),))
 
-        (rises,) = reductions.fold(
+        (rises,) = fold(
             ops.AND, (TRUE,), [0], [length - 1], [ZERO], lambda k: (key_at(start + k[0]) <= key_at(start + k[0] + 1),)
         )
         branch(as_scalar(branch(rises, walk_if_quicker, lambda: False)).expr, lambda: None, search_each)

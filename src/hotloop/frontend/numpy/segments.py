@@ -4,6 +4,7 @@ import numpy as np
 
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.numpy import reductions, stages
+from hotloop.frontend.numpy.folds import fold
 from hotloop.frontend.numpy.stages import Index, as_array
 from hotloop.frontend.values import Array, Element, Value, element_type
 from hotloop.ir.expr import ZERO, cast, maximum, minimum, select
@@ -45,7 +46,7 @@ def reduce_at(
         def term(place: Index) -> Element:
             return read([start + place[0] if k == along else i for k, i in enumerate(index)])
 
-        return reductions.fold(op, neutral, [0], [count], [ZERO], term, usual=usual)
+        return fold(op, neutral, [0], [count], [ZERO], term, usual=usual)
 
     shape = [starts.size if k == along else extent for k, extent in enumerate(source.shape)]
     return reductions.deliver(stages.tabulate(kind, shape, total, source.order), out)

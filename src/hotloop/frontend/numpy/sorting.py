@@ -9,14 +9,15 @@ import numpy as np
 from hotloop.frontend.arithmetic import is_nan
 from hotloop.frontend.builder import current, refuse
 from hotloop.frontend.numpy import shapes, stages
-from hotloop.frontend.numpy.reductions import collapse, fold, reduced_axes
+from hotloop.frontend.numpy.folds import collapse, fold
+from hotloop.frontend.numpy.reductions import reduced_axes
 from hotloop.frontend.numpy.searching import sorts_before
 from hotloop.frontend.numpy.stages import Index, as_array
 from hotloop.frontend.values import Array, Element, Value, element_type, static
 from hotloop.ir import ops
 from hotloop.ir.expr import Expr, cast, constant, product, select
 from hotloop.ir.program import identity
-from hotloop.ir.types import SIGNED
+from hotloop.ir.types import INDEX, INT64, SIGNED
 
 LONGEST_SORT = 32
 # Counting takes the square of this. In a loop it also saves a call for each pass, and leaves the loop its threads.
@@ -59,12 +60,33 @@ def _sorter(array: Array, axes: list[int]) -> Callable[[Index], list[Expr]]:
 def sort(a: Value, axis: Value = -1) -> Array:
     array = shapes.ravel(a) if axis is None else as_array(a)
     along = stages.as_axis(0 if axis is None else axis, array.ndim)
-    in_order = _sorter(array, [along])
+    builder = current()
+    is_brief = builder.loop_depth and array.ndim and builder.assumes(array.shape[along] <= _MOST_COUNTED)
+    counts = is_brief and builder.is_plain and _may_count(array, [along]) and builder.assumptions.adopts(5)
+    in_order = None if counts else _sorter(array, [along])
     result = stages.allocate(array.dtype, array.shape, shapes.order_of("K", array.ndim, array))
+    if in_order is None:
+        with stages.box(array.shape, array.order) as index:
+            element = array.read(index)
+            result.write([_place_of(array, along, index) if k == along else i for k, i in enumerate(index)], element)
+        return result
     with stages.box(array.shape, [each for each in array.order if each != along]) as index:
         for place, value in enumerate(in_order(index)):
             result.write([constant(place) if k == along else i for k, i in enumerate(index)], (value,))
     return result
+
+
+def _place_of(array: Array, along: int, index: Index) -> Expr:
+    """Count the elements of a row that a stable sort puts before one of them."""
+    (value,) = array.read(index)
+
+    def is_before(other: Index) -> Element:
+        (rival,) = array.read(other)
+        return (
+            cast(select(other[along] < index[along], ~sorts_before(value, rival), sorts_before(rival, value)), INT64),
+        )
+
+    return cast(fold(ops.ADD, (constant(0, INT64),), [along], array.shape, [*index], is_before)[0], INDEX)
 
 
 def _may_count(array: Array, axes: list[int]) -> bool:
