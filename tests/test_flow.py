@@ -106,6 +106,31 @@ def test_an_array_that_an_error_interrupts_is_refused_only_if_it_is_read():
         hotloop.jit(function)(np.ones(2), 5, "yes")
 
 
+@pytest.mark.parametrize(
+    "value", ["k * 2**62", "1 << k * 40", "math.factorial(k * 9) % 7", "int(k * 1e30)", "k**60 % 7"]
+)
+def test_no_handler_hides_that_an_int_is_too_wide(value):
+    lines = ["import math", "def program(k):", " try:", f"  x = {value}", " except Exception:", "  x = -1", " return x"]
+    with pytest.raises(OverflowError, match="bit"):
+        hotloop.jit(load("\n".join(lines) + "\n", f"<{value}>"))(5)
+
+
+def test_a_handler_takes_an_overflow_that_python_has_too():
+    def function(a, x, k):
+        caught = 0
+        try:
+            caught = int(x)
+        except OverflowError:
+            caught = -1
+        try:
+            a[0] = k * 2**62
+        except OverflowError:
+            caught -= 10
+        return caught
+
+    assert hotloop.jit(function)(np.zeros(1, int), np.inf, 5) == -11
+
+
 def test_a_loop_goes_on_by_a_test_that_assigns():
     def function(a):
         k = total = 0

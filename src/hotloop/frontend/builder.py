@@ -189,6 +189,10 @@ class Builder:
     def check(self, condition: Expr, kind: type[BaseException], message: str, *values: Expr) -> None:
         self.require(condition, Failure(kind, (message,)), values)
 
+    def limit(self, condition: Expr, message: str, kind: type[BaseException] = OverflowError) -> None:
+        """Check what plain Python would not need, so that no handler takes the error."""
+        self.require(condition, Failure(kind, (message,), is_limit=True))
+
     def require(self, condition: Expr, failure: Failure, values: Sequence[Expr] = (), error: Any = None) -> None:
         """`error` is the exception itself, where the failure only stands for it."""
         if condition is TRUE:

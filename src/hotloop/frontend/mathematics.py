@@ -191,7 +191,7 @@ def _isqrt(n: Value, /) -> Value:
 
 def _factorial(n: Value, /) -> Value:
     count = _natural(n, "factorial()")
-    current().check(count <= _LARGEST_FACTORIAL, OverflowError, "this factorial needs more than 128 bits")
+    current().limit(count <= _LARGEST_FACTORIAL, "this factorial needs more than 128 bits")
     result = constant(1, INT128)
     for k in range(2, _LARGEST_FACTORIAL + 1):
         result = select(count >= k, math.factorial(k), result)

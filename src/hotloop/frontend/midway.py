@@ -22,6 +22,7 @@ from hotloop.frontend.values import (
     as_scalar,
     element_type,
     is_number,
+    is_static,
     number,
 )
 from hotloop.ir.expr import FALSE, cast
@@ -57,7 +58,7 @@ class Midway:
                 variables[name] = control.branch(happened.read(())[0], read, lambda: old)  # noqa: B023
 
     def _kept(self, name: str, value: Value) -> Callable[[], Value]:
-        if value is None or isinstance(value, str):
+        if value is None or isinstance(value, str) or (is_number(value) and is_static(value)):
             return lambda: value
         if not is_number(value):
             problem = f"`{name}` cannot be read after an error that follows `{name} := ...` in the same statement"

@@ -121,12 +121,12 @@ def _integer(function: Operator, a: Scalar, b: Scalar | None = None) -> Value:
         return _integer_power(a, as_index(b))
     if function in _RING:
         wide = function(cast(exact(a), INT256), cast(exact(b), INT256))
-        builder.check(builder.fits(wide), OverflowError, "a step in this expression needs more than 128 bits")
+        builder.limit(builder.fits(wide), "a step in this expression needs more than 128 bits")
         return whole_number(function(a.expr, b.expr), function(exact(a), exact(b)))
     if function in (operator.lshift, operator.rshift):
         builder.check(as_index(b) >= 0, ValueError, "negative shift count")
         if function is operator.lshift:
-            builder.check((b.expr < 127) | exact(a).equals(0), OverflowError, "this shift needs more than 128 bits")
+            builder.limit((b.expr < 127) | exact(a).equals(0), "this shift needs more than 128 bits")
             return _integer(
                 operator.mul, a, as_scalar(whole_number(constant(1) << b.expr, constant(1, INT128) << exact(b)))
             )
@@ -281,7 +281,9 @@ def float_to_int(x: Expr) -> Expr:
     """Return `int(x)` for a float."""
     builder = current()
     builder.check(~is_nan(x), ValueError, "cannot convert float NaN to integer")
-    builder.check((x >= -(2.0**63)) & (x < 2.0**63), OverflowError, "cannot convert this float to a 64-bit integer")
+    if builder.catching:
+        builder.check(~is_infinite(x), OverflowError, "cannot convert float infinity to integer")
+    builder.limit((x >= -(2.0**63)) & (x < 2.0**63), "cannot convert this float to a 64-bit integer")
     return cast(x, INDEX)
 
 

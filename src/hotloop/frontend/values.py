@@ -471,7 +471,7 @@ def narrow(value: Value) -> Value:
     if not isinstance(value, Scalar) or value.wide is None:
         return value
     message = "a Python int needs more than 64 bits, which is the most that hotloop keeps in a variable"
-    current().check(current().fits(value.wide), OverflowError, message)
+    current().limit(current().fits(value.wide), message)
     return number(int, value.expr)
 
 
@@ -491,7 +491,7 @@ def as_index(value: Value) -> Expr:
         current().fail(TypeError(f"'{type_name(value)}' object cannot be interpreted as an integer"))
     given = value.read(())[0] if isinstance(value, Array) else as_scalar(narrow(as_scalar(value))).expr
     if given.type is UNSIGNED[64] and interval(given)[1] > INDEX.high:
-        current().check(given <= INDEX.high, OverflowError, "this integer does not fit 64 bits with a sign")
+        current().limit(given <= INDEX.high, "this integer does not fit 64 bits with a sign")
     return cast(given, INDEX)
 
 

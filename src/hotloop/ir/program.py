@@ -73,10 +73,12 @@ class Failure(NamedTuple):
     arguments: tuple[Any, ...]
     # The scalar type that each value is shown as, if they are not all ints.
     kinds: tuple[type, ...] = ()
+    # Whether it reports a limit of hotloop's, such as the width of an int.
+    is_limit: bool = False
 
     def is_caught_by(self, kinds: tuple[type[BaseException], ...]) -> bool:
         """The plain function would not have raised hotloop's own error, so its handlers must not hide one."""
-        return issubclass(self.kind, kinds) and self.kind is not CompileError
+        return issubclass(self.kind, kinds) and self.kind is not CompileError and not self.is_limit
 
     def build(self, values: Sequence[Any]) -> BaseException:
         values = [kind(value) for kind, value in zip(self.kinds, values, strict=True)] if self.kinds else values

@@ -7,7 +7,7 @@ from hotloop.ir.program import Block, Branch, Loop, Statement
 from hotloop.ir.rewriter import Rewriter
 from hotloop.ir.schedule import loops_of
 from hotloop.ir.sizes import is_at_most
-from hotloop.ir.stages import part_of
+from hotloop.ir.stages import order_shows, part_of
 from hotloop.ir.summary import iteration_cost, summarize
 from hotloop.ir.symbolic import Assumptions
 
@@ -25,7 +25,7 @@ def with_plain_end(loop: Loop, around: Loop, assumptions: Assumptions) -> list[S
     """Where each step of a recurrence is one short row, take the row's last elements one by one."""
     if around.independent or len(loops_of(around.body)) > 1 or loop.lanes == 1 or not _updates(loop):
         return None
-    if iteration_cost(loop) > _CHEAP or not is_at_most(loop.count, _LONGEST, assumptions):
+    if order_shows(loop) or iteration_cost(loop) > _CHEAP or not is_at_most(loop.count, _LONGEST, assumptions):
         return None
     whole = maximum(loop.count, 0) // loop.lanes * loop.lanes
     return [

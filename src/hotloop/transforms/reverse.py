@@ -289,8 +289,8 @@ class _Sweeper(Rewriter):
         for statement in attempt.then.statements:
             wrote |= any(x in self.touched(statement) and x not in own for x in summarize(statement).written)
             if wrote and summarize(statement).raises:
-                problem = "a derivative cannot follow a `try` that changes an array and may fail after that"
-                raise CompileError(problem, "change the array after the `try`", attempt.at)
+                problem = "a derivative cannot follow a `try` that changes an array, or uses `:=`, and may then fail"
+                raise CompileError(problem, "make that change after the `try`", attempt.at)
 
     def reverse_loop(self, loop: Loop, tapes: dict[Var, Cell], pending: Cotangents) -> None:
         at, count, ordered = loop.at, self.expr(loop.count), is_ordered(loop, self.activity)

@@ -187,7 +187,7 @@ class Hashed(Stored):
         """Make room, and close the gaps."""
         old = self.blank()
         old.restore(self.layout, self.parts)
-        current().check(old.size < _MOST_ENTRIES, MemoryError, "hotloop keeps at most 2**30 keys in a dict or set")
+        current().limit(old.size < _MOST_ENTRIES, "hotloop keeps at most 2**30 keys in a dict or set", MemoryError)
         capacity = minimum(maximum(2 * old.size, _FIRST_CAPACITY), _MOST_ENTRIES)
         self.change(self.layout, self.without_entries(capacity))
 

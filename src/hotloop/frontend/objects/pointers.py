@@ -214,7 +214,7 @@ def as_python(value: Expr, dtype: np.dtype[Any] | None) -> Value:
     if dtype and dtype.kind in "bf":
         return number(bool, cast(value, BOOL)) if dtype.kind == "b" else number(float, cast(value, FLOAT64))
     if value.type.high > INDEX.high:
-        current().check(value <= INDEX.high, OverflowError, "C gave an int of more than 64 bits with its sign")
+        current().limit(value <= INDEX.high, "C gave an int of more than 64 bits with its sign")
     return number(int, cast(value, INDEX))
 
 
