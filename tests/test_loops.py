@@ -402,3 +402,13 @@ def test_a_mask_that_is_negative_keeps_the_high_bits():
     assert kernel(values[:1], -2) == 2**40
     with pytest.raises(OverflowError):
         kernel(values, -2)
+
+
+def test_a_loop_that_never_runs_may_divide_by_its_counter():
+    def function(n):
+        total = math.comb(n, n)
+        for i in range(min(n, 0)):
+            total += n // (i + 1)
+        return total
+
+    assert hotloop.jit(function)(4) == 1

@@ -57,7 +57,9 @@ def _interval(node: Expr, of: Callable[[Expr], Interval]) -> Interval:
     if op is ops.CONSTANT:
         return node.value, node.value
     if isinstance(node, Var):
-        return (type.low if node.low is None else of(node.low)[0], type.high if node.high is None else of(node.high)[1])
+        low = type.low if node.low is None else of(node.low)[0]
+        # The counter of a loop that never runs has no value, but what is computed from it still needs an interval.
+        return low, type.high if node.high is None else max(of(node.high)[1], low)
     if node.operands and node.operands[-1].type.is_float:
         return whole
     parts = [of(operand) for operand in node.operands]
