@@ -412,3 +412,14 @@ def test_a_loop_that_never_runs_may_divide_by_its_counter():
         return total
 
     assert hotloop.jit(function)(4) == 1
+
+
+def test_a_loop_with_no_passes_makes_no_array():
+    def function(counts):
+        steps, last = counts[0], np.ones(2)
+        for _ in range(steps):
+            last = np.ones(steps - 1)
+        return last.sum()
+
+    kernel = hotloop.jit(function)
+    assert [kernel(np.array([k])) for k in (0, 4)] == [2, 3]

@@ -30,3 +30,22 @@ def test_each_path_gives_what_python_does(statement):
     kernel = hotloop.jit(function)
     for k in (2, 0):
         assert agree(function, np.arange(9.0).reshape(3, 3), np.array([k]), kernel=kernel) is None
+
+
+def test_a_list_may_turn_out_to_extend_itself():
+    def function(choices):
+        items = [1, 2]
+        items.extend([3] if choices[0] else items)
+        return items
+
+    kernel = hotloop.jit(function)
+    assert [kernel(np.array([k])) for k in (1, 0)] == [[1, 2, 3], [1, 2, 1, 2]]
+
+
+def test_a_dict_that_a_branch_chose_is_merged_by_its_items():
+    def function(choices):
+        chosen = {(1, 2): 3} if choices[0] else {(4, 5): 6, (7, 8): 9}
+        return list({**chosen}.items())
+
+    kernel = hotloop.jit(function)
+    assert [kernel(np.array([k])) for k in (1, 0)] == [[((1, 2), 3)], [((4, 5), 6), ((7, 8), 9)]]

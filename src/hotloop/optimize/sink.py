@@ -133,6 +133,10 @@ class _Sinker:
             if buffers and may_be_absent and not surely_reads(_after_checks(loop), variable):
                 return None
             shape, order = shape_of(allocation.buffer), allocation.order
+            # An extent that only a step works out may be negative where there is no step.
+            is_sure = (buffers and not may_be_absent) or all(Prover().nonnegative(each) for each in shape)
+            if not (is_sure or Prover((), self.assumptions).holds(loop.count > 0)):
+                return None
             state = states[variable] = fresh_buffer(variable.name, allocation.buffer.type, shape, order)
             before.append(Allocate(at, state, order))
             for buffer in buffers:

@@ -37,6 +37,7 @@ from hotloop.frontend.values import (
     Container,
     Dict,
     List,
+    Mixed,
     Object,
     Value,
     as_index,
@@ -175,6 +176,8 @@ def _make_counter(items: Value = (), /) -> Value:
 
 
 def extend(owner: Value, iterable: Value) -> None:
+    if isinstance(iterable, Mixed):
+        return control.distribute(extend, owner, iterable)  # type: ignore[no-any-return]
     if python_type(owner) is set and python_type(iterable) in _TABLES:
         if isinstance(owner, Live):
             current().inputs.changed_kinds.add(set)
@@ -190,7 +193,9 @@ def extend(owner: Value, iterable: Value) -> None:
         for_each(places, lambda pair: owner.write(*pair))
         return
     source.region = current().region
-    for_each(collect(source) if iterable is owner else source, lambda item: _add(owner, item))
+    # Two real objects may turn out to be one, which would then grow for ever.
+    may_be_one = isinstance(owner, Live) and isinstance(iterable, Live) and python_type(owner) is python_type(iterable)
+    for_each(collect(source) if may_be_one or iterable is owner else source, lambda item: _add(owner, item))
 
 
 def _add(owner: Value, item: Value) -> None:
@@ -202,7 +207,9 @@ def _update(owner: Value, pairs: Value = (), /, **keywords: Value) -> None:
         counts = python_type(owner) is Counter
         invoke(owner, "__setitem__", key, operate(operator.add, owner[key], value) if counts else value)
 
-    if python_type(pairs) in MAPPINGS:
+    if isinstance(pairs, Mixed):
+        control.distribute(_update, owner, pairs)
+    elif python_type(pairs) in MAPPINGS:
         for_each(invoke(pairs, "items"), lambda pair: put(*pair))
     elif python_type(owner) is Counter:
         for_each(pairs, lambda item: put(item, 1))
