@@ -49,3 +49,15 @@ def test_a_dict_that_a_branch_chose_is_merged_by_its_items():
 
     kernel = hotloop.jit(function)
     assert [kernel(np.array([k])) for k in (1, 0)] == [[((1, 2), 3)], [((4, 5), 6), ((7, 8), 9)]]
+
+
+def test_the_identity_of_views_that_branches_chose_is_not_guessed():
+    def function(a, choices):
+        first = a[::-1] if choices[0] else a
+        second = first if choices[1] else a
+        return first is second
+
+    kernel, a = hotloop.jit(function), np.ones(3)
+    assert [kernel(a, np.array(each)) for each in ([0, 1], [1, 0])] == [True, False]
+    with pytest.raises(hotloop.CompileError, match="between views"):
+        kernel(a, np.array([1, 1]))

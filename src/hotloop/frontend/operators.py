@@ -311,10 +311,13 @@ def identical(a: Value, b: Value) -> Value:
                 each.outgrow(Level.LIVE)
         return False
     if isinstance(a, Array | Live | Outside) and isinstance(b, Array | Live | Outside):
-        if isinstance(a, Array) and isinstance(b, Array) and FALSE in (a.whole, b.whole):
-            if not surely_apart(memory_of(a.buffer), memory_of(b.buffer)):
-                refuse("`is` between views of one array is not supported", "compare them with `np.shares_memory`")
-            return False
+        if isinstance(a, Array) and isinstance(b, Array):
+            is_apart = surely_apart(memory_of(a.buffer), memory_of(b.buffer))
+            problem = "`is` between views of one array is not supported", "compare them with `np.shares_memory`"
+            if FALSE in (a.whole, b.whole):
+                return False if is_apart else refuse(*problem)
+            # Python would be given a new object for each view.
+            current().refuse_unless(TRUE if is_apart else a.whole | b.whole, *problem)
         return hosts.call("is", operator.is_, [a, b], BOOLEAN, safe=True)
     if isinstance(a, Staged) or isinstance(b, Staged):
         refuse(f"`is` is not supported for a {type_name(a)}", "compare with `==`")

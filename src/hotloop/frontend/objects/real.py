@@ -89,6 +89,11 @@ def _the_same(owner: Live, *others: Value) -> Forms:
     return live_form(owner.stands_for, owner.site)
 
 
+def _merged(owner: Live, *others: Value) -> Forms:
+    _the_same(owner, *others)
+    return NOTHING
+
+
 def _larger_counts(owner: Live, other: Value) -> Forms:
     learn_items(owner.site, invoke(other, "values"), VALUE)
     return _the_same(owner, other)
@@ -144,6 +149,7 @@ _REAL_SEQUENCE = _table(
     ("copy difference intersection symmetric_difference union", _real(_the_same, changes=False)),
     ("__and__ __or__ __sub__ __xor__", _real(_the_same, changes=False)),
     ("__iand__ __ior__ __isub__ __ixor__", _real(_the_same)),
+    ("difference_update intersection_update symmetric_difference_update", _real(_merged)),
     ("__setitem__", _real(_stored_item)),
     ("__getitem__", _real(lambda x, key: _the_same(x) if isinstance(key, slice) else _an_item(x), changes=False)),
 )
@@ -169,7 +175,12 @@ _ON_A_COPY = frozenset(
     "copy most_common difference intersection symmetric_difference union isdisjoint issubset issuperset "
     "__and__ __or__ __sub__ __xor__".split()
 )
-_GROWING: dict[str, Method] = {"extend": extend, "update": extend}
+_GROWING: dict[str, Method] = {
+    "extend": extend,
+    "update": extend,
+    "__iadd__": ANY_LIST["__iadd__"],
+    "extendleft": lambda owner, items, /: containers.for_each(collect(items), lambda x: invoke(owner, "appendleft", x)),
+}
 _RING = {**{name: SEARCHES[name] for name in ("count", "__contains__")}, **_GROWING, **queues.METHODS}
 _IN_ARRAYS: dict[type, dict[str, Method]] = {
     set: {**_GROWING, **hashes.SET},
