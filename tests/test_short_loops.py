@@ -62,9 +62,9 @@ def test_a_power_of_zero_is_one_beside_other_exponents():
 def test_a_short_sort_in_a_loop_keeps_ties_and_puts_nan_last(dtype):
     def function(a):
         for i in range(len(a)):
-            a[i] = np.sort(a[i], axis=0)
+            a[i] = np.sort(a[i])
 
-    a = (random(9, 11, 6) * 2).round()
+    a = (random(50, 11) * 2).round()
     a = np.where(a == 1, np.nan, a).astype(dtype) if dtype[0] == "f" else np.abs(a).astype(dtype)
     kernel, want = hotloop.jit(function), np.sort(a, 1)
     kernel(a)

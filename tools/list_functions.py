@@ -80,7 +80,7 @@ They go to NumPy's BLAS |
 | `linalg.norm` | Matrix norms other than Frobenius' |
 | `linalg.det`, `linalg.inv`, `linalg.solve` | More than {largest_matrix} rows or columns, a computed size, \
 complex numbers, and matrices that are nearly singular or not finite |
-| `sort` | More than {longest_sort} numbers, or a count that is not fixed as in `a[i - 1 : i + 2]`. Inside a loop, more than 64 |
+| `sort` | More than {longest_sort} numbers, or a count that is not fixed as in `a[i - 1 : i + 2]`. Inside a loop, a vector of up to 64 is compiled too |
 | `median` | More than 64 numbers, or 160 inside a loop, or a count that the arguments do not bound |
 | `gradient` | Arrays of coordinates |
 | `histogram` | Bins chosen by a rule's name, weights that are not floats, or given edges with float32 weights |

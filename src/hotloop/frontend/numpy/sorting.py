@@ -61,32 +61,34 @@ def sort(a: Value, axis: Value = -1) -> Array:
     array = shapes.ravel(a) if axis is None else as_array(a)
     along = stages.as_axis(0 if axis is None else axis, array.ndim)
     builder = current()
-    is_brief = builder.loop_depth and array.ndim and builder.assumes(array.shape[along] <= _MOST_COUNTED)
-    counts = is_brief and builder.is_plain and _may_count(array, [along]) and builder.assumptions.adopts(5)
-    in_order = None if counts else _sorter(array, [along])
+    # Counting saves a call. One call for several rows costs less than counting them.
+    is_brief = (
+        builder.loop_depth and builder.is_plain and array.ndim == 1 and builder.assumes(array.size <= _MOST_COUNTED)
+    )
+    if is_brief and _may_count(array, [0]) and builder.assumptions.adopts(5):
+        return _by_counting(array)
+    in_order = _sorter(array, [along])
     result = stages.allocate(array.dtype, array.shape, shapes.order_of("K", array.ndim, array))
-    if in_order is None:
-        with stages.box(array.shape, array.order) as index:
-            element = array.read(index)
-            result.write([_place_of(array, along, index) if k == along else i for k, i in enumerate(index)], element)
-        return result
     with stages.box(array.shape, [each for each in array.order if each != along]) as index:
         for place, value in enumerate(in_order(index)):
             result.write([constant(place) if k == along else i for k, i in enumerate(index)], (value,))
     return result
 
 
-def _place_of(array: Array, along: int, index: Index) -> Expr:
-    """Count the elements of a row that a stable sort puts before one of them."""
-    (value,) = array.read(index)
+def _by_counting(vector: Array) -> Array:
+    """Put each element after as many as a stable sort puts before it."""
+    result = stages.allocate(vector.dtype, vector.shape)
+    with stages.each(vector.size) as position:
+        (value,) = vector.read([position])
 
-    def is_before(other: Index) -> Element:
-        (rival,) = array.read(other)
-        return (
-            cast(select(other[along] < index[along], ~sorts_before(value, rival), sorts_before(rival, value)), INT64),
-        )
+        def is_before(other: Index) -> Element:
+            (rival,) = vector.read(other)
+            wins = select(other[0] < position, ~sorts_before(value, rival), sorts_before(rival, value))
+            return (cast(wins, INT64),)
 
-    return cast(fold(ops.ADD, (constant(0, INT64),), [along], array.shape, [*index], is_before)[0], INDEX)
+        (place,) = fold(ops.ADD, (constant(0, INT64),), [0], vector.shape, [position], is_before)
+        result.write([cast(place, INDEX)], (value,))
+    return result
 
 
 def _may_count(array: Array, axes: list[int]) -> bool:
