@@ -10,6 +10,7 @@ from hotloop.ir.aliases import Aliases
 from hotloop.ir.expr import postorder, select
 from hotloop.ir.program import Block, Branch, Load, Statement, Store, memory_of
 from hotloop.ir.rewriter import with_blocks
+from hotloop.ir.summary import cost_of
 
 
 def merge_guarded_stores(body: Block) -> Block:
@@ -39,7 +40,7 @@ def _guarded_store(statement: Statement) -> tuple[Branch, Store] | None:
     match statement:
         case Branch(condition=test, then=Block((Store(combine=None) as store,), ()), otherwise=Block((), ())):
             # The value will be computed whether or not the test holds.
-            if test is not None and sum(x.op.cost for x in postorder([store.value], set(postorder([test])))) <= 2:
+            if test is not None and cost_of([store.value], set(postorder([test]))) <= 2:
                 return statement, store
     return None
 

@@ -42,9 +42,11 @@ def mark_short_loops(program: Program) -> Program:
     def search(block: Block, *, is_nested: bool) -> Block:
         statements: list[Statement] = []
         for each in block.statements:
-            inside = functools.partial(search, is_nested=is_nested or isinstance(each, Loop))
-            new = each if contraction_of(each) else with_blocks(each, inside)
-            if isinstance(new, Loop) and not contraction_of(each):
+            if contraction_of(each):
+                statements.append(each)
+                continue
+            new = with_blocks(each, functools.partial(search, is_nested=is_nested or isinstance(each, Loop)))
+            if isinstance(new, Loop):
                 usual = usual_count(new, is_nested=is_nested)
                 new = new if usual == new.usual else replace(new, usual=usual)
             statements.append(new)
