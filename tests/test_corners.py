@@ -564,3 +564,44 @@ def test_the_dtype_of_no_weighted_labels_does_not_depend_on_earlier_calls():
     kernel = hotloop.jit(weighed)
     for count in (9, 0, 3):
         agree(weighed, np.arange(count), np.ones(count), kernel=kernel)
+
+
+BOOLEANS_AS_INTEGERS = {
+    "triu": lambda a, b: (np.triu(a, b), np.triu_indices(3, b)),
+    "tril": lambda a, b: np.tril(a, b),
+    "tri": lambda a, b: np.tri(b),
+    "tile": lambda a, b: (np.tile(a, b), np.tile(a, (b, 2))),
+    "rot90": lambda a, b: np.rot90(a, b),
+    "flip": lambda a, b: np.flip(a, b),
+    "sort": lambda a, b: np.sort(-a, b),
+    "stack": lambda a, b: np.stack((a, -a), b),
+    "moves": lambda a, b: (np.expand_dims(a, b), np.moveaxis(a, 0, b), np.swapaxes(a, 0, b)),
+    "statistics": lambda a, b: (np.median(a, b), np.average(a, b), np.linalg.norm(a, axis=b)),
+    "sum": lambda a, b: a.sum(b),
+    "take": lambda a, b: np.take(a, [0], b),
+    "concatenate": lambda a, b: np.concatenate((a, a), b),
+}
+
+
+@pytest.mark.parametrize("name", BOOLEANS_AS_INTEGERS)
+def test_a_boolean_is_an_integer_where_numpy_takes_it_for_one(name):
+    agree(BOOLEANS_AS_INTEGERS[name], np.arange(9.0).reshape(3, 3), True)
+
+
+@pytest.mark.parametrize("k", [0, 1])
+def test_a_boolean_that_a_branch_chose_is_an_amount_but_no_extent(k):
+    assert agree(lambda a, k: np.triu(a, a[0, 1] > 0 if k else 2), np.ones((3, 3)), k) is None
+    assert isinstance(agree(lambda k: np.zeros((2, k > 0 if k else 3)), k), TypeError) == k
+
+
+@pytest.mark.parametrize("name", ["triu", "tri", "tile", "rot90"])
+@pytest.mark.parametrize("flag", [np.True_, np.False_])
+def test_a_numpy_boolean_is_an_amount(name, flag):
+    assert agree(BOOLEANS_AS_INTEGERS[name], np.arange(9.0).reshape(3, 3), flag) is None
+
+
+@pytest.mark.parametrize(
+    ("step", "error"), [(0, ZeroDivisionError), (np.int64(0), ValueError), (np.float64(0), ValueError)]
+)
+def test_arange_by_zero_raises_as_its_division_does(step, error):
+    assert type(agree(lambda step: np.arange(0, 5, step), step)) is error

@@ -481,13 +481,14 @@ def is_integer(value: Value) -> bool:
     return is_number(value) and (as_scalar(value).kind is bool or as_scalar(value).dtype.kind in "iu")
 
 
-def as_index(value: Value) -> Expr:
-    """Return what `operator.index` would."""
-    if not is_integer(value):
+def as_index(value: Value, booleans: tuple[type, ...] = (bool,)) -> Expr:
+    """Return what `operator.index` would, if it took just these types of Boolean."""
+    kind = python_type(value)
+    if not (kind in booleans if kind in (bool, np.bool_) else is_integer(value)):
         if isinstance(value, Mixed):
             from hotloop.frontend.control import distribute  # It needs the classes of this module.
 
-            return as_index(distribute(lambda each: number(int, as_index(each)), value))
+            return as_index(distribute(lambda each: number(int, as_index(each, booleans)), value))
         current().fail(TypeError(f"'{type_name(value)}' object cannot be interpreted as an integer"))
     given = value.read(())[0] if isinstance(value, Array) else as_scalar(narrow(as_scalar(value))).expr
     if given.type is UNSIGNED[64] and interval(given)[1] > INDEX.high:

@@ -109,7 +109,9 @@ def arange(start: Value, stop: Value = None, step: Value = None, dtype: Value = 
     kind = as_dtype(dtype, natural)
     if natural.kind not in "if" or kind.kind not in "iuf":
         refuse(f"`arange` is not supported for {kind}", "convert the result with `astype`")
-    current().check(cast(given[2].expr, FLOAT64).differs(0), ZeroDivisionError, "division by zero")
+    # NumPy divides the span by the step, which only Python's numbers refuse.
+    error = ZeroDivisionError if all(each.is_python for each in given) else ValueError
+    current().check(cast(given[2].expr, FLOAT64).differs(0), error, "division by zero")
     # NumPy subtracts the ends in their own type, where a small or unsigned one may wrap.
     if all(x.kind is int or (x.dtype.kind == "i" and x.dtype.itemsize >= 4) for x in given):
         count = trip_count(*map(as_index, given))
@@ -174,7 +176,9 @@ def _by_diagonal(test: Callable[[Expr, Expr], Expr], shape: Index, k: Value, dty
 
 
 def tri(N: Value, M: Value = None, k: Value = 0, dtype: Value = None) -> Array:
-    shape = [n if current().assumes(n >= 0) else maximum(n, 0) for n in map(as_index, (N, N if M is None else M))]
+    shape = [
+        n if current().assumes(n >= 0) else maximum(n, 0) for n in map(stages.as_amount, (N, N if M is None else M))
+    ]
     return _by_diagonal(Expr.__le__, shape, k, dtype, "C")
 
 

@@ -45,7 +45,7 @@ def bincount(x: Value, /, weights: Value = None, minlength: Value = 0) -> Array:
     labels, scales = as_array(x), None if weights is None else real_array(weights, "weights", 1)
     if labels.ndim != 1 or labels.dtype.kind not in "iub":
         refuse("`bincount` is compiled for a vector of integers", "convert it with `astype`")
-    least = as_index(minlength)
+    least = stages.as_count(minlength)
     current().check(least >= 0, ValueError, "'minlength' must not be negative")
     # As unsigned numbers, the negative ones are the largest.
     highest = cast(as_scalar(reductions.max(as_array(labels, np.dtype(np.uintp)), initial=0)).expr, INDEX)

@@ -40,7 +40,7 @@ def concatenate(arrays: Value, /, axis: Value = 0, *, dtype: Value = None) -> Ar
         refuse("joining bare numbers is not compiled", "put each in a list")
     parts = [ravel(each) if axis is None else as_array(each) for each in items]
     kind = rehearse(np.concatenate, parts, 0, dtype=None if dtype is None else as_dtype(dtype)).dtype
-    along = as_axis(0 if axis is None else axis, parts[0].ndim)
+    along = as_axis(0 if axis is None else axis, parts[0].ndim, stages.as_count)
     for part in parts:
         message = "all the input array dimensions except for the concatenation axis must match exactly"
         first, other = ([ONE if k == along else n for k, n in enumerate(x.shape)] for x in (parts[0], part))
@@ -70,7 +70,7 @@ def stack(arrays: Value, axis: Value = 0, *, dtype: Value = None) -> Array:
     parts = [as_array(each) for each in items_of(arrays)]
     for part in parts:
         stages.require_same_shape(parts[0].shape, part.shape, "all input arrays must have the same shape")
-    return concatenate([expand_dims(each, axis) for each in parts], axis, dtype=dtype)
+    return concatenate([expand_dims(each, axis) for each in parts], number(int, as_index(axis)), dtype=dtype)
 
 
 def vstack(tup: Value, *, dtype: Value = None) -> Array:
@@ -147,7 +147,7 @@ def _repeated(array: Array, counts: Sequence[Expr], *, whole: bool) -> Array:
 
 
 def tile(A: Value, reps: Value) -> Array:
-    counts = shapes.as_shape(reps)
+    counts = shapes.as_shape(shapes.as_numbers(shapes.as_extents(reps, stages.as_amount)))
     array = at_least(A, len(counts))
     if all(current().settle(count.equals(1)) is TRUE for count in counts):
         return stages.copy(array)
@@ -156,7 +156,7 @@ def tile(A: Value, reps: Value) -> Array:
 
 def repeat(a: Value, repeats: Value, axis: Value = None) -> Array:
     array = ravel(a) if axis is None else at_least(a, 1)
-    along = as_axis(0 if axis is None else axis, array.ndim)
+    along = as_axis(0 if axis is None else axis, array.ndim, stages.as_count)
     if is_integer(repeats):
         (count,) = shapes.as_shape(number(int, as_index(repeats)))
         return _repeated(array, [count if k == along else ONE for k in range(array.ndim)], whole=False)

@@ -15,6 +15,7 @@ from hotloop.frontend.numpy.stages import (
     Index,
     adopt,
     as_array,
+    as_count,
     as_dtype,
     as_mask,
     as_number,
@@ -76,7 +77,7 @@ def reduced_axes(array: Array, axis: Value) -> list[int]:
     axis = static(axis, "`axis`")
     if axis is None or (array.ndim == 0 and axis in (0, -1)):
         return list(range(array.ndim))
-    return shapes.axis_list(axis, array.ndim)
+    return shapes.axis_list(axis, array.ndim, as_count)
 
 
 def loop_dtype(ufunc: np.ufunc, array: Array, dtype: Value, out: Value) -> DType:

@@ -143,7 +143,7 @@ def _positions(indices: Value, extent: Expr, axis: int, mode: Value) -> Array:
 
 def take(a: Value, indices: Value, axis: Value = None, *, mode: Value = "raise") -> Value:
     array = shapes.at_least(a, 1)
-    along = 0 if axis is None else as_axis(axis, array.ndim)
+    along = 0 if axis is None else as_axis(axis, array.ndim, stages.as_count)
     before, after = ((), ()) if axis is None else (array.shape[:along], array.shape[along + 1 :])
     extent, has_rows = array.size if axis is None else array.shape[along], all_of(each > 0 for each in before)
     # NumPy checks the indices as it takes from each row.
@@ -328,7 +328,8 @@ def _triangle(*, lower: bool) -> Callable[..., Value]:
         if not array.ndim:
             current().fail(TypeError("a triangle needs an array with dimensions"))
         rows, columns = shapes.as_numbers((array.shape * 2)[-2:])
-        mask, zero = creation.tri(rows, columns, number(int, as_index(k) - (not lower)), bool), array.dtype.type(0)
+        last = as_index(k) if lower else stages.as_amount(k) - 1
+        mask, zero = creation.tri(rows, columns, number(int, last), bool), array.dtype.type(0)
         return ufuncs.choose(mask, array, zero) if lower else ufuncs.choose(mask, zero, array)
 
     return function
@@ -342,7 +343,7 @@ def tril_indices(n: Value, k: Value = 0, m: Value = None) -> tuple[Array, ...]:
 
 
 def triu_indices(n: Value, k: Value = 0, m: Value = None) -> tuple[Array, ...]:
-    return tuple(map(stages.copy, indexing.nonzero(~creation.tri(n, m, number(int, as_index(k) - 1), bool))))
+    return tuple(map(stages.copy, indexing.nonzero(~creation.tri(n, m, number(int, stages.as_amount(k) - 1), bool))))
 
 
 def diag_indices(n: Value, ndim: Value = 2) -> tuple[Array, ...]:

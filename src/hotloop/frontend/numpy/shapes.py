@@ -61,9 +61,9 @@ def items_of(value: Value) -> list[Value]:
     return list(value)
 
 
-def as_extents(shape: Value) -> list[Expr]:
+def as_extents(shape: Value, convert: Callable[[Value], Expr] = stages.as_count) -> list[Expr]:
     several = isinstance(shape, tuple | list | Array) and not is_integer(shape)
-    return [stages.as_count(each) for each in (items_of(shape) if several else [shape])]
+    return [convert(each) for each in (items_of(shape) if several else [shape])]
 
 
 def as_numbers(extents: Sequence[Expr]) -> tuple[Value, ...]:
@@ -130,11 +130,18 @@ def swapaxes(a: Value, axis1: Value, axis2: Value) -> Value:
     return transpose(a, order)
 
 
-def axis_list(value: Value, ndim: int, *, repeats: bool = False) -> list[int]:
-    axes = [as_axis(each, ndim) for each in (value if isinstance(value, tuple | list | range) else (value,))]
+def axis_list(
+    value: Value, ndim: int, convert: Callable[[Value], Expr] = as_index, *, repeats: bool = False
+) -> list[int]:
+    axes = [as_axis(each, ndim, convert) for each in (value if isinstance(value, tuple | list | range) else (value,))]
     if len(set(axes)) < len(axes) and not repeats:
         current().fail(ValueError("repeated axis"))
     return axes
+
+
+def plain_axes(axis: Value, ndim: int) -> tuple[int, ...] | None:
+    """Return axes as NumPy's Python functions hand them on to a reduction."""
+    return None if axis is None else tuple(axis_list(axis, ndim))
 
 
 def moveaxis(a: Value, source: Value, destination: Value) -> Value:
@@ -163,7 +170,7 @@ def squeeze(a: Value, axis: Value = None) -> Value:
     if axis is None:
         dropped = [k for k, n in enumerate(array.shape) if current().fix(n.equals(1), "which axes have one element")]
     else:
-        dropped = axis_list(axis, array.ndim)
+        dropped = axis_list(axis, array.ndim, stages.as_count)
         message = "cannot select an axis to squeeze out which has size not equal to one"
         current().check(all_of(array.shape[k].equals(1) for k in dropped), ValueError, message)
     return array.view([each for k, each in enumerate(array.axes) if k not in dropped]) if dropped else array
@@ -193,7 +200,7 @@ def flipud(m: Value) -> Value:
 def rot90(m: Value, k: Value = 1, axes: Value = (0, 1)) -> Value:
     array, axes = as_array(m), static(axes, "`axes`")
     rehearse(np.rot90, array, 1, axes)
-    turns = current().fix(as_index(k) % 4, "the number of turns")
+    turns = current().fix(stages.as_amount(k) % 4, "the number of turns")
     flipped = flip(array, ((), axes[1], axes, axes[0])[turns])
     return swapaxes(flipped, *axes) if turns % 2 else flipped
 

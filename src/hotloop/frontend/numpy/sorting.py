@@ -123,7 +123,8 @@ def median(a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
     array = as_array(a)
     if array.dtype.kind == "b" and current().assumptions.adopts(3):
         array = as_array(array, np.dtype(np.uint8))
-    axes, kind = reduced_axes(array, axis), stages.native(array.dtype) if array.dtype.kind == "f" else np.dtype(float)
+    axes = reduced_axes(array, shapes.plain_axes(axis, array.ndim))
+    kind = stages.native(array.dtype) if array.dtype.kind == "f" else np.dtype(float)
     count, in_order = product(array.shape[each] for each in axes), None
     if not _may_count(array, axes):
         in_order = _sorter(array, axes)

@@ -31,7 +31,6 @@ from hotloop.frontend.values import (
     is_static,
     memory_order,
     number,
-    python_type,
     static,
     type_name,
     usable,
@@ -447,14 +446,17 @@ def as_dtype(value: Value, default: Any = None) -> DType:
 
 
 def as_count(value: Value) -> Expr:
-    """Return an extent or an axis, for which NumPy takes no Boolean."""
-    if python_type(value) is bool:
-        current().fail(TypeError("an integer is required"))
-    return as_index(value)
+    """Return an extent or an axis for one of NumPy's C functions that take no Boolean."""
+    return as_index(value, ())
 
 
-def as_axis(value: Value, ndim: int) -> int:
-    value = static(number(int, as_count(value)), "an axis")
+def as_amount(value: Value) -> Expr:
+    """Return an integer that NumPy does arithmetic on before it is used, so that a Boolean of either kind counts."""
+    return as_index(value, (bool, np.bool_))
+
+
+def as_axis(value: Value, ndim: int, convert: Callable[[Value], Expr] = as_index) -> int:
+    value = static(number(int, convert(value)), "an axis")
     if not -ndim <= value < ndim:
         current().fail(np.exceptions.AxisError(f"axis {value} is out of bounds for array of dimension {ndim}"))
     return int(value % ndim)

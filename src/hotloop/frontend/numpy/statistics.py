@@ -111,10 +111,10 @@ def ptp(a: Value, axis: Value = None, out: Value = None, keepdims: Value = False
 
 def average(a: Value, axis: Value = None, weights: Value = None, *, keepdims: Value = False) -> Value:
     array = as_array(a)
+    axes = shapes.plain_axes(axis, array.ndim)
     if weights is None:
-        return mean(array, axis, keepdims=keepdims)
+        return mean(array, axes, keepdims=keepdims)
     scales = as_array(weights)
-    axes = None if axis is None else shapes.axis_list(axis, array.ndim)
     if scales.ndim == 1 < array.ndim and axes is not None and len(axes) == 1:
         message = "Shape of weights must be consistent with shape of a along specified axis."
         stages.require_same_shape(scales.shape, [array.shape[axes[0]]], message)
@@ -126,18 +126,18 @@ def average(a: Value, axis: Value = None, weights: Value = None, *, keepdims: Va
     elif scales.ndim != array.ndim or not all(map(current().unify, scales.shape, array.shape)):
         refuse("these `weights` are not compiled", "give them the array's shape, or that of one axis")
     kind = np.result_type(array.dtype, scales.dtype, *["f8"] * (array.dtype.kind in "biu"))
-    along = None if axes is None else tuple(axes)
-    total = reductions.sum(scales, along, kind, keepdims=keepdims)
+    total = reductions.sum(scales, axes, kind, keepdims=keepdims)
     message = "Weights sum to zero, can't be normalized"
     current().check(as_scalar(reductions.all(total)).expr, ZeroDivisionError, message)
-    weighted = reductions.sum(apply(np.multiply, array, scales, dtype=kind), along, keepdims=keepdims)
+    weighted = reductions.sum(apply(np.multiply, array, scales, dtype=kind), axes, keepdims=keepdims)
     return apply(np.divide, weighted, total)
 
 
 def norm(x: Value, ord: Value = None, axis: Value = None, keepdims: Value = False) -> Value:
     array, ord = as_array(x), static(ord, "`ord`")
     array = array if array.dtype.kind in "fc" else as_array(array, np.dtype(float))
-    count = array.ndim if axis is None else len(shapes.axis_list(axis, array.ndim))
+    axis = shapes.plain_axes(axis, array.ndim)
+    count = array.ndim if axis is None else len(axis)
     if axis is None:
         reductions.require_free_order(array.dtype)
     if (ord is None and axis is None) or (count, ord) in ((1, None), (1, 2), (2, None), (2, "fro")):
