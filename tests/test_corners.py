@@ -605,3 +605,18 @@ def test_a_numpy_boolean_is_an_amount(name, flag):
 )
 def test_arange_by_zero_raises_as_its_division_does(step, error):
     assert type(agree(lambda step: np.arange(0, 5, step), step)) is error
+
+
+@pytest.mark.parametrize("shape", [(3, 3), (2, 4), (2, 2, 2), (3,), (0, 0)])
+@pytest.mark.parametrize("function", [np.diag_indices_from, np.tril_indices_from, np.triu_indices_from])
+def test_indices_come_from_the_shape_of_an_array(function, shape):
+    agree(lambda a: function(a), np.ones(shape))
+
+
+def test_indices_from_an_array_need_no_derivative():
+    def noisy(a, noise):
+        a = a.copy()
+        a[np.diag_indices_from(a)] += noise
+        return (a * a).sum() + a[np.triu_indices_from(a, 1)].sum()
+
+    assert hotloop.grad(noisy)(np.ones((2, 2)), 0.5).tolist() == [[3, 3], [2, 3]]

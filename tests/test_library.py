@@ -244,3 +244,18 @@ def test_the_examples_of_an_array_with_many_axes_stay_small():
         assert tracemalloc.get_traced_memory()[1] < 200 << 20
     finally:
         tracemalloc.stop()
+
+
+def test_a_power_of_one_may_be_the_matrix_itself():
+    def reach(a, b):
+        return np.hstack([np.linalg.matrix_power(a, k) @ b for k in range(len(a))])
+
+    def doubled(a, power):
+        result = np.linalg.matrix_power(a, power)
+        result *= 2
+        return result + a
+
+    agree(reach, random(4, 4), random(4, 1), ulps=64)
+    kernel = hotloop.jit(doubled)
+    for power in (2, 1, 0):
+        agree(doubled, random(3, 3), power, kernel=kernel, ulps=64)

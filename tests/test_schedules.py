@@ -195,8 +195,8 @@ def test_a_saved_schedule_may_name_its_version_and_a_later_one_is_refused():
     kernel, a = hotloop.jit(load(source_from(saved["body"]))), random(90, 130, dtype="f4")
     pinned = kernel.with_schedule(saved["schedule"]).explain(a, a.copy(), 20).schedule
     assert (pinned | {"version": 1}).items() >= saved["schedule"].items()
-    with pytest.raises(ValueError, match="format version 6, and this hotloop reads 1 to 5"):
-        kernel.with_schedule(saved["schedule"] | {"version": 6})
+    with pytest.raises(ValueError, match="format version 7, and this hotloop reads 1 to 6"):
+        kernel.with_schedule(saved["schedule"] | {"version": 7})
 
 
 def windows_of_two(a, b, reach):
@@ -357,6 +357,22 @@ def reads_ahead(a, b, _):
 
 def slopes_an_extreme(a, b, _):
     return hotloop.grad(lambda x: np.max(np.add.outer(np.tile(x, 2), b)))(a) + a.sum()
+
+
+def stores_beside_a_product(a, b, _):
+    rows = np.sin(np.add.outer(a, b[:20]))
+    gram, first = np.empty((20, 20)), np.empty(20)
+    for i in range(rows.shape[1]):
+        for j in range(rows.shape[1]):
+            gram[i, j] = np.sum(rows[:, i] * rows[:, j])
+        first[i] = a[i]
+    return gram, first
+
+
+def raises_a_diagonal(a, b, _):
+    table = np.add.outer(a, a)
+    table[np.diag_indices_from(table)] += b.sum()
+    return table * 2
 
 
 SAMPLES = Path(__file__).with_name("formats").glob("schedules-*.json")
@@ -573,7 +589,7 @@ PRODUCTS = {
     "kernel": (lambda a, w: np.maximum(a @ a.T, 1) + np.eye(len(a), dtype=a.dtype), True),
     "shifted": (lambda a, w: a[1:].T @ a[:-1], False),
     "rows scaled": (lambda a, w: (a.T @ a) * w[: a.shape[1], None], False),
-    "rows less columns": (lambda a, w: a.T @ a + (np.arange(a.shape[1])[:, None] - np.arange(a.shape[1])), False),
+    "rows less columns": (lambda a, w: a.T @ a + (w[: a.shape[1], None] - w[: a.shape[1]]), False),
 }
 
 
@@ -586,7 +602,22 @@ def test_only_a_symmetric_product_is_mirrored_and_it_keeps_its_bits(name):
         a, w = random(*shape, dtype="f4"), random(101, dtype="f4")
         assert_same(half(a, w), whole(a, w), 0)
         np.testing.assert_allclose(half(a, w), function(a, w), atol=1e-3)
+    assert any(each.endswith(".rows") for each in choices[1].made)
     assert any(each.endswith(".mirror") for each in choices[1].made) == is_symmetric
+
+
+def with_raised_diagonal(a, picks):
+    product = a @ a.T
+    product[np.diag_indices_from(product)] += picks
+    return product
+
+
+@pytest.mark.parametrize("function", [with_raised_diagonal, lambda a, picks: (a @ a.T, a[picks, 0])])
+def test_a_product_is_tiled_beside_a_loop_that_checks_indices(function):
+    kernel, a, picks = hotloop.jit(function), random(40, 30), np.arange(40)[::-1].copy()
+    assert agree(function, a, picks, kernel=kernel, ulps=64) is None
+    assert any(name.endswith(".rows") for name in kernel.explain(a, picks).schedule)
+    agree(function, a, picks + 1, kernel=kernel, ulps=64)
 
 
 def down_and_up(a):

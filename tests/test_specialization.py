@@ -372,3 +372,15 @@ def test_time_loops_and_contractions_give_the_same_bits_with_their_rows_known(ea
     function = load(pipelines.source_of(seed), f"<pipeline {seed}>")
     folded = same_bits(function, lambda: [*(random(70, 45, dtype="f4", seed=k) / 4 for k in (0, 1)), 9])
     assert 45 in folded.values()
+
+
+def test_a_product_beside_a_vector_of_sums_is_tiled_whatever_its_variant_folds(eager):
+    def normal_equations(x, y):
+        x = np.column_stack([np.ones(len(x)), x])
+        weights = np.exp(-x @ x[0])
+        return x.T @ (weights[:, None] * x) + np.eye(x.shape[1]), x.T @ (y - weights)
+
+    kernel = hotloop.jit(normal_equations)
+    agree(normal_equations, random(500, 12), random(500), kernel=kernel, ulps=64)
+    assert any(name.endswith(".panel") for name in kernel.explain(random(500, 12), random(500)).schedule)
+    same_bits(normal_equations, lambda: [random(500, 12), random(500)])

@@ -61,6 +61,7 @@ _TEXT = {
         np.take_along_axis(a, K, axis) ; np.put_along_axis(a, K, 1, axis) ; np.select([a < 0, M], [a, b], b)
         np.tril(a) ; np.triu(a) ; np.tril_indices(len(c)) ; np.triu_indices(len(c)) ; np.unravel_index(5, a.shape)
         np.choose(K % 3, [a, b, 0]) ; np.ravel_multi_index((K, K[::-1]), a.shape) ; np.isin(g, g[:10])
+        np.diag_indices_from(c) ; np.tril_indices_from(c) ; np.triu_indices_from(c, 1)
     """,
     "reductions": """
         np.sum(a, any_axis) ; t.sum(deep_axis) ; t.sum((0, 2)) ; x.sum() ; np.sum(a, any_axis, where=M)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from hotloop.launchers import local_rank
 
 T = TypeVar("T")
-SCHEDULE_VERSION = 5
+SCHEDULE_VERSION = 6
 MATH_MODES = ("default", "strict", "fast")
 
 

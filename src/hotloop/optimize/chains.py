@@ -12,7 +12,7 @@ from hotloop.ir.expr import Expr, make, minimum
 from hotloop.ir.program import Block, Carry, Loop, Program, Statement, counter, identity, start_of, walk
 from hotloop.ir.rewriter import Rewriter, transform, twin, with_blocks
 from hotloop.ir.symbolic import Assumptions, Prover
-from hotloop.optimize.distribute import around_contractions
+from hotloop.optimize.distribute import around_contractions, without_side_stores
 from hotloop.optimize.triangles import as_contraction
 
 _BLOCK = 256
@@ -21,8 +21,13 @@ _MOST_TAPS = 8
 
 def order_contractions(program: Program) -> Program:
     def search(block: Block) -> Block:
-        apart = (around_contractions(x, aliases) if isinstance(x, Loop) else [x] for x in block.statements)
-        return Block(tuple(ordered(each) for statements in apart for each in statements), block.yields)
+        return Block(tuple(ordered(each) for statement in block.statements for each in apart(statement)), block.yields)
+
+    def apart(statement: Statement) -> list[Statement]:
+        if not isinstance(statement, Loop):
+            return [statement]
+        parts = around_contractions(statement, aliases)
+        return parts if len(parts) > 1 else without_side_stores(statement, aliases, program.assumptions)
 
     def ordered(statement: Statement) -> Statement:
         stage = (

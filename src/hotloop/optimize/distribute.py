@@ -10,7 +10,7 @@ from hotloop.ir.rewriter import Rewriter
 from hotloop.ir.schedule import loops_of
 from hotloop.ir.stages import is_stage, only_reads, slice_for
 from hotloop.ir.summary import summarize
-from hotloop.ir.symbolic import interval
+from hotloop.ir.symbolic import Assumptions, interval
 from hotloop.optimize.promote import escaping_memory
 from hotloop.optimize.triangles import as_contraction
 
@@ -21,12 +21,33 @@ def distribute(loop: Loop, aliases: Aliases) -> list[Statement]:
     """Make a loop for each stage inside `loop`, if there is nothing else in it."""
     if not all(is_stage(x) or only_reads(x) or isinstance(x, Allocate) for x in loop.body.statements):
         return [loop]
-    return _split(loop, aliases, lambda part: True, loop.count)
+    return _split(loop, aliases, lambda part: True, loop.count) if _count_nests(loop) > 1 else [loop]
 
 
 def around_contractions(loop: Loop, aliases: Aliases) -> list[Statement]:
     """Make a loop for each contraction inside `loop`, and one for whatever lies between them."""
+    return _apart(loop, aliases) if _count_nests(loop) > 1 else [loop]
 
+
+def without_side_stores(loop: Loop, aliases: Aliases, assumptions: Assumptions) -> list[Statement]:
+    """Part a contraction from what is stored once for each of its rows, such as the zeros of a vector of sums."""
+    statements = loop.body.statements
+    has_store = any(isinstance(each, Store) for each in statements)
+    if (
+        not has_store
+        or _count_nests(loop) != 1
+        or any(isinstance(x, Allocate) or as_contraction(x) for x in statements)
+    ):
+        return [loop]
+    parts = _apart(loop, aliases)
+    return parts if len(parts) > 1 and any(map(as_contraction, parts)) and assumptions.adopts(6) else [loop]
+
+
+def _count_nests(loop: Loop) -> int:
+    return sum(bool(loops_of(Block((each,)))) for each in loop.body.statements)
+
+
+def _apart(loop: Loop, aliases: Aliases) -> list[Statement]:
     def is_contraction(part: Part) -> bool:
         # Only with their new axis do the temporaries show that each row has its own.
         expander = _Expander(loop.counter)
@@ -44,7 +65,7 @@ def around_contractions(loop: Loop, aliases: Aliases) -> list[Statement]:
 def _split(loop: Loop, aliases: Aliases, stands_alone: Callable[[Part], bool], rows: Expr) -> list[Statement]:
     """A temporary that several parts touch gets another axis, of so many `rows`."""
     summary, statements = summarize(loop), loop.body.statements
-    if not is_stage(loop) or sum(bool(loops_of(Block((x,)))) for x in statements) < 2 or escaping_memory(loop.body):
+    if not is_stage(loop) or escaping_memory(loop.body):
         return [loop]
     written = [memory for each in statements for memory in summarize(each).written]
     allocations = [each for each in statements if isinstance(each, Allocate)]

@@ -24,6 +24,7 @@ from hotloop.ir.program import (
 )
 from hotloop.ir.rewriter import Rewriter, with_blocks
 from hotloop.ir.summary import Access, Summary, summarize
+from hotloop.ir.symbolic import Assumptions
 from hotloop.optimize.dependence import may_collide
 from hotloop.optimize.forwarding import plainly_distinct
 from hotloop.optimize.promote import escaping_memory
@@ -33,7 +34,7 @@ _REACH, _MOST_OWNERS = 48, 64
 
 
 def fuse(program: Program) -> Program:
-    return program._replace(body=fuse_block(program.body, Aliases(program.body)))
+    return program._replace(body=fuse_block(program.body, Aliases(program.body), program.assumptions))
 
 
 class _Group:
@@ -128,13 +129,18 @@ def _can_join(group: _Group, loop: Loop, aliases: Aliases) -> bool:
     return True
 
 
-def _place(groups: list[_Group], loop: Loop, aliases: Aliases) -> bool:
+def _keeps_apart(loops: Sequence[Statement], assumptions: Assumptions) -> bool:
+    """Whether a contraction would share its loop with a check, since a loop that may fail cannot be tiled."""
+    return any(summarize(x).raises for x in loops) and any(map(contraction_of, loops)) and assumptions.adopts(6)
+
+
+def _place(groups: list[_Group], loop: Loop, aliases: Aliases, assumptions: Assumptions) -> bool:
     """Add `loop` to an earlier group, and move whatever it needs from between them to before that group."""
     needed: list[_Group] = []
     for position in range(len(groups) - 1, max(len(groups) - _REACH, 0) - 1, -1):
         group = groups[position]
         holds_back = any(_must_follow(group, each.summary, aliases) for each in needed)
-        if not holds_back and _can_join(group, loop, aliases):
+        if not holds_back and _can_join(group, loop, aliases) and not _keeps_apart([*group.members, loop], assumptions):
             group.add(loop)
             groups[position:] = [*reversed(needed), *(each for each in groups[position:] if each not in needed)]
             return True
@@ -143,10 +149,12 @@ def _place(groups: list[_Group], loop: Loop, aliases: Aliases) -> bool:
     return False
 
 
-def fuse_block(block: Block, aliases: Aliases) -> Block:
+def fuse_block(block: Block, aliases: Aliases, assumptions: Assumptions) -> Block:
     groups: list[_Group] = []
     for statement in block.statements:
-        if not (isinstance(statement, Loop) and statement.independent and _place(groups, statement, aliases)):
+        if not (
+            isinstance(statement, Loop) and statement.independent and _place(groups, statement, aliases, assumptions)
+        ):
             groups.append(_Group(statement))
     shrunk = _find_shrinkable(block, groups)
     moved = {allocation for each in shrunk.values() for allocation in each}
@@ -157,7 +165,8 @@ def fuse_block(block: Block, aliases: Aliases) -> Block:
     ]
     # Merging renames the memories that are joined inside, and the old analysis treats those with caution.
     return Block(
-        tuple(with_blocks(each, lambda inner: fuse_block(inner, aliases)) for each in statements), block.yields
+        tuple(with_blocks(each, lambda inner: fuse_block(inner, aliases, assumptions)) for each in statements),
+        block.yields,
     )
 
 

@@ -79,7 +79,7 @@ class _Sinker:
             return [*before, loop, *after] if small else None
         checks = [each for each in loop.body.statements if isinstance(each, Check)]
         unchecked = Block(tuple(each for each in loop.body.statements if each not in checks), loop.body.yields)
-        stage = self.interchange(replace(loop, body=fuse_block(unchecked, self.aliases)))
+        stage = self.interchange(replace(loop, body=fuse_block(unchecked, self.aliases, self.assumptions)))
         if stage is None or (checks and summarize(stage).raises):
             return None
         # What is left of the time loop gives the scalars that it carries, and makes its checks first.

@@ -350,6 +350,30 @@ def diag_indices(n: Value, ndim: Value = 2) -> tuple[Array, ...]:
     return (creation.arange(n),) * static(ndim, "`ndim`")  # type: ignore[no-any-return]
 
 
+def _matrix_shape(arr: Value) -> tuple[Value, ...]:
+    if as_array(arr).ndim != 2:
+        current().fail(ValueError("input array must be 2-d"))
+    return shapes.as_numbers(as_array(arr).shape)
+
+
+def tril_indices_from(arr: Value, k: Value = 0) -> tuple[Array, ...]:
+    rows, columns = _matrix_shape(arr)
+    return tril_indices(rows, k, columns)
+
+
+def triu_indices_from(arr: Value, k: Value = 0) -> tuple[Array, ...]:
+    rows, columns = _matrix_shape(arr)
+    return triu_indices(rows, k, columns)
+
+
+def diag_indices_from(arr: Value) -> tuple[Array, ...]:
+    shape = as_array(arr).shape
+    if len(shape) < 2:
+        current().fail(ValueError("input array must be at least 2-d"))
+    stages.require_same_shape(shape, shape[:1] * len(shape), "All dimensions of input must be of equal length")
+    return diag_indices(number(int, shape[0]), len(shape))
+
+
 def diag(v: Value, k: Value = 0) -> Array:
     array, shift = as_array(v), as_index(k)
     if array.ndim not in (1, 2):

@@ -51,8 +51,9 @@ NAMES = {
     "unstack vsplit vstack",
     padding: "pad",
     indexing: "argwhere flatnonzero nonzero",
-    selecting: "choose compress copyto diag diag_indices extract fill_diagonal isin put put_along_axis putmask "
-    "ravel_multi_index select take take_along_axis tril tril_indices triu triu_indices unravel_index where",
+    selecting: "choose compress copyto diag diag_indices diag_indices_from extract fill_diagonal isin put "
+    "put_along_axis putmask ravel_multi_index select take take_along_axis tril tril_indices tril_indices_from triu "
+    "triu_indices triu_indices_from unravel_index where",
     reductions: "all amax amin any count_nonzero max min prod sum",
     scans: "cumprod cumsum",
     extremes: "argmax argmin",
@@ -87,8 +88,15 @@ def _since_version(version: int, definition: Definition) -> Definition:
     return unless_older
 
 
-_SINCE_VERSION_3 = "choose corrcoef cov histogram2d histogramdd isin ravel_multi_index unwrap vander"
-FUNCTIONS |= {x: _since_version(3, FUNCTIONS[x]) for x in operator.attrgetter(*_SINCE_VERSION_3.split())(np)}
+_SINCE = {
+    3: "choose corrcoef cov histogram2d histogramdd isin ravel_multi_index unwrap vander",
+    6: "diag_indices_from tril_indices_from triu_indices_from",
+}
+FUNCTIONS |= {
+    function: _since_version(version, FUNCTIONS[function])
+    for version, names in _SINCE.items()
+    for function in operator.attrgetter(*names.split())(np)
+}
 # By their names in `scipy.special`, which is not imported.
 SPECIAL: dict[str, Definition] = {name: getattr(special, name) for name in ("log_softmax", "logsumexp", "softmax")}
 BY_HOME: dict[str, dict[str, Definition]] = {

@@ -151,6 +151,19 @@ def _unnoticed() -> Iterator[None]:
 def _tried(run: Callable[..., Any], values: list[Value]) -> Forms:
     """Return the forms of the results on examples. If every trial raises, the real call is expected to as well."""
 
+    def may_return_argument(sampler: Any) -> bool:
+        """A count of one, such as the power of a matrix, may leave a function nothing to do."""
+        counts = [isinstance(x, Scalar) and x.dtype.kind in "iu" and not x.expr.is_constant for x in values]
+        if not any(counts) or not any(isinstance(each, Array) for each in values):
+            return False
+        examples = [
+            each.kind(1) if is_count else sampler.of(each) for each, is_count in zip(values, counts, strict=True)
+        ]
+        with contextlib.suppress(Exception), _unnoticed():
+            result = run(*examples)
+            return any(result is each for each in examples)
+        return False
+
     def trial(sampler: Any) -> Forms:
         try:
             examples = [sampler.of(each) for each in values]
@@ -168,6 +181,8 @@ def _tried(run: Callable[..., Any], values: list[Value]) -> Forms:
     for sampler in samplers():
         found = trial(sampler)
         found = merge(found, *(trial(sampler.like(variant)) for variant in range(1, sampler.variants)))
+        if found and found[0].what == "array" and may_return_argument(sampler) and current().assumptions.adopts(6):
+            return merge(found, (found[0]._replace(detail=None),))
         if found:
             return found
     return ()
