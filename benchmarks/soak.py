@@ -28,7 +28,6 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-import llvmlite.binding as llvm
 import numpy as np
 import oracle
 import pipelines
@@ -36,12 +35,11 @@ import programs
 from test_generated_programs import load, summary
 
 import hotloop
-from hotloop.backends.llvm import target
 from hotloop.runtime import buffers, layouts, native
 
 ACTIVITIES = ["hot 0", "hot 1", "fresh", "forks", "interrupts", "housekeeping"]
 # The last quarter of the run may use this much more than the second. The first fills the pools and the caches.
-ALLOWED_GROWTH = {"resident MB": 1.05, "live MB": 1.05, "mappings": 1.1, "files": 1.5, "threads": 1.5}
+ALLOWED_GROWTH = {"resident MB": 1.05, "live MB": 1.05, "objects": 1.05, "mappings": 1.1, "files": 1.5, "threads": 1.5}
 LARGEST_RESULT = 1 << 20
 
 
@@ -60,23 +58,6 @@ def live_megabytes():
     pool, words = native.runtime().library["buffer_pool"], measure().words
     places = range(buffers.Pool.BYTES, buffers.POOL_WORDS, buffers._WORDS_OF_EACH)
     return (words[4] + words[7] - sum(layouts.word_at(pool + 8 * each) for each in places)) / 1e6
-
-
-class LlvmliteLeak:
-    """Counts what llvmlite loses with each builder of passes. It is shown apart, so that it hides no leak of ours."""
-
-    def __init__(self):
-        machine, self.create = target._target_machine(target.host_machine(), 2), llvm.create_pass_builder
-        options, before = llvm.create_pipeline_tuning_options(0), live_megabytes()
-        for _ in range(100):
-            self.create(machine, options).close()
-        self.each, self.megabytes = (live_megabytes() - before) / 100, 0
-        assert self.each < 0.002, "the measure has taken in more than the builders"
-        llvm.create_pass_builder = self
-
-    def __call__(self, *arguments):
-        self.megabytes += self.each
-        return self.create(*arguments)
 
 
 class Case:
@@ -155,7 +136,7 @@ def interrupt(number, frame):
 class Soak:
     def __init__(self, seed):
         self.seeds, self.chooser = itertools.count((seed << 32) + 100), random.Random(seed)
-        self.shared, self.leak = [Hot(self.seeds) for _ in range(3)], LlvmliteLeak()
+        self.shared = [Hot(self.seeds) for _ in range(3)]
 
     def hot(self):
         self.chooser.choice(self.shared).check(40)
@@ -165,8 +146,8 @@ class Soak:
         # Some are met again, when their code may be in memory, on disk, or evicted.
         Fresh(next(self.seeds) - self.chooser.choice([0, 0, 3, 40])).check()
         tell("new kernels")
-        tell("live MB", live_megabytes() - self.leak.megabytes)
-        tell("MB lost by llvmlite", self.leak.megabytes)
+        tell("live MB", live_megabytes())
+        tell("objects", sys.getallocatedblocks())
 
     def forks(self):
         seed = next(self.seeds)
@@ -258,7 +239,7 @@ def usage_of(pid):
 def watch(worker, options):
     """Return the counts of what was done, the samples of what was in use, the faults, and the seconds that it ran."""
     counts, samples, faults, unread = collections.Counter(), [], [], b""
-    latest = {"child": None, "live MB": 0, "MB lost by llvmlite": 0}
+    latest = {"child": None, "live MB": 0, "objects": 0}
     ran, before, last_seen = 0.0, time.monotonic(), dict.fromkeys(ACTIVITIES, 0.0)
     while worker.poll() is None:
         if select.select([worker.stdout], [], [], 0.2)[0]:
@@ -276,7 +257,7 @@ def watch(worker, options):
         if ran > options.minutes * 60:
             worker.stdin.close()
         elif ran > len(samples):
-            samples.append(usage_of(worker.pid) | {name: latest[name] for name in latest if "MB" in name})
+            samples.append(usage_of(worker.pid) | {name: latest[name] for name in latest if name != "child"})
             if len(samples) % 300 == 0:
                 print(f"{ran / 60:.0f} min: {samples[-1]}, {len(faults)} faults", flush=True)
         if stuck := [name for name in ACTIVITIES if ran - last_seen[name] > options.patience]:

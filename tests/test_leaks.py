@@ -1,5 +1,6 @@
 """What a compile leaves behind, when it ends and when Ctrl-C ends it. `benchmarks/soak.py` measures the memory."""
 
+import ctypes
 import gc
 import itertools
 import signal
@@ -52,6 +53,21 @@ def test_all_that_is_made_in_llvm_is_disposed_of(monkeypatch):
     gc.collect()
     assert kernel() is None
     assert all(calls[made] == calls[disposed] > 0 for made, disposed in pairs.items()), calls
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="it asks glibc")
+def test_the_callbacks_of_llvms_passes_are_freed():
+    def in_use_after_compiles():
+        for _ in range(200):
+            compile_object("define void @probe() { ret void }", host_machine())
+        gc.collect()
+        return measure().words[7]
+
+    measure = ctypes.CDLL(None).mallinfo2
+    measure.restype = type("Words", (ctypes.Structure,), {"_fields_": [("words", ctypes.c_size_t * 10)]})
+    hotloop.settle()
+    # Each compile would leave 1,488 bytes. Tables grow now and then, but not in every round.
+    assert min(np.diff([in_use_after_compiles() for _ in range(4)])) < 200 * 200
 
 
 @pytest.mark.parametrize("decorator", [hotloop.jit, hotloop.vectorize])

@@ -11,7 +11,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from hotloop.backends.llvm.text import INLINED, SEARCHES
+from hotloop.backends.llvm import passes
 from hotloop.ir.schedule import Machine
 
 _NEEDS = {"avx512": {"avx512f", "avx512dq", "avx512vl", "avx512bw"}, "avx2": {"avx2", "fma"}}
@@ -99,31 +99,10 @@ def _target_machine(machine: Machine, level: int) -> Any:
     )
 
 
-class _Passes(llvm.ModulePassManager):  # type: ignore[misc]
-    """llvmlite's own class inherits an empty `_dispose` ahead of this one, and so is never freed."""
-
-    _dispose = llvm.NewPassManager._dispose
-
-
 def _prepared(text: str, machine: Machine, target: Any, context: Any) -> Any:
     module = llvm.parse_assembly(text, context)
     module.triple, module.data_layout = machine.triple, str(target.target_data)
-    # The vectors are explicit and the expressions placed, so LLVM's middle end has little to add but time.
-    passes = _Passes()
-    if INLINED in text:
-        passes.add_always_inliner_pass()
-    if INLINED in text or SEARCHES in text:
-        # These turn flags that are set and then tested into jumps.
-        passes.add_sroa_pass()
-        passes.add_simplify_cfg_pass()
-        passes.add_instruction_combine_pass()
-        passes.add_jump_threading_pass()
-    passes.add_sroa_pass()
-    # A loop with a fixed count has tests of constants, and perhaps only one pass.
-    passes.add_sccp_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_aggressive_dce_pass()
-    passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options(0)))
+    passes.simplify(module, text, target)
     return module
 
 
