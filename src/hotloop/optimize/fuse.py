@@ -95,14 +95,20 @@ def _must_follow(earlier: _Group, later: Summary, aliases: Aliases) -> bool:
     )
 
 
-def _would_spoil(loops: Sequence[Statement], others: Sequence[Statement]) -> bool:
-    """Whether a contraction would end up in a reduction, where its rows could not share their operands."""
+def _would_spoil(loops: Sequence[Statement], assumptions: Assumptions) -> bool:
+    """Whether a contraction would lose its tiles.
+
+    In a reduction its rows cannot share their operands, and a loop that may fail cannot be tiled at all.
+    """
 
     def reduces(loop: Statement) -> bool:
         inside = walk(Block((loop,)))
         return any(x.carries if isinstance(x, Loop) else getattr(x, "combine", None) for x in inside)
 
-    return any(map(contraction_of, loops)) and any(reduces(x) and not contraction_of(x) for x in others)
+    others = [each for each in loops if not contraction_of(each)]
+    if len(others) == len(loops):
+        return False
+    return any(map(reduces, others)) or (any(summarize(x).raises for x in loops) and assumptions.adopts(6))
 
 
 def _can_join(group: _Group, loop: Loop, aliases: Aliases) -> bool:
@@ -110,8 +116,6 @@ def _can_join(group: _Group, loop: Loop, aliases: Aliases) -> bool:
     if not (isinstance(first, Loop) and first.independent and first.count is loop.count) or _bound(
         group, later, aliases
     ):
-        return False
-    if _would_spoil(group.members, [loop]) or _would_spoil([loop], group.members):
         return False
     for memory, accesses in later.accesses.items():
         owners = group.owners.get(memory, []) if memory in later.written or memory in group.summary.written else []
@@ -129,18 +133,13 @@ def _can_join(group: _Group, loop: Loop, aliases: Aliases) -> bool:
     return True
 
 
-def _keeps_apart(loops: Sequence[Statement], assumptions: Assumptions) -> bool:
-    """Whether a contraction would share its loop with a check, since a loop that may fail cannot be tiled."""
-    return any(summarize(x).raises for x in loops) and any(map(contraction_of, loops)) and assumptions.adopts(6)
-
-
 def _place(groups: list[_Group], loop: Loop, aliases: Aliases, assumptions: Assumptions) -> bool:
     """Add `loop` to an earlier group, and move whatever it needs from between them to before that group."""
     needed: list[_Group] = []
     for position in range(len(groups) - 1, max(len(groups) - _REACH, 0) - 1, -1):
         group = groups[position]
         holds_back = any(_must_follow(group, each.summary, aliases) for each in needed)
-        if not holds_back and _can_join(group, loop, aliases) and not _keeps_apart([*group.members, loop], assumptions):
+        if not holds_back and _can_join(group, loop, aliases) and not _would_spoil([*group.members, loop], assumptions):
             group.add(loop)
             groups[position:] = [*reversed(needed), *(each for each in groups[position:] if each not in needed)]
             return True

@@ -147,7 +147,7 @@ def _repeated(array: Array, counts: Sequence[Expr], *, whole: bool) -> Array:
 
 
 def tile(A: Value, reps: Value) -> Array:
-    counts = shapes.as_shape(shapes.as_numbers(shapes.as_extents(reps, stages.as_amount)))
+    counts = shapes.as_shape(reps, stages.as_amount)
     array = at_least(A, len(counts))
     if all(current().settle(count.equals(1)) is TRUE for count in counts):
         return stages.copy(array)

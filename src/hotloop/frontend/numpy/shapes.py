@@ -70,8 +70,8 @@ def as_numbers(extents: Sequence[Expr]) -> tuple[Value, ...]:
     return tuple(number(int, extent) for extent in extents)
 
 
-def as_shape(shape: Value) -> list[Expr]:
-    extents = as_extents(shape)
+def as_shape(shape: Value, convert: Callable[[Value], Expr] = stages.as_count) -> list[Expr]:
+    extents = as_extents(shape, convert)
     valid = all_of(n >= 0 for n in extents if not current().assumes(n >= 0))
     current().check(valid, ValueError, "negative dimensions are not allowed")
     return extents
