@@ -9,8 +9,10 @@ import llvmlite.binding as llvm
 
 from hotloop.backends.llvm.text import INLINED, SEARCHES
 
-# The words of LLVM's `PassBuilder` in the wheels for Linux: where it points to its callbacks, and its first lists.
-_CALLBACKS, _LISTS = 12, range(14, 154, 10)
+# The word of LLVM's `PassBuilder` that points to its callbacks, with libstdc++'s older strings and with its newer.
+_CALLBACKS = (12, 24)
+# Empty lists follow that word, each pointing at its own storage two words on. They tell the layouts apart.
+_LISTS = range(2, 142, 10)
 
 
 class _Passes(llvm.ModulePassManager):  # type: ignore[misc]
@@ -29,11 +31,12 @@ class _Builder(llvm.PassBuilder):  # type: ignore[misc]
     def _dispose(self) -> None:
         address = ctypes.cast(self._ptr, ctypes.c_void_p).value or 0
         is_known = sys.platform == "linux" and llvmlite.__version__ == "0.50.0"
-        words = (ctypes.c_size_t * _LISTS.stop).from_address(address)[:] if is_known else []
+        words = (ctypes.c_size_t * (max(_CALLBACKS) + _LISTS.stop)).from_address(address)[:] if is_known else []
         super()._dispose()
-        # An empty list points at its own storage, two words on.
-        if words and all(words[each] == address + 8 * (each + 2) for each in _LISTS):
-            llvm.ffi.lib._lib["_ZdlPv"](ctypes.c_void_p(words[_CALLBACKS]))
+        for place in _CALLBACKS if is_known else ():
+            if all(words[place + each] == address + 8 * (place + each + 2) for each in _LISTS):
+                llvm.ffi.lib._lib["_ZdlPv"](ctypes.c_void_p(words[place]))
+                break
 
 
 def simplify(module: Any, text: str, target: Any) -> None:
