@@ -10,7 +10,7 @@ import hotloop
 ROOT = Path(hotloop.__file__).parent
 # A module is in the layer that has its longest prefix, and imports only from that layer and earlier ones.
 LAYERS = [
-    "errors diagnostics launchers options ufuncs.__init__ ufuncs.signatures",
+    "errors diagnostics launchers options signals ufuncs.__init__ ufuncs.signatures",
     "ir",
     "frontend",
     "optimize",

@@ -1,8 +1,10 @@
 """What a compile leaves behind, when it ends and when Ctrl-C ends it. `benchmarks/soak.py` measures the memory."""
 
+import contextlib
 import ctypes
 import gc
 import itertools
+import os
 import signal
 import sys
 import threading
@@ -132,25 +134,60 @@ def test_ctrl_c_at_any_point_of_a_compile_leaves_all_in_order():
     assert len(struck) > 50
 
 
-def test_ctrl_c_inside_llvm_waits_until_what_that_made_is_disposed_of(monkeypatch):
+@pytest.mark.parametrize("numbers", [[signal.SIGINT], [signal.SIGTERM], [signal.SIGINT, signal.SIGTERM]])
+def test_signals_inside_llvm_wait_until_what_that_made_is_disposed_of(monkeypatch, numbers):
     def emit(*arguments):
         made.append(functions["LLVMPY_TargetMachineEmitToMemory"](*arguments))
-        signal.raise_signal(signal.SIGINT)
+        for number in numbers:
+            signal.raise_signal(number)
         return made[0]
 
-    def dispose(buffer):
-        disposed.append(buffer)
-        functions["LLVMPY_DisposeMemoryBuffer"](buffer)
+    def disposing(name):
+        return lambda thing: (events.append(name), functions[name](thing))[1]
 
-    made, disposed, handler = [], [], signal.signal(signal.SIGINT, signal.default_int_handler)
-    stand_ins = {"LLVMPY_TargetMachineEmitToMemory": emit, "LLVMPY_DisposeMemoryBuffer": dispose}
+    def stop(number, frame):
+        events.append(number)
+        raise TimeoutError
+
+    made, events, handlers = [], [], {number: signal.signal(number, stop) for number in numbers}
+    disposals = ["LLVMPY_DisposeMemoryBuffer", "LLVMPY_DisposeModule", "LLVMPY_ContextDispose"]
+    stand_ins = {"LLVMPY_TargetMachineEmitToMemory": emit, **{name: disposing(name) for name in disposals}}
     functions = {name: getattr(llvm.ffi.lib, name) for name in stand_ins}
+    hotloop.settle()
     for name, function in stand_ins.items():
         monkeypatch.setitem(llvm.ffi.lib._fntab, name, function)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(TimeoutError):
         compile_object("@probe = global i64 7", host_machine())
-    assert signal.signal(signal.SIGINT, handler) is signal.default_int_handler
-    assert len(made) == 1 and disposed == made
+    assert [signal.signal(*each) for each in handlers.items()] == [stop] * len(numbers)
+    assert events[:3] == disposals and sorted(events[3:]) == numbers
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning", "ignore::ResourceWarning")
+def test_ctrl_c_as_the_cache_opens_a_file_loses_no_descriptor(monkeypatch):
+    def interrupted_open(*arguments, **keywords):
+        opened.append(real_open(*arguments, **keywords))
+        if len(opened) == turn:
+            signal.raise_signal(signal.SIGINT)
+        return opened[-1]
+
+    cache, real_open = store.Cache("probes", 0, codec=(bytes, bytes)), os.open
+    hotloop.settle()
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    monkeypatch.setattr(os, "open", interrupted_open)
+    for turn in itertools.count(1):
+        opened = []
+        with contextlib.suppress(KeyboardInterrupt):
+            cache.obtain((str(turn),), lambda _: b"value")
+            assert cache.get((str(turn),)) == b"value"
+        gc.collect()
+        for descriptor in opened:
+            with pytest.raises(OSError, match="Bad file descriptor"):
+                os.fstat(descriptor)
+        if len(opened) < turn:
+            break
+    signal.signal(signal.SIGINT, handler)
+    # The lock, the tally, the new entry, and that entry again.
+    assert turn > 4
 
 
 def test_ctrl_c_while_the_background_thread_starts_leaves_one_that_works(monkeypatch):

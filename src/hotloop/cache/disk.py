@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hotloop.cache.keys import checksum
-from hotloop.cache.locking import holding, open_privately
+from hotloop.cache.locking import holding, open_file
 from hotloop.cache.places import named_by, users_folder
 from hotloop.diagnostics import note
+from hotloop.signals import uninterrupted
 
 DEFAULT_LIMIT = 1 << 30
 # A process that is stopped, or cut off from a network disk, keeps its lock.
@@ -72,7 +73,7 @@ def _path(root: Path, cache: str, key: Sequence[Hashable]) -> Path:
 def _contents(path: Path, *, private: bool) -> bytes | None:
     """Return an entry without its checksum. It holds machine code, so who could have written it matters."""
     try:
-        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | getattr(os, "O_NONBLOCK", 0))) as file:
+        with open_file(path, "r") as file:
             status = os.fstat(file.fileno())
             data = file.read() if stat.S_ISREG(status.st_mode) else b""
     except OSError:
@@ -119,21 +120,22 @@ def write(cache: str, key: Sequence[Hashable], value: bytes) -> None:
     try:
         root = _make_folders(cache)
         path = _path(root, cache, key)
-        with open(root / _TALLY, "ab", buffering=0, opener=open_privately) as tally:
+        with open_file(root / _TALLY, "a") as tally:
             tally.write(bytes(blocks))
             counted = tally.tell()
         # An empty tally may have been lost.
         if counted * _BLOCK > most or counted == blocks:
             # Some room is left, so that the folder is not listed for every write.
             prune(most * 7 // 8 - blocks * _BLOCK, reserve=blocks)
-        descriptor, partial = tempfile.mkstemp(_PARTIAL, path.stem, path.parent)
-        try:
-            with open(descriptor, "wb") as file:
-                file.write(checksum(data).encode() + data)
-            os.replace(partial, path)
-        except BaseException:
-            _delete(Path(partial))
-            raise
+        with uninterrupted():
+            descriptor, partial = tempfile.mkstemp(_PARTIAL, path.stem, path.parent)
+            try:
+                with open(descriptor, "wb") as file:
+                    file.write(checksum(data).encode() + data)
+                os.replace(partial, path)
+            except BaseException:
+                _delete(Path(partial))
+                raise
     except OSError as error:
         note(f"cannot write to the cache: {error}")
 
@@ -198,6 +200,6 @@ def prune(size: int, *, unused_for: float = float("inf"), reserve: int = 0) -> t
         if (blocks * _BLOCK > size or size <= 0 or now - status.st_mtime > lifetime) and _delete(path):
             blocks -= _blocks(status.st_size)
             deleted.append(status.st_size)
-    with suppress(OSError), open(folder() / _TALLY, "ab", opener=open_privately) as tally:
+    with suppress(OSError), open_file(folder() / _TALLY, "a") as tally:
         tally.truncate(blocks + reserve)
     return len(deleted), sum(deleted)

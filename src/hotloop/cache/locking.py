@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from hotloop.signals import uninterrupted
+
 _POLL_SECONDS = 0.01
 _open = weakref.WeakSet[io.FileIO]()
 
@@ -36,8 +38,11 @@ else:
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def open_privately(name: str | Path, flags: int) -> int:
-    return os.open(name, flags | getattr(os, "O_NOFOLLOW", 0), 0o600)
+@uninterrupted()
+def open_file(path: Path, mode: str) -> io.FileIO:
+    """Never wait for a named pipe. A file to be written is no link, and a new one is private."""
+    more = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0) * (mode != "r")
+    return io.FileIO(path, mode, opener=lambda name, flags: os.open(name, flags | more, 0o600))
 
 
 @contextmanager
@@ -45,7 +50,7 @@ def holding(path: Path, seconds: float) -> Iterator[None]:
     """Raise OSError if the lock cannot be had within `seconds`."""
     deadline = time.monotonic() + seconds
     # Unlike a bare descriptor, a file is closed wherever Ctrl-C strikes, and that ends its lock.
-    with io.FileIO(path, "a+", opener=open_privately) as file:
+    with open_file(path, "a+") as file:
         _open.add(file)
         while not _try_lock(file.fileno()):
             if time.monotonic() > deadline:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 
 from hotloop.errors import printable
+from hotloop.signals import uninterrupted
 
 _SECTION, _SYMBOL = struct.Struct("<IIQQQQIIQQ"), struct.Struct("<IBBHQQ")
 _SYMBOL_TABLE, _FUNCTION = 2, 2
@@ -42,6 +43,7 @@ def name_code(kernel: str, image: bytes, entry: int) -> None:
         _append(new)
 
 
+@uninterrupted()
 def _append(lines: list[str]) -> None:
     """The folder is everybody's, so the name may be another user's file, or a link to one of this user's."""
     try:

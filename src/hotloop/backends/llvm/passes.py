@@ -55,5 +55,4 @@ def simplify(module: Any, text: str, target: Any) -> None:
     passes.add_sccp_pass()
     passes.add_simplify_cfg_pass()
     passes.add_aggressive_dce_pass()
-    with _Builder(target, llvm.create_pipeline_tuning_options(0)) as builder:
-        passes.run(module, builder)
+    passes.run(module, _Builder(target, llvm.create_pipeline_tuning_options(0)))

@@ -2,9 +2,7 @@
 
 import functools
 import os
-import signal
 import sys
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,6 +11,7 @@ import llvmlite.binding as llvm
 
 from hotloop.backends.llvm import passes
 from hotloop.ir.schedule import Machine
+from hotloop.signals import uninterrupted
 
 _NEEDS = {"avx512": {"avx512f", "avx512dq", "avx512vl", "avx512bw"}, "avx2": {"avx2", "fma"}}
 
@@ -128,22 +127,7 @@ def _options_for(text: str, machine: Machine) -> Iterator[None]:
             llvm.set_option("hotloop", f"-{name}={not value}")
 
 
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Put off Ctrl-C, which would strike just as a call of LLVM returns, before llvmlite owns what it made."""
-    is_handled = threading.current_thread() is threading.main_thread() and callable(signal.getsignal(signal.SIGINT))
-    arrived: list[Any] = []
-    handler: Any = is_handled and signal.signal(signal.SIGINT, lambda *details: arrived.append(details))
-    try:
-        yield
-    finally:
-        if is_handled:
-            signal.signal(signal.SIGINT, handler)
-        if arrived:
-            handler(*arrived[0])
-
-
-@_uninterrupted()
+@uninterrupted()
 def _generate(emit: Callable[[Any, Any], Any], text: str, machine: Machine, level: int) -> Any:
     import traceback
 
@@ -169,7 +153,7 @@ def assembly_of(text: str, machine: Machine) -> str:
 class Library:
     """Linked code, which is unloaded when this object dies."""
 
-    @_uninterrupted()
+    @uninterrupted()
     def __init__(self, code: bytes, exports: Iterable[str], imports: dict[str, int]) -> None:
         _target_machine(host_machine(), 2)
         # One engine each, because unloading from a shared one leaks. JITLink, which llvmlite lacks on Windows, maps all
