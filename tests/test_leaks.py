@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import faulthandler
 import gc
 import itertools
 import os
@@ -160,6 +161,19 @@ def test_signals_inside_llvm_wait_until_what_that_made_is_disposed_of(monkeypatc
         compile_object("@probe = global i64 7", host_machine())
     assert [signal.signal(*each) for each in handlers.items()] == [stop] * len(numbers)
     assert events[:3] == disposals and sorted(events[3:]) == numbers
+
+
+def test_a_compile_keeps_a_handler_that_c_code_has_put_before_pythons(tmp_path):
+    arrived = []
+    handler = signal.signal(signal.SIGUSR1, lambda number, frame: arrived.append(number))
+    with open(tmp_path / "stack", "w") as file:
+        faulthandler.register(signal.SIGUSR1, file, all_threads=False, chain=True)
+        compile_object("@probe = global i64 7", host_machine())
+        signal.raise_signal(signal.SIGUSR1)
+        faulthandler.unregister(signal.SIGUSR1)
+    signal.signal(signal.SIGUSR1, handler)
+    assert arrived == [signal.SIGUSR1]
+    assert "in test_a_compile_keeps" in (tmp_path / "stack").read_text()
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning", "ignore::ResourceWarning")

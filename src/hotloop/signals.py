@@ -1,11 +1,26 @@
 """Steps that an exception from a signal's handler must not cut short."""
 
+import ctypes
 import signal
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
+
+_sigaction: Any = (lambda *_: 0) if sys.platform == "win32" else ctypes.CDLL(None).sigaction
+# More than any system's `struct sigaction`, which has 152 bytes on Linux.
+_ACTION_BYTES = 512
+
+
+def _set_python_handler(number: int, handler: Any) -> None:
+    """`signal.signal` alone would also drop the action's flags, and a handler that C code has put before Python's."""
+    action = ctypes.create_string_buffer(_ACTION_BYTES)
+    _sigaction(number, None, action)
+    try:
+        signal.signal(number, handler)
+    finally:
+        _sigaction(number, action, None)
 
 
 @contextmanager
@@ -28,12 +43,14 @@ def uninterrupted() -> Iterator[None]:
     arrived, is_over = set[int](), False
     try:
         for number in handlers:
-            signal.signal(number, stand_in)
+            _set_python_handler(number, stand_in)
         yield
     finally:
-        is_over = True
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        with ExitStack() as all_of_them:
-            for number in arrived:
-                all_of_them.callback(handlers[number], number, sys._getframe())
+        try:
+            for number, handler in handlers.items():
+                _set_python_handler(number, handler)
+        finally:
+            is_over = True
+            with ExitStack() as all_of_them:
+                for number in arrived:
+                    all_of_them.callback(handlers[number], number, sys._getframe())
